@@ -1,0 +1,114 @@
+//! Group commit: everyone who waits for durability is answered by one sync of the journal.
+
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::{Bookie, Txn};
+use crate::error::{Error, Result};
+use crate::ids::{EntryId, LedgerId, Seq};
+
+type Waiter = Box<dyn FnOnce(&Result<()>) + Send>;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    waiters: Vec<Waiter>,
+    /// A sync is wanted soon, though nobody waits for it.
+    hastened: bool,
+    /// The syncer found nothing to do, and waits with no deadline.
+    pub syncer_asleep: bool,
+    /// The journal writer's first change is durable, so others may follow it.
+    pub run_begun: bool,
+    /// Where replay ended.
+    pub replayed: Seq,
+    /// By ledger, the first entry that no sync has begun to cover.
+    unsynced: FxHashMap<LedgerId, EntryId>,
+    /// By ledger, the first entry in the sync that is under way.
+    syncing: FxHashMap<LedgerId, EntryId>,
+}
+
+impl Queue {
+    pub fn note_entry(&mut self, ledger: LedgerId, entry: EntryId) {
+        self.unsynced.entry(ledger).or_insert(entry);
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.hastened || !self.waiters.is_empty()
+    }
+}
+
+impl Txn<'_> {
+    /// The first entry of `ledger` that a power cut could still take back.
+    pub fn first_unconfirmed(&self, ledger: LedgerId) -> EntryId {
+        let queue = &self.core.commit;
+        let pending = queue.syncing.get(&ledger).or_else(|| queue.unsynced.get(&ledger)).copied();
+        pending.or_else(|| Some(self.catalog().ledger(ledger)?.next_entry)).unwrap_or_default()
+    }
+
+    pub fn hasten_sync(&mut self) {
+        self.core.commit.hastened = true;
+        self.bookie.sync_wanted.notify_one();
+    }
+}
+
+impl Bookie {
+    /// Calls `done`, perhaps on another thread, once all that is committed by now is durable.
+    pub fn after_sync(&self, done: impl FnOnce(&Result<()>) + Send + 'static) {
+        let mut core = self.core.lock();
+        let at_once = match (&core.journal, &core.space.flags.failure) {
+            (Some(journal), _) if !journal.is_durable() => {
+                core.commit.waiters.push(Box::new(done));
+                drop(core);
+                self.sync_wanted.notify_one();
+                return;
+            }
+            // What an earlier worker failed to sync, this one cannot vouch for.
+            (None, Some(failure)) => Err(Error::Unusable(failure.clone())),
+            _ => Ok(()),
+        };
+        drop(core);
+        done(&at_once);
+    }
+
+    /// Makes all that is committed durable, and answers those who waited for that.
+    #[track_caller]
+    pub fn sync(&self) -> Result<()> {
+        let one_at_a_time = self.syncing.lock();
+        let mut core = self.core.lock();
+        let waiters = std::mem::take(&mut core.commit.waiters);
+        core.commit.hastened = false;
+        let failure = core.space.flags.failure.clone();
+        let journal = core.journal.as_mut().filter(|journal| !journal.is_durable());
+        let mut outcome = Ok(());
+        if let (Some(_), Some(failure)) = (&journal, failure) {
+            outcome = Err(Error::Unusable(failure));
+        } else if let Some(batch) = journal.and_then(|journal| journal.begin_sync()) {
+            let (id_limit, started) = (core.catalog.id_limit, Instant::now());
+            let queue = &mut core.commit;
+            std::mem::swap(&mut queue.syncing, &mut queue.unsynced);
+            drop(core);
+            for segment in &batch.segments {
+                if outcome.is_ok() {
+                    outcome = segment.sync();
+                }
+            }
+            core = self.core.lock();
+            match (&outcome, &mut core.journal) {
+                (Ok(()), Some(journal)) => {
+                    self.stats.syncs.changes.observe(journal.end_sync(&batch) as f64);
+                    self.stats.syncs.seconds.observe(started.elapsed().as_secs_f64());
+                    core.commit.syncing.clear();
+                    core.commit.syncing.shrink_to(1024);
+                    if std::mem::replace(&mut core.ids.durable_limit, id_limit) != id_limit {
+                        self.announce_progress(&mut core);
+                    }
+                }
+                (Err(error), _) => self.fail(&mut core, error),
+                _ => {}
+            }
+        }
+        drop((core, one_at_a_time));
+        waiters.into_iter().for_each(|done| done(&outcome));
+        outcome
+    }
+}

@@ -1,0 +1,199 @@
+//! Finds blocks through the index, and keeps the index in step with the catalog.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::Bookie;
+use crate::catalog::Log;
+use crate::entry_log::{self, Reader, Row};
+use crate::error::{Error, Result};
+use crate::events::Kind;
+use crate::ids::{LedgerId, LogId};
+use crate::index::{Doubt, Index, Place};
+use crate::medium::Role;
+use crate::text::MIB;
+
+/// How often the index is flushed while it changes, and how often sled is tried again after it failed.
+const UPKEEP: Duration = Duration::from_secs(10);
+
+pub(super) struct Locator {
+    dir: Option<PathBuf>,
+    /// Opened at first need: appends do not use it, so a mount need not wait for it.
+    index: Option<Index>,
+    /// The catalog's logs, as of this revision, when the index last caught up.
+    logs: BTreeMap<LogId, Log>,
+    revision: Option<u64>,
+    /// This process built it from the logs' tables, so building it again would change nothing.
+    built_here: bool,
+    unflushed: bool,
+    last_upkeep: Instant,
+}
+
+impl Locator {
+    pub fn new(dir: Option<PathBuf>) -> Locator {
+        let (logs, last_upkeep) = (BTreeMap::new(), Instant::now());
+        Locator { dir, index: None, logs, revision: None, built_here: false, unflushed: false, last_upkeep }
+    }
+}
+
+impl Bookie {
+    pub(super) fn log_reader(&self, log: LogId) -> Result<Reader> {
+        self.read_cache.log_reader(log, || {
+            let dir = self.core.lock().catalog.logs.get(&log).map(|log| log.dir);
+            let dir = dir.ok_or_else(|| Error::Unusable(format!("entry log {log} has been compacted")))?;
+            Ok(Reader { log, file: self.medium.open(entry_log::segment_id(log, dir))? })
+        })
+    }
+
+    /// The blocks in entry logs of `ledger` that end after `offset`, as far as those that start at `until`.
+    pub(super) fn places(&self, ledger: LedgerId, offset: u64, until: u64) -> Vec<Place> {
+        let locator = &mut *self.locator.lock();
+        let mut places = Vec::new();
+        self.with_index(locator, |index, logs| {
+            places.clear();
+            index.blocks_after(ledger, offset, |place| {
+                let current = logs.contains_key(&place.log);
+                places.extend(current.then_some(place));
+                !current || place.row.span.end() < until && places.len() < 256
+            })
+        });
+        places
+    }
+
+    /// Called when the index led nowhere or to a bad block. Returns whether it is worth asking again.
+    pub(super) fn doubt_index(&self) -> bool {
+        let locator = &mut *self.locator.lock();
+        // Either way, the logs that could not be read last time get another try.
+        locator.revision = None;
+        let rebuild = !locator.built_here;
+        if rebuild {
+            self.replace_index(locator, &Doubt("it did not lead to a block".into()));
+        }
+        rebuild
+    }
+
+    fn with_index(
+        &self,
+        locator: &mut Locator,
+        mut work: impl FnMut(&Index, &BTreeMap<LogId, Log>) -> Result<(), Doubt>,
+    ) {
+        // At worst sled fails, then a new sled, and then the index is in memory, which cannot fail.
+        for _ in 0..3 {
+            let caught_up = self.catch_up(locator);
+            match caught_up
+                .and_then(|()| locator.index.as_ref().map_or(Ok(()), |index| work(index, &locator.logs)))
+            {
+                Ok(()) => return,
+                Err(doubt) => self.replace_index(locator, &doubt),
+            }
+        }
+    }
+
+    /// sled cannot open on a full disk, and does not recover from running out of room.
+    fn sled_dir(&self, locator: &Locator) -> Option<PathBuf> {
+        let core = self.core.lock();
+        let mut dirs = core.space.dirs().iter();
+        locator
+            .dir
+            .clone()
+            .filter(|_| dirs.any(|dir| dir.reading.role == Role::Index && dir.available() >= MIB))
+    }
+
+    fn replace_index(&self, locator: &mut Locator, doubt: &Doubt) {
+        locator.index = None;
+        let dir = self.sled_dir(locator).filter(|_| !locator.built_here);
+        let index = dir.and_then(|dir| Index::open(&dir, true).ok());
+        let home = if index.is_some() { "" } else { ", in memory for now" };
+        self.events.fold(
+            Kind::Notice,
+            "index".into(),
+            format!("rebuilding the index from the entry logs{home}: {doubt}"),
+        );
+        self.stats.index_rebuilds.inc();
+        (locator.index, locator.revision, locator.built_here) =
+            (index.or_else(|| Some(Index::in_memory())), None, true);
+    }
+
+    fn catch_up(&self, locator: &mut Locator) -> Result<(), Doubt> {
+        if locator.index.is_none() {
+            let index = self
+                .sled_dir(locator)
+                .map_or_else(|| Ok(Index::in_memory()), |dir| Index::open(&dir, false))?;
+            (locator.built_here, locator.revision) = (!index.is_on_disk(), None);
+            locator.index = Some(index);
+        }
+        let core = self.core.lock();
+        let (Some(index), revision) = (&mut locator.index, Some(core.catalog.logs_revision)) else {
+            return Ok(());
+        };
+        if locator.revision == revision {
+            return Ok(());
+        }
+        let next_log = core.catalog.next_log;
+        locator.logs = core.catalog.logs.clone();
+        drop(core);
+        let ahead = |(log, len): (LogId, u64)| {
+            log >= next_log || locator.logs.get(&log).is_some_and(|log| len > log.len)
+        };
+        if index.covered().iter().map(|(log, covered)| (*log, covered.len)).any(ahead) {
+            return Err(Doubt("it is newer than the catalog".into()));
+        }
+        for (&log, &Log { len, .. }) in &locator.logs {
+            let covered = index.covered().get(&log).map_or(0, |covered| covered.len);
+            if covered < len
+                && let Some(rows) = self.rows_for_index(log, covered, len)
+            {
+                index.extend(log, &rows, len)?;
+                locator.unflushed = true;
+            }
+        }
+        locator.revision = revision;
+        Ok(())
+    }
+
+    fn rows_for_index(&self, log: LogId, from: u64, to: u64) -> Option<Vec<Row>> {
+        let report = |error: &Error| {
+            if self.core.lock().catalog.logs.contains_key(&log) {
+                self.report_damage(format!("table {log}"), error.to_string());
+            }
+        };
+        let reader = self.log_reader(log).inspect_err(report).ok()?;
+        match reader.rows(from, to).inspect_err(report) {
+            Err(Error::Damaged { .. }) => reader.salvage_rows(from, to).ok(),
+            rows => rows.ok(),
+        }
+    }
+
+    /// Catches up, and now and then flushes the index, moves it back to disk or sheds its dead keys.
+    pub fn maintain_index(&self) {
+        let locator = &mut *self.locator.lock();
+        let due = locator.last_upkeep.elapsed() >= UPKEEP;
+        if due && let Some(index) = &locator.index {
+            locator.last_upkeep = Instant::now();
+            let keys = |live: bool| {
+                let logs = index.covered().iter().filter(|(log, _)| locator.logs.contains_key(log) == live);
+                logs.map(|(_, covered)| covered.keys + 1).sum::<u64>()
+            };
+            if keys(false) > keys(true) + 1024 {
+                (locator.index, locator.built_here) = (None, false);
+                self.replace_index(locator, &Doubt("most of its keys are dead".into()));
+            } else if !index.is_on_disk() && self.sled_dir(locator).is_some_and(|dir| dir.is_dir()) {
+                locator.index = None;
+            }
+        }
+        self.with_index(locator, |_, _| Ok(()));
+        if due && std::mem::take(&mut locator.unflushed) {
+            self.with_index(locator, |index, _| index.flush());
+        }
+        self.stats.index_bytes.set(locator.index.as_ref().map_or(0, Index::bytes_on_disk) as i64);
+    }
+
+    pub(super) fn close_index(&self) {
+        let mut locator = self.locator.lock();
+        locator.dir = None;
+        if let Some(Err(doubt)) = locator.index.take().map(Index::close) {
+            log::info!("the index was not closed, so the next mount will check it: {doubt}");
+        }
+    }
+}

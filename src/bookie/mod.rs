@@ -1,0 +1,224 @@
+//! Ledgers: the storage engine that joins the journal, the entry logs, the catalog and the index.
+//!
+//! Nothing here but `background` starts a thread or looks at a clock to decide, so the simulator can
+//! drive every step itself. Locks are taken in this order: `collector`, `keeper`, `syncing`,
+//! `locator`, `measuring`, `core`. Only `core` is on the path of an append, and it is never held
+//! across a read or a sync of a disk.
+
+mod background;
+mod checkpoint;
+mod commit;
+mod compaction;
+mod gc;
+mod locate;
+mod read;
+mod read_cache;
+mod recovery;
+mod stats;
+mod txn;
+mod write_cache;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+
+pub use background::{Signal, spawn};
+pub use gc::{Effort, Progress};
+pub use read::{Patience, Piece, ReadError};
+pub use recovery::format;
+pub use stats::Stats;
+pub use txn::{Denied, Txn};
+
+use crate::catalog::{self, Catalog, Change};
+use crate::config::{Settings, Sizes};
+use crate::error::{Error, Result};
+use crate::events::{Events, Kind};
+use crate::ids::LogId;
+use crate::journal;
+use crate::medium::{DirId, Medium};
+use crate::space::{Access, Reserve, Space};
+
+pub type FailureHook = Box<dyn Fn(&str) + Send + Sync>;
+
+#[derive(Default)]
+pub struct Options {
+    pub settings: Settings,
+    /// Without one, the index is kept in memory.
+    pub index_dir: Option<PathBuf>,
+    /// An earlier worker of this mount has had the store open, and all its syncs succeeded.
+    pub warm: bool,
+    /// The I/O error that an earlier worker of this mount met.
+    pub failure: Option<String>,
+    pub on_failure: Option<FailureHook>,
+}
+
+pub struct Bookie {
+    pub medium: Arc<dyn Medium>,
+    pub sizes: Sizes,
+    pub events: Events,
+    pub stats: Stats,
+    core: Mutex<Core>,
+    /// Signals that a change which was told to wait may now go through.
+    progress: Condvar,
+    sync_wanted: Condvar,
+    checkpoint_wanted: Signal,
+    gc_wanted: Signal,
+    monitor_wanted: Signal,
+    index_wanted: Signal,
+    collector: Mutex<gc::Collector>,
+    gc_progress: Mutex<Progress>,
+    keeper: Mutex<Keeper>,
+    syncing: Mutex<()>,
+    locator: Mutex<locate::Locator>,
+    measuring: Mutex<()>,
+    read_cache: read_cache::ReadCache,
+    on_failure: Option<FailureHook>,
+}
+
+/// What every change touches.
+struct Core {
+    catalog: Catalog,
+    /// Absent if the store is open for reading only.
+    journal: Option<journal::Writer>,
+    cache: write_cache::WriteCache,
+    space: Space,
+    commit: commit::Queue,
+    ids: txn::Ids,
+    /// Counts the signals of `progress`.
+    turn: u64,
+    /// Counts deleted ledgers, so that collection knows when to look again.
+    deletions: u64,
+    closed: bool,
+}
+
+/// What checkpoints and compactions change on storage, one at a time.
+struct Keeper {
+    store: catalog::Store,
+    ring: journal::Ring,
+    reserve: Reserve,
+    /// The log that the next checkpoint adds to.
+    open_log: Option<LogId>,
+    last_dir: DirId,
+    next_log: LogId,
+}
+
+impl Bookie {
+    pub fn settings(&self) -> Arc<Settings> {
+        self.core.lock().space.settings.clone()
+    }
+
+    pub fn reconfigure(&self, settings: Settings) {
+        let mut core = self.core.lock();
+        core.space.min_free =
+            recovery::sizes(&settings, core.space.dirs().iter().map(|dir| &dir.reading)).min_free;
+        self.read_cache.set_limit(settings.read_cache);
+        core.space.settings = Arc::new(settings);
+        drop(core);
+        self.measure();
+        self.sync_wanted.notify_one();
+        [&self.checkpoint_wanted, &self.gc_wanted, &self.monitor_wanted].into_iter().for_each(Signal::raise);
+    }
+
+    /// Reads the disks, and judges the state by what they say.
+    pub fn measure(&self) {
+        self.measure_and(|_| {});
+    }
+
+    /// As [`Bookie::measure`], making `change` in the same instant as the readings take effect.
+    fn measure_and(&self, change: impl FnOnce(&mut Core)) {
+        // Held throughout, or readings from before a checkpoint could replace those from after it.
+        let _in_order = self.measuring.lock();
+        let readings = self.medium.readings();
+        let mut core = self.core.lock();
+        change(&mut core);
+        let mut logs = BTreeMap::<DirId, u64>::new();
+        core.catalog.logs.values().for_each(|log| *logs.entry(log.dir).or_default() += log.len);
+        core.space.observe(readings, |dir| logs.get(&dir).copied().unwrap_or(0));
+        self.judge(&mut core);
+    }
+
+    fn judge(&self, core: &mut Core) {
+        let before: Vec<_> = core.space.dirs().iter().map(|dir| dir.condition).collect();
+        let was = std::mem::discriminant(core.space.state());
+        let was_word = core.space.state().word();
+        core.space.flags.operator_read_only = core.catalog.read_only;
+        core.space.judge();
+        for (dir, _) in core.space.dirs().iter().zip(before).filter(|(dir, was)| dir.condition != *was) {
+            let topic = format!("{} {}", dir.title(), dir.condition.word());
+            self.events.fold(Kind::Notice, topic, dir.summary(&core.space.settings));
+            self.gc_wanted.raise();
+        }
+        let state = core.space.state();
+        if std::mem::discriminant(state) != was {
+            let reason = state.reason().unwrap_or("appends are accepted");
+            self.events.record(Kind::State, format!("{was_word} -> {}: {reason}", state.word()));
+            self.stats.transitions.inc();
+            [&self.checkpoint_wanted, &self.gc_wanted, &self.monitor_wanted]
+                .into_iter()
+                .for_each(Signal::raise);
+        }
+        self.announce_progress(core);
+    }
+
+    fn announce_progress(&self, core: &mut Core) {
+        core.turn += 1;
+        self.progress.notify_all();
+    }
+
+    /// Turns the store read-only for the rest of the mount: what reached the disk is no longer known.
+    fn fail(&self, core: &mut Core, error: &Error) {
+        if core.space.flags.failure.is_none() {
+            let failure = error.to_string();
+            self.on_failure.iter().for_each(|hook| hook(&failure));
+            core.space.flags.failure = Some(failure);
+            self.judge(core);
+        }
+    }
+
+    /// Passes on the outcome of a write to storage. Any error but a lack of space is final.
+    fn latch<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if !error.is_no_space() {
+                self.fail(&mut self.core.lock(), error);
+            }
+        })
+    }
+
+    /// Whether checkpoints and compactions may write.
+    fn may_write(&self) -> Result<()> {
+        let core = self.core.lock();
+        let space = &core.space;
+        let broken =
+            space.flags.failure.is_some() || space.dirs().iter().any(|dir| dir.reading.fault.is_some());
+        match space.state().reason() {
+            Some(reason) if broken || core.journal.is_none() => Err(Error::Unusable(reason.to_owned())),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn report_damage(&self, topic: String, text: String) {
+        self.stats.damage.inc();
+        self.events.fold(Kind::Damage, topic, text);
+    }
+
+    /// Makes all that was accepted durable. Any later change waits for ever, for a new worker to take.
+    /// With `checkpoint`, the next mount has nothing to replay.
+    pub fn close(&self, checkpoint: bool) -> Result<()> {
+        let mut txn = self.begin();
+        // Hands back the ids that were reserved. If that fails, they are merely skipped.
+        let unused = Change::IdLimit(txn.core.ids.next);
+        let _ = txn.commit(Access::Control, vec![unused]);
+        txn.core.closed = true;
+        drop(txn);
+        let mut outcome = self.sync();
+        if checkpoint && outcome.is_ok() && self.may_write().is_ok() {
+            // With no room, the entries stay in the journal, and are as safe there.
+            outcome =
+                self.checkpoint().or_else(|error| if error.is_no_space() { Ok(()) } else { Err(error) });
+        }
+        self.close_index();
+        outcome
+    }
+}

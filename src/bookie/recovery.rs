@@ -1,0 +1,197 @@
+//! Making a new store, and opening one: load the catalog, replay the journal, clear the debris.
+
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::read_cache::ReadCache;
+use super::txn::{ID_RANGE, Ids};
+use super::{Bookie, Core, Keeper, Options, locate};
+use crate::catalog::{Body, Catalog, Change, Inode, Store};
+use crate::config::{Settings, Sizes};
+use crate::entry_log;
+use crate::error::{Error, Result};
+use crate::ids::{Ino, LogId, Seq, Time};
+use crate::journal::{self, Ring, format::Kind as RecordKind};
+use crate::medium::{Advice, Kind, Medium, Reading, Role, SegmentId};
+use crate::space::{Access, Reserve, Space};
+
+pub(super) fn sizes<'a>(settings: &Settings, readings: impl Iterator<Item = &'a Reading> + Clone) -> Sizes {
+    let smallest = |role| {
+        let totals = readings.clone().filter(|reading| reading.role == role).map(Reading::total);
+        totals.filter(|total| *total > 0).min().unwrap_or(u64::MAX)
+    };
+    Sizes::resolve(settings, smallest(Role::Journal), smallest(Role::Ledger))
+}
+
+/// Lays down an empty store, in place of whatever an interrupted attempt left.
+pub fn format(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()> {
+    medium.list()?.into_iter().try_for_each(|id| medium.delete(id))?;
+    let (sizes, mut ring, mut mark) = (sizes(settings, medium.readings().iter()), Ring::empty(1), None);
+    while let Some(segment) = ring.refill(medium, 1, &sizes)? {
+        mark.get_or_insert(segment.start(Seq(1)));
+    }
+    let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+    let dir = |ino, mode| Change::Inode(ino, Some(Inode::new(Body::Directory, mode, uid, gid, now)));
+    let rows = [
+        dir(Ino::ROOT, 0o755),
+        dir(Ino::RETIRED, 0o700),
+        Change::IdLimit(Ino::FIRST_FREE.0),
+        Change::NextLog(LogId(1)),
+        Change::Mark(mark.unwrap_or_default()),
+    ];
+    Store::create(medium, 1, |emit| rows.iter().try_for_each(emit)).map(drop)
+}
+
+/// Makes sure that what recovery is about to read is on the disk. A process that died may have left
+/// it in a cache: unsynced, or, after a failed sync, never to be written at all.
+fn settle(medium: &dyn Medium, warm: bool) -> Result<()> {
+    for kind in [Kind::Catalog, Kind::Journal] {
+        for id in medium.list_of(kind)? {
+            let file = medium.open(id)?;
+            file.sync()?;
+            if !warm {
+                file.advise(Advice::Uncache, 0, 0);
+            }
+        }
+        medium.sync_names(kind.id(0))?;
+    }
+    Ok(())
+}
+
+/// The entry logs that the catalog does not list: those of a step that never committed, or that
+/// committed and did not get to delete them.
+fn unlisted_logs(medium: &dyn Medium, catalog: &Catalog) -> Result<Vec<SegmentId>> {
+    let found = medium.list_of(Kind::EntryLog)?;
+    let is_listed =
+        |id: &&SegmentId| catalog.logs.get(&LogId(id.number)).is_some_and(|log| log.dir == id.dir);
+    let unlisted: Vec<_> = found.iter().filter(|id| !is_listed(id)).copied().collect();
+    let listed = catalog.logs.iter().map(|(id, log)| entry_log::segment_id(*id, log.dir));
+    // Both at once is how a lost edit looks: a compaction's output is then the only copy.
+    match (listed.into_iter().find(|id| found.binary_search(id).is_err()), unlisted.first()) {
+        (Some(missing), Some(stray)) => Err(Error::damaged(
+            medium.place(missing),
+            format!("it is missing, and {} is unknown", medium.place(*stray)),
+        )),
+        _ => Ok(unlisted),
+    }
+}
+
+impl Core {
+    /// Entries beyond the write cache's size stay in the journal, and are served from there.
+    fn replay(&mut self, reader: &mut journal::Reader) -> Result<()> {
+        while let Some((record, segment, offset)) = reader.next()? {
+            let unreadable = || {
+                Error::damaged(segment.file.place(), format!("the record at byte {offset} makes no sense"))
+            };
+            let changes = Change::decode_all(record.changes).ok_or_else(unreadable)?;
+            let entry = if let RecordKind::Change { entry, .. } = record.head.kind { entry } else { None };
+            let spill = (self.cache.memory() >= self.space.settings.write_cache).then_some((segment, offset));
+            self.apply(changes, record.changes, entry.map(|head| (head, record.data)), spill);
+        }
+        self.commit.replayed = reader.position().seq;
+        self.ids = Ids { next: self.catalog.id_limit, durable_limit: self.catalog.id_limit };
+        Ok(())
+    }
+}
+
+impl Bookie {
+    /// Needs no free space. With `ro`, or after an earlier worker's failure, it writes nothing.
+    pub fn open(medium: Arc<dyn Medium>, options: Options) -> Result<Bookie> {
+        let Options { settings, index_dir, warm, failure, on_failure } = options;
+        let writable = !settings.read_only && failure.is_none();
+        if writable {
+            settle(&*medium, warm)?;
+        }
+        let sizes = sizes(&settings, medium.readings().iter());
+        let (store, catalog) = Store::load(&*medium)?;
+        let debris = unlisted_logs(&*medium, &catalog)?;
+        let mut reader = journal::Reader::new(&*medium, catalog.mark)?;
+        let last_log = catalog.logs.last_key_value();
+        let mut keeper = Keeper {
+            store,
+            ring: Ring::empty(0),
+            reserve: Reserve::open(&*medium, sizes)?,
+            open_log: last_log.map(|(id, _)| *id),
+            last_dir: last_log.map(|(_, log)| log.dir).unwrap_or_default(),
+            next_log: catalog.next_log,
+        };
+        let read_cache = ReadCache::new(settings.read_cache);
+        let mut core = Core {
+            catalog,
+            journal: None,
+            cache: Default::default(),
+            space: Space::new(Arc::new(settings), sizes.min_free),
+            commit: Default::default(),
+            ids: Ids { next: 0, durable_limit: 0 },
+            turn: 0,
+            deletions: 0,
+            closed: false,
+        };
+        core.space.flags.failure = failure;
+        core.replay(&mut reader)?;
+        if writable {
+            let (ring, ready) = Ring::open(&*medium, reader.position().segment)?;
+            keeper.ring = ring;
+            let journal =
+                core.journal.insert(journal::Writer::resume(reader.segment().clone(), reader.position()));
+            ready.into_iter().for_each(|segment| journal.add_ready(segment));
+        }
+        let bookie = Bookie {
+            medium,
+            sizes,
+            events: Default::default(),
+            stats: Default::default(),
+            core: Mutex::new(core),
+            progress: Condvar::new(),
+            sync_wanted: Condvar::new(),
+            checkpoint_wanted: Default::default(),
+            gc_wanted: Default::default(),
+            monitor_wanted: Default::default(),
+            index_wanted: Default::default(),
+            collector: Default::default(),
+            gc_progress: Default::default(),
+            keeper: Mutex::new(keeper),
+            syncing: Mutex::new(()),
+            locator: Mutex::new(locate::Locator::new(index_dir.filter(|_| writable))),
+            measuring: Mutex::new(()),
+            read_cache,
+            on_failure,
+        };
+        bookie.measure();
+        if writable {
+            // An error has made the store read-only, or left it short of space. It still serves.
+            let _ = bookie.latch(bookie.clear_debris(&debris));
+        }
+        Ok(bookie)
+    }
+
+    fn clear_debris(&self, logs: &[SegmentId]) -> Result<()> {
+        let keeper = &mut *self.keeper.lock();
+        keeper.store.retire_others(&*self.medium)?;
+        for log in logs {
+            keeper.reserve.discard(&*self.medium, *log)?;
+            // Were it to come back after a crash, its number might belong to a new log by then.
+            self.medium.sync_names(*log)?;
+        }
+        self.upkeep(keeper)
+    }
+
+    /// Writes and syncs the first change of this run of the journal, which reserves its ids.
+    pub(super) fn begin_run(&self) -> Result<()> {
+        let mut txn = self.begin();
+        if txn.core.commit.run_begun {
+            return Ok(());
+        }
+        let limit = Change::IdLimit(txn.core.ids.next + ID_RANGE);
+        txn.core.commit.run_begun = true;
+        let written = txn.commit(Access::Control, vec![limit]).is_ok();
+        txn.core.commit.run_begun = false;
+        drop(txn);
+        if written {
+            self.sync()?;
+            self.measure_and(|core| core.commit.run_begun = true);
+        }
+        Ok(())
+    }
+}

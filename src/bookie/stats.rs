@@ -1,0 +1,69 @@
+//! What the engine counts as it works.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+
+#[derive(Default)]
+pub struct Stats {
+    pub entries: Counter,
+    pub entry_bytes: Counter,
+    pub checkpoints: Counter,
+    pub checkpoint_bytes: Counter,
+    pub catalog_bytes: Counter,
+    pub collections: Counter,
+    pub compaction_bytes: Counter,
+    pub reclaimed_bytes: Counter,
+    pub write_cache_hits: Counter,
+    pub read_cache_hits: Counter,
+    pub read_cache_misses: Counter,
+    pub index_rebuilds: Counter,
+    pub transitions: Counter,
+    pub damage: Counter,
+    pub syncs: Syncs,
+    /// The catalog and the spares.
+    pub reserve_bytes: Gauge,
+    pub index_bytes: Gauge,
+    pub fill: Fill,
+}
+
+/// The bytes in use over the last minute.
+#[derive(Default)]
+pub struct Fill(Mutex<VecDeque<(Instant, u64)>>);
+
+impl Fill {
+    pub fn sample(&self, used: u64) {
+        let mut samples = self.0.lock();
+        samples.push_back((Instant::now(), used));
+        while samples.len() > 2 && samples[0].0.elapsed() > Duration::from_secs(60) {
+            samples.pop_front();
+        }
+    }
+
+    /// Bytes a second, or 0 while usage falls.
+    pub fn rate(&self) -> f64 {
+        let samples = self.0.lock();
+        let rate = |(first, last): (&(Instant, u64), &(Instant, u64))| {
+            last.1.saturating_sub(first.1) as f64 / (last.0 - first.0).as_secs_f64().max(1.0)
+        };
+        samples.front().zip(samples.back()).map_or(0.0, rate)
+    }
+}
+
+pub struct Syncs {
+    pub seconds: Histogram,
+    pub changes: Histogram,
+}
+
+impl Default for Syncs {
+    fn default() -> Syncs {
+        Syncs {
+            seconds: Histogram::new(exponential_buckets(50e-6, 2.0, 16)),
+            changes: Histogram::new(exponential_buckets(1.0, 4.0, 10)),
+        }
+    }
+}

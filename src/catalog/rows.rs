@@ -1,0 +1,202 @@
+//! What the catalog stores, row by row. The order of fields and variants here is on-disk format.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{EntryId, Ino, LedgerId, LogId, Time};
+use crate::journal::Position;
+use crate::medium::DirId;
+
+pub type Name = Box<[u8]>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Inode {
+    pub body: Body,
+    /// The permission bits, with setuid, setgid and sticky.
+    pub mode: u16,
+    pub uid: u32,
+    pub gid: u32,
+    /// 0 for a file that was unlinked while open.
+    pub links: u32,
+    pub atime: Time,
+    pub mtime: Time,
+    pub ctime: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Body {
+    File(LedgerId),
+    Directory,
+    Symlink(Name),
+    Fifo,
+    Socket,
+}
+
+impl Inode {
+    pub fn new(body: Body, mode: u16, uid: u32, gid: u32, now: Time) -> Inode {
+        let links = if body == Body::Directory { 2 } else { 1 };
+        Inode { body, mode, uid, gid, links, atime: now, mtime: now, ctime: now }
+    }
+
+    pub fn ledger(&self) -> Option<LedgerId> {
+        if let Body::File(ledger) = self.body { Some(ledger) } else { None }
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.body == Body::Directory
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The inode that shows it now.
+    pub inode: Ino,
+    /// The file that it began in. The ledgers of one file form one stream of entries.
+    pub file: Ino,
+    pub size: u64,
+    pub first_entry: EntryId,
+    pub next_entry: EntryId,
+    pub first_time: Time,
+    /// Never goes back, whatever the clock does; a file's next ledger starts from it.
+    pub last_time: Time,
+    /// Absent for most ledgers, which saves memory.
+    pub marks: Option<Box<Marks>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Marks {
+    pub sealed: bool,
+    /// The SHA-256 of a sealed ledger's bytes, once it has been worked out.
+    pub digest: Option<[u8; 32]>,
+    /// The path that a retired ledger had.
+    pub retired_from: Option<Name>,
+    /// The longest `min-age` of the paths that it has left.
+    pub min_age: Option<Duration>,
+}
+
+impl Ledger {
+    pub fn new(inode: Ino) -> Ledger {
+        let (entry, time) = (EntryId(0), Time(0));
+        Ledger {
+            inode,
+            file: inode,
+            size: 0,
+            first_entry: entry,
+            next_entry: entry,
+            first_time: time,
+            last_time: time,
+            marks: None,
+        }
+    }
+
+    /// The empty ledger that follows this one in its file.
+    pub fn successor(&self) -> Ledger {
+        Ledger { size: 0, first_entry: self.next_entry, marks: None, ..*self }
+    }
+
+    pub fn entries(&self) -> u64 {
+        self.next_entry.0.saturating_sub(self.first_entry.0)
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.marks.as_ref().is_some_and(|marks| marks.sealed)
+    }
+
+    pub fn digest(&self) -> Option<[u8; 32]> {
+        self.marks.as_ref()?.digest
+    }
+
+    pub fn retired_from(&self) -> Option<&[u8]> {
+        self.marks.as_ref()?.retired_from.as_deref()
+    }
+
+    pub fn min_age(&self) -> Option<Duration> {
+        self.marks.as_ref()?.min_age
+    }
+
+    pub fn marked(&self, mark: impl FnOnce(&mut Marks)) -> Ledger {
+        let mut ledger = self.clone();
+        mark(ledger.marks.get_or_insert_default());
+        ledger
+    }
+
+    pub fn state(&self) -> &'static str {
+        match (self.retired_from(), self.is_sealed()) {
+            (Some(_), _) => "retired",
+            (None, true) => "sealed",
+            (None, false) => "open",
+        }
+    }
+}
+
+/// A part of a ledger that no block holds.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gap {
+    pub end: u64,
+    /// A repair found these bytes gone, so they give EIO. Other gaps read as zeros.
+    pub lost: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct CursorKey {
+    pub file: Ino,
+    pub uid: u32,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// The first entry that is not acknowledged.
+    pub next: EntryId,
+    /// The acknowledged entries after it: in order, and apart from each other.
+    pub acked: Vec<Range<EntryId>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Log {
+    pub dir: DirId,
+    /// The committed length. What lies beyond is debris.
+    pub len: u64,
+}
+
+/// Sets one row, or with `None` removes it. No change depends on the row's old value, so the last
+/// change to each row is all that a snapshot needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Inode(Ino, Option<Inode>),
+    Link(Ino, Name, Option<Ino>),
+    /// Removing a ledger removes its `Gap` and `Stored` rows too.
+    Ledger(LedgerId, Option<Ledger>),
+    /// By the offset at which it starts.
+    Gap(LedgerId, u64, Gap),
+    Cursor(CursorKey, Option<Cursor>),
+    /// Inode and ledger ids from this one up have never been used.
+    IdLimit(u64),
+    /// The operator's switch.
+    ReadOnly(bool),
+    // The rest never pass through the journal: checkpoints and compactions make them.
+    /// The bytes that a ledger's blocks take in entry logs.
+    Stored(LedgerId, u64),
+    Log(LogId, Option<Log>),
+    NextLog(LogId),
+    /// Where replay starts.
+    Mark(Position),
+}
+
+impl Change {
+    pub fn encode_all(changes: &[Change], out: &mut Vec<u8>) {
+        changes.iter().for_each(|change| crate::medium::encode(change, out));
+    }
+
+    pub fn decode_all(mut bytes: &[u8]) -> Option<Vec<Change>> {
+        let mut changes = Vec::new();
+        while !bytes.is_empty() {
+            let (change, rest) = postcard::take_from_bytes(bytes).ok()?;
+            changes.push(change);
+            bytes = rest;
+        }
+        Some(changes)
+    }
+}

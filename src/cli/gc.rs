@@ -1,0 +1,38 @@
+//! `bookiefs gc`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+/// Collect and compact now, and say what that freed
+#[derive(clap::Args)]
+pub struct Args {
+    mountpoint: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let reports = super::Reports::of(&args.mountpoint)?;
+    let control = std::fs::File::options().write(true).open(reports.0.join("control"));
+    let mut control = control.context(
+        "cannot open .bookie/control, which takes the mounting user or root, and a mount that is not ro",
+    )?;
+    let collection = std::thread::spawn(move || control.write_all(b"gc\n"));
+    let bar = super::progress_bar("compacting", 0);
+    while !collection.is_finished() {
+        let progress = reports.snapshot()?.gc;
+        if progress.running {
+            bar.set_length(progress.total_bytes);
+            bar.set_position(progress.done_bytes);
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    drop(bar);
+    let (outcome, said) =
+        (collection.join().map_err(|_| anyhow!("the write to control failed"))?, reports.snapshot()?.gc.last);
+    if outcome.is_err() {
+        bail!("gc {said}");
+    }
+    Ok(writeln!(std::io::stdout(), "{said}")?)
+}

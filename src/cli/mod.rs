@@ -1,0 +1,108 @@
+//! The command line, one file a command.
+
+mod gc;
+mod manual;
+mod mount;
+mod restart;
+mod status;
+mod unmount;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::daemon::{self, mounts};
+use crate::report::Snapshot;
+use crate::text;
+
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs mount ~/store ~/logs -o capacity=64MiB
+  echo hello >> ~/logs/app.log
+  cat ~/logs/.bookie/status
+  bookiefs unmount ~/logs";
+
+/// A filesystem in which every file is an append-only ledger
+#[derive(Parser)]
+#[command(name = "bookiefs", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Mount(mount::Args),
+    Unmount(unmount::Args),
+    Restart(restart::Args),
+    Status(status::Args),
+    Gc(gc::Args),
+    #[command(hide = true)]
+    Manual(manual::Args),
+    #[command(hide = true)]
+    Worker,
+}
+
+pub fn main() -> ExitCode {
+    let done = |outcome: Result<()>| (outcome.map(|()| 0), 1);
+    let (outcome, failure) = match Cli::parse().command {
+        Command::Mount(args) => done(mount::run(args)),
+        Command::Unmount(args) => done(unmount::run(args)),
+        Command::Restart(args) => done(restart::run(args)),
+        Command::Status(args) => (status::run(args), status::UNKNOWN),
+        Command::Gc(args) => done(gc::run(args)),
+        Command::Manual(args) => done(manual::run(args)),
+        Command::Worker => done(daemon::worker::run()),
+    };
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        // Whoever closed the pipe has read enough.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        eprintln!("bookiefs: {error:#}");
+        failure
+    }))
+}
+
+fn find_mount(mountpoint: &Path) -> Result<mounts::Mount> {
+    let mountpoint = daemon::resolve(mountpoint)?;
+    mounts::at(&mountpoint)?
+        .with_context(|| format!("{} is not a bookiefs mount point", text::path(&mountpoint)))
+}
+
+/// The `.bookie` of a mount.
+struct Reports(PathBuf);
+
+impl Reports {
+    fn of(mountpoint: &Path) -> Result<Reports> {
+        Ok(Reports(find_mount(mountpoint)?.mountpoint.join(".bookie")))
+    }
+
+    fn json(&self) -> Result<String> {
+        let path = self.0.join("status.json");
+        // A read that a change of workers cuts short works the second time.
+        let read = std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(&path));
+        read.with_context(|| {
+            format!("cannot read {}; if its daemon has died, mount it again", text::path(&path))
+        })
+    }
+
+    fn snapshot(&self) -> Result<Snapshot> {
+        serde_json::from_str(&self.json()?).context("status.json is not as expected")
+    }
+}
+
+/// Drawn on stderr, if that is a terminal.
+fn progress_bar(doing: &'static str, total_bytes: u64) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{msg} [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("#>.");
+    ProgressBar::new(total_bytes)
+        .with_style(style)
+        .with_message(doing)
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}

@@ -1,0 +1,41 @@
+//! `bookiefs mount`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::config::{ConfigFile, Sources};
+
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs mount ~/store ~/logs -o capacity=64MiB
+  bookiefs mount /srv/store /var/log/apps -o on-truncate=retire,retired-max-age=30d
+  bookiefs mount /srv/store /var/log/apps --config /etc/bookiefs/apps.toml
+
+MOUNTPOINT/.bookie/config lists every setting with its value.";
+
+/// Mount a store, creating it and the mount point if need be
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The directory that holds the ledgers
+    store: PathBuf,
+    /// Where they appear as files
+    mountpoint: PathBuf,
+    /// Settings, which win over the config file
+    #[arg(short, value_name = "KEY=VALUE,...")]
+    options: Vec<String>,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Stay until unmounted, and log to stderr
+    #[arg(long)]
+    foreground: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut sources = Sources::default();
+    sources.file = args.config.as_deref().map(ConfigFile::read).transpose()?;
+    args.options.iter().try_for_each(|options| sources.add_options(options))?;
+    crate::daemon::mount(&args.store, &args.mountpoint, sources, args.foreground)
+}

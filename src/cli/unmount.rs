@@ -1,0 +1,45 @@
+//! `bookiefs unmount`
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::errno::Errno;
+
+use crate::medium::StoreLock;
+use crate::text;
+
+const CLOSING: Duration = Duration::from_secs(120);
+
+/// Unmount, and wait until the store is closed
+#[derive(clap::Args)]
+pub struct Args {
+    mountpoint: PathBuf,
+    /// Leave the tree now and return; the store closes when its last open file does
+    #[arg(long)]
+    lazy: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mount = super::find_mount(&args.mountpoint)?;
+    let shown = text::path(&mount.mountpoint);
+    let lazy = args.lazy || mount.is_dead();
+    match mount.unmount(lazy) {
+        Err(error) if error.downcast_ref() == Some(&Errno::EBUSY) => match &mount.holders()[..] {
+            [] => bail!(
+                "{shown} is busy: another user's process or another mount holds it; end that, or use --lazy"
+            ),
+            holders => bail!("{shown} is busy, held by {}; stop them, or use --lazy", holders.join(", ")),
+        },
+        outcome => outcome.with_context(|| format!("cannot unmount {shown}"))?,
+    }
+    let started = Instant::now();
+    while !lazy && matches!(StoreLock::try_take(&mount.store), Ok(None)) {
+        ensure!(
+            started.elapsed() < CLOSING,
+            "{shown} is unmounted, but its store is still open; is it mounted elsewhere too?"
+        );
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(())
+}

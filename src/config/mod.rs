@@ -1,0 +1,151 @@
+//! The settings: one set of names for `-o`, the TOML file and the `set` command.
+
+mod keys;
+mod rules;
+mod sizes;
+mod source;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use rules::{Policy, Rule};
+pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
+pub use source::{ConfigFile, Sources};
+pub use value::show_time;
+
+use crate::text::MIB;
+
+value::words! { WhenFull { Refuse = "refuse", ReadOnly = "read-only", Stop = "stop" } }
+value::words! { FullOn { All = "all", Any = "any" } }
+value::words! { OnTruncate { Refuse = "refuse", Retire = "retire" } }
+value::words! { OnOverwrite { Refuse = "refuse", Append = "append" } }
+value::words! { OnDelete { Delete = "delete", Retire = "retire" } }
+value::words! { Compression { Zstd = "zstd", Lz4 = "lz4", None = "none" } }
+
+/// A sentence that names the setting, what is wrong with it, and a form that would do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadSetting(String);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum LogTo {
+    /// A file in the store, or syslog if the store is mounted `ro`.
+    #[default]
+    Auto,
+    Syslog,
+    File(PathBuf),
+}
+
+/// `None` is `auto` for the sizes that [`Sizes`] resolves, and `none` elsewhere.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub ledger_dirs: Vec<PathBuf>,
+    pub index_dir: Option<PathBuf>,
+    pub journal_dir: Option<PathBuf>,
+    pub capacity: Option<u64>,
+    pub full_threshold: f64,
+    warn_threshold: Option<f64>,
+    low_water_mark: Option<f64>,
+    pub clean_threshold: Option<f64>,
+    pub when_full: WhenFull,
+    pub full_on: FullOn,
+    pub min_free: Option<u64>,
+    pub reserve: Option<u64>,
+    pub check_interval: Duration,
+    pub sync_interval: Duration,
+    pub compression: Compression,
+    pub write_cache: u64,
+    pub read_cache: u64,
+    pub journal_size: Option<u64>,
+    pub entry_log_size: Option<u64>,
+    pub checkpoint_interval: Duration,
+    pub gc_interval: Duration,
+    pub minor_compaction: f64,
+    pub major_compaction: f64,
+    pub compaction_rate: Option<u64>,
+    pub scrub_interval: Option<Duration>,
+    pub hide_bookie: bool,
+    pub read_only: bool,
+    pub allow_other: bool,
+    pub log_to: LogTo,
+    /// For the paths that no rule speaks of.
+    pub policy: Policy,
+    pub rules: Vec<Rule>,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            ledger_dirs: Vec::new(),
+            index_dir: None,
+            journal_dir: None,
+            capacity: None,
+            full_threshold: 0.95,
+            warn_threshold: None,
+            low_water_mark: None,
+            clean_threshold: None,
+            when_full: WhenFull::default(),
+            full_on: FullOn::default(),
+            min_free: None,
+            reserve: None,
+            check_interval: Duration::from_secs(1),
+            sync_interval: Duration::from_secs(1),
+            compression: Compression::default(),
+            write_cache: 32 * MIB,
+            read_cache: 32 * MIB,
+            journal_size: None,
+            entry_log_size: None,
+            checkpoint_interval: Duration::from_secs(60),
+            gc_interval: Duration::from_secs(3600),
+            minor_compaction: 0.2,
+            major_compaction: 0.8,
+            compaction_rate: Some(32 * MIB),
+            scrub_interval: Some(Duration::from_secs(7 * 24 * 3600)),
+            hide_bookie: false,
+            read_only: false,
+            allow_other: nix::unistd::geteuid().is_root(),
+            log_to: LogTo::Auto,
+            policy: Policy::default(),
+            rules: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn warn_threshold(&self) -> f64 {
+        self.warn_threshold.unwrap_or_else(|| self.below_full(0.05))
+    }
+
+    pub fn low_water_mark(&self) -> f64 {
+        self.low_water_mark.unwrap_or_else(|| self.below_full(0.02))
+    }
+
+    fn below_full(&self, distance: f64) -> f64 {
+        (self.full_threshold - distance).max(self.full_threshold / 2.0)
+    }
+
+    /// Checks what no single value shows.
+    fn validate(&self) -> Result<(), BadSetting> {
+        let full = ("full-threshold", self.full_threshold);
+        if self.full_threshold == 0.0 {
+            return Err(BadSetting(
+                "full-threshold=0 would refuse every write; use a ratio such as 0.95".into(),
+            ));
+        }
+        let ordered = [
+            (("warn-threshold", self.warn_threshold()), full),
+            (("low-water-mark", self.low_water_mark()), full),
+            (("clean-threshold", self.clean_threshold.unwrap_or(0.0)), full),
+            (("minor-compaction", self.minor_compaction), ("major-compaction", self.major_compaction)),
+        ];
+        match ordered.into_iter().find(|((_, low), (_, high))| low > high) {
+            Some(((lower, low), (higher, high))) => Err(BadSetting(format!(
+                "{lower}={low} is above {higher}={high}; lower the one or raise the other"
+            ))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+use std::time::Duration;
+
+use super::*;
+
+fn from_options(options: &str) -> Result<Settings, BadSetting> {
+    let mut sources = Sources::default();
+    sources.add_options(options)?;
+    sources.settings()
+}
+
+fn from_file(bytes: &[u8]) -> Result<Settings, BadSetting> {
+    let mut sources = Sources::default();
+    sources.file = Some(ConfigFile::from_bytes("/etc/b.toml".into(), bytes)?);
+    sources.settings()
+}
+
+#[test]
+fn values_read_as_people_write_them() {
+    for (written, bytes) in
+        [("64MiB", 64 << 20), ("64M", 64 << 20), ("1g", 1 << 30), ("1.5 GB", 1_500_000_000)]
+    {
+        assert_eq!(from_options(&format!("capacity={written}")).unwrap().capacity, Some(bytes));
+    }
+    let settings =
+        from_options("Full_Threshold=80%,max-age=7D,noatime,_netdev,x-systemd.a=b,hide-bookie").unwrap();
+    assert_eq!((settings.full_threshold, settings.hide_bookie), (0.8, true));
+    assert_eq!(settings.policy.max_age, Some(Duration::from_secs(7 * 86400)));
+    assert!(
+        (settings.low_water_mark() - 0.78).abs() < 1e-9 && (settings.warn_threshold() - 0.75).abs() < 1e-9
+    );
+}
+
+#[test]
+fn a_bad_setting_is_refused_by_name_with_the_way_out() {
+    for (options, expected) in [
+        ("capacty=1G", "the nearest is capacity"),
+        ("capacity=1MiB", "the least is 64MiB"),
+        ("capacity=lots", "such as 64MiB"),
+        ("full-threshold=95", "write 95%"),
+        ("full-threshold=NaN", "between 0 and"),
+        ("low-water-mark=0.99", "above full-threshold"),
+        ("when-full=panic", "refuse, read-only, stop"),
+        ("sync-interval=5", "such as 500ms"),
+        ("max-age=5M", "ambiguous"),
+        ("roll-size=1M", "only in a [[rule]]"),
+        ("index-dir=~/index", "write the path in full"),
+        ("diskUsageThreshold=0.9", "BookKeeper's name; here the setting is full-threshold"),
+        ("fileReservedTime=72", "RocketMQ's name; here the setting is retired-max-age"),
+    ] {
+        let message = from_options(options).unwrap_err().to_string();
+        assert!(message.contains(expected), "{options}: {message}");
+    }
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let text = "capacity = \"1GiB\"\nledger-dirs = [\"/a\", \"/b\"]\n[[rule]]\npath = \"*.log\"\nroll-size = \"1M\"\n";
+    let expected = from_file(text.as_bytes()).unwrap().to_toml();
+    let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let shouted =
+        text.replace("capacity", "CAPACITY").replace("rule", "Rule").replace("roll-size", "roll_size");
+    for saved in [format!("\u{feff}{text}").into(), text.replace('\n', "\r\n").into(), utf16, shouted.into()]
+    {
+        assert_eq!(from_file(&saved).unwrap().to_toml(), expected);
+    }
+    assert_eq!(
+        from_file(expected.as_bytes()).unwrap().to_toml(),
+        expected,
+        "`config` must read back as itself"
+    );
+}
+
+#[test]
+fn a_broken_file_gets_its_cause_named() {
+    for (text, expected) in [
+        (&b"\ncapacity = 64MiB"[..], "line 2"),
+        ("capacity = “1G”".as_bytes(), "straight quotes"),
+        (b"# caf\xe9", "save it as UTF-8"),
+        (b"[rule]\npath = 'a'", "double brackets"),
+        (b"[[rule]]\npath = 'a'\ncapacity = '1G'", "above the first [[rule]]"),
+        (b"[bookiefs]\ncapacity = '1G'", "no section"),
+        (b"min-age = '1d'\nmin_age = '2d'", "keep one"),
+    ] {
+        let message = from_file(text).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn options_win_over_the_file_and_later_rules_over_earlier_ones() {
+    let text = "on-delete = 'retire'\nmin-age = '1d'\n[[rule]]\npath = '*.log'\nmin-age = '2d'\n\
+                [[rule]]\npath = 'nginx/*.log'\nmin-age = 'none'\n[[rule]]\npath = 'audit/'\nmin-age = '9d'";
+    let mut sources = Sources::default();
+    sources.file = Some(ConfigFile::from_bytes("/c".into(), text.as_bytes()).unwrap());
+    sources.add_options("on-delete=delete").unwrap();
+    let settings = sources.settings().unwrap();
+    assert_eq!(settings.policy.on_delete, OnDelete::Delete);
+    let days = |path: &str| settings.policy_for(|| path.into()).min_age.map(|age| age.as_secs() / 86400);
+    let paths = ["a.txt", "deep/a.log", "nginx/a.log", "nginx/old/a.log", "audit/x/y"];
+    assert_eq!(paths.map(days), [Some(1), Some(2), None, Some(2), Some(9)]);
+}

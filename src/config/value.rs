@@ -1,0 +1,108 @@
+//! Sizes, times, ratios and words as people write them, and back again.
+
+use std::time::Duration;
+
+use crate::text;
+
+type Parsed<T> = Result<T, String>;
+
+pub fn size(value: &str, least: u64, most: u64) -> Parsed<u64> {
+    // A bare `M` is binary, as it is for df, dd and mount.
+    let binary = value.ends_with(|c: char| "kmgtp".contains(c.to_ascii_lowercase()));
+    let spelled = if binary { format!("{value}iB") } else { value.to_owned() };
+    let bytes =
+        spelled.parse::<bytesize::ByteSize>().map_err(|_| "is not a size such as 64MiB, 64M or 1.5 GB")?.0;
+    if bytes < least {
+        return Err(format!("is too small: the least is {}", show_size(least)));
+    }
+    if bytes > most {
+        return Err(format!("is too large: the most is {}", show_size(most)));
+    }
+    Ok(bytes)
+}
+
+pub fn show_size(bytes: u64) -> String {
+    [("GiB", 30), ("MiB", 20), ("KiB", 10)]
+        .into_iter()
+        .find(|(_, shift)| bytes != 0 && bytes.trailing_zeros() >= *shift)
+        .map_or(format!("{bytes}B"), |(unit, shift)| format!("{}{unit}", bytes >> shift))
+}
+
+pub fn time(value: &str, least: Duration) -> Parsed<Duration> {
+    const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+    // humantime would read `5M` as five months.
+    if value.ends_with('M') {
+        return Err("is ambiguous: write 5m for minutes or 5months".into());
+    }
+    let span = humantime::parse_duration(&value.to_lowercase())
+        .map_err(|_| "is not a time such as 500ms, 30s or 7d")?;
+    if span < least {
+        return Err(format!("is too short: the least is {}", show_time(least)));
+    }
+    if span > CENTURY {
+        return Err("is too long: the most is 100years".into());
+    }
+    Ok(span)
+}
+
+pub fn show_time(span: Duration) -> String {
+    const DAY: u64 = 24 * 3600;
+    if span.as_secs() >= DAY && span == Duration::from_secs(span.as_secs() / DAY * DAY) {
+        return format!("{}d", span.as_secs() / DAY);
+    }
+    humantime::format_duration(span).to_string().replace(' ', "")
+}
+
+pub fn ratio(value: &str) -> Parsed<f64> {
+    let (digits, whole) = value.strip_suffix('%').map_or((value, 1.0), |digits| (digits.trim_end(), 100.0));
+    let number: f64 = digits.parse().map_err(|_| "is not a ratio such as 0.95 or 95%")?;
+    match number / whole {
+        ratio if (0.0..=1.0).contains(&ratio) => Ok(ratio),
+        ratio if whole == 1.0 && (1.0..=100.0).contains(&ratio) => {
+            Err(format!("is above 1: write {digits}%"))
+        }
+        _ => Err(format!("is not between 0 and {}", text::percent(1.0))),
+    }
+}
+
+pub fn show_ratio(ratio: f64) -> String {
+    ((ratio * 1e9).round() / 1e9).to_string()
+}
+
+pub fn flag(value: &str) -> Parsed<bool> {
+    match value.to_lowercase().as_str() {
+        "" | "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err("is neither true nor false".into()),
+    }
+}
+
+/// `None` for the word `absent` (`none` or `auto`), and otherwise what `parse` makes of the value.
+pub fn unless<T>(absent: &str, value: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    if value.eq_ignore_ascii_case(absent) {
+        return Ok(None);
+    }
+    parse(value).map(Some).map_err(|why| format!("{why} (or use {absent})"))
+}
+
+/// Declares an enum whose values are written as words. The first is the default.
+macro_rules! words {
+    ($(#[$attr:meta])* $name:ident { $first:ident = $first_word:literal $(, $value:ident = $word:literal)* }) => {
+        $(#[$attr])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub enum $name { #[default] $first, $($value),* }
+
+        impl $name {
+            pub fn word(self) -> &'static str {
+                match self { Self::$first => $first_word, $(Self::$value => $word),* }
+            }
+
+            pub(super) fn parse(value: &str) -> Result<Self, String> {
+                let all = [Self::$first, $(Self::$value),*];
+                let found = all.into_iter().find(|it| it.word().eq_ignore_ascii_case(&value.replace('_', "-")));
+                found.ok_or_else(|| format!("is not one of {}", all.map(Self::word).join(", ")))
+            }
+        }
+    };
+}
+pub(super) use words;

@@ -1,0 +1,43 @@
+//! Leaving the terminal, while the command that the user ran waits to hear how the start went.
+
+use std::fs::File;
+use std::io::{PipeWriter, Read, Write};
+
+use anyhow::{Context, Result, anyhow};
+use nix::unistd::{self, ForkResult};
+
+const SERVING: &str = "serving";
+
+pub enum Side {
+    Parent(Result<()>),
+    Daemon(Ready),
+}
+
+pub struct Ready(PipeWriter);
+
+impl Ready {
+    pub fn report(mut self, outcome: Result<(), String>) {
+        // The parent may have been killed, and then nobody is asking.
+        let _ = self.0.write_all(outcome.err().as_deref().unwrap_or(SERVING).as_bytes());
+    }
+}
+
+pub fn detach() -> Result<Side> {
+    let (mut reader, writer) = std::io::pipe()?;
+    if let ForkResult::Parent { .. } = crate::sys::fork().context("cannot start the daemon")? {
+        drop(writer);
+        let mut report = String::new();
+        reader.read_to_string(&mut report)?;
+        return Ok(Side::Parent(match report.as_str() {
+            SERVING => Ok(()),
+            "" => Err(anyhow!("the daemon died as it started; run it with --foreground to see why")),
+            _ => Err(anyhow!(report)),
+        }));
+    }
+    unistd::setsid()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stdout(&null)?;
+    unistd::dup2_stderr(&null)?;
+    Ok(Side::Daemon(Ready(writer)))
+}

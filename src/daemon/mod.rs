@@ -1,0 +1,31 @@
+//! The processes behind a mount. A supervisor holds the mount and the store's lock, and a worker,
+//! its child, does everything else and can be replaced while the mount stays up.
+
+mod detach;
+pub mod logging;
+pub mod mounts;
+mod preflight;
+mod protocol;
+mod supervisor;
+pub mod worker;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use preflight::resolve;
+
+use crate::config::Sources;
+
+/// Mounts `store`. In the foreground this returns once it is unmounted, and otherwise once it serves.
+pub fn mount(store: &Path, mountpoint: &Path, sources: Sources, foreground: bool) -> Result<()> {
+    let mounted = preflight::mount(store, mountpoint, &sources)?;
+    let ready = match foreground {
+        true => None,
+        false => match detach::detach().inspect_err(|_| mounted.undo())? {
+            detach::Side::Parent(outcome) => return outcome,
+            detach::Side::Daemon(ready) => Some(ready),
+        },
+    };
+    supervisor::supervise(mounted, sources, ready)
+}

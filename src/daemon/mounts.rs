@@ -1,0 +1,177 @@
+//! The kernel's mount table: reading it, mounting and unmounting, as root or through fusermount3.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{ErrorKind, IoSliceMut};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::errno::Errno;
+use nix::mount::{MntFlags, MsFlags};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::unistd::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Settings;
+use crate::text;
+
+const TYPE: &str = "fuse.bookiefs";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    /// `major:minor`, which tells this mount from a later one in the same place.
+    device: String,
+    pub mountpoint: PathBuf,
+    pub store: PathBuf,
+}
+
+/// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|byte| *byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for part in parts {
+        let (digits, rest) = part.split_at(part.len().min(3));
+        path.push(digits.iter().fold(0u8, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+/// The mounts of bookiefs, those on top last.
+pub fn all() -> Result<Vec<Mount>> {
+    let table =
+        fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo; is /proc mounted?")?;
+    let mount = |line: &[u8]| {
+        let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
+        let &[.., b"-", kind, source, _] = &fields[..] else { return None };
+        let device = String::from_utf8_lossy(fields.get(2)?).into_owned();
+        (kind == TYPE.as_bytes()).then_some(Mount {
+            device,
+            mountpoint: unescape(fields.get(4)?),
+            store: unescape(source),
+        })
+    };
+    Ok(table.split(|byte| *byte == b'\n').filter_map(mount).collect())
+}
+
+pub fn at(mountpoint: &Path) -> Result<Option<Mount>> {
+    Ok(all()?.into_iter().rfind(|mount| mount.mountpoint == mountpoint))
+}
+
+/// Mounts, and returns the connection. `device` is a newly opened `/dev/fuse`.
+pub fn mount(
+    device: File,
+    store: &Path,
+    mountpoint: &Path,
+    settings: &Settings,
+    no_exec: bool,
+) -> Result<(File, Mount)> {
+    let mut options = vec!["default_permissions"];
+    options.extend(settings.allow_other.then_some("allow_other"));
+    let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
+    flags.set(MsFlags::MS_RDONLY, settings.read_only);
+    flags.set(MsFlags::MS_NOEXEC, no_exec);
+    let data = format!(
+        "fd={},rootmode=40000,user_id={},group_id={},{}",
+        device.as_raw_fd(),
+        geteuid(),
+        getegid(),
+        options.join(",")
+    );
+    let device = match nix::mount::mount(Some(store), mountpoint, Some(TYPE), flags, Some(data.as_str())) {
+        Ok(()) => device,
+        Err(Errno::EPERM) => {
+            options.extend(settings.read_only.then_some("ro").into_iter().chain(no_exec.then_some("noexec")));
+            mount_unprivileged(store, mountpoint, &options.join(","))?
+        }
+        Err(errno) => bail!("cannot mount on {}: {}", text::path(mountpoint), errno.desc()),
+    };
+    Ok((device, at(mountpoint)?.context("the new mount is not in /proc/self/mountinfo")?))
+}
+
+fn mount_unprivileged(store: &Path, mountpoint: &Path, options: &str) -> Result<File> {
+    let mut options = format!("{options},subtype=bookiefs,fsname=").into_bytes();
+    options.extend(
+        store
+            .as_os_str()
+            .as_bytes()
+            .iter()
+            .flat_map(|byte| b",\\".contains(byte).then_some(b'\\').into_iter().chain([*byte])),
+    );
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new("fusermount3");
+    command
+        .arg("-o")
+        .arg(OsString::from_vec(options))
+        .env("_FUSE_COMMFD", "0")
+        .stdin(Stdio::from(OwnedFd::from(theirs)));
+    fusermount(command, mountpoint)?;
+    let (mut byte, mut space) = ([0], nix::cmsg_space!(i32));
+    let mut buffers = [IoSliceMut::new(&mut byte)];
+    let message = recvmsg::<()>(ours.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())?;
+    match message.cmsgs()?.next() {
+        Some(ControlMessageOwned::ScmRights(fds)) if fds.len() == 1 => Ok(crate::sys::adopt(fds[0])?.into()),
+        _ => bail!("fusermount3 did not hand over the mount"),
+    }
+}
+
+fn fusermount(mut command: Command, mountpoint: &Path) -> Result<()> {
+    let output = command.arg("--").arg(mountpoint).output().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => {
+            anyhow!("no permission to mount or unmount: run as root, or install fusermount3 (package fuse3)")
+        }
+        _ => anyhow!("cannot run fusermount3: {error}"),
+    })?;
+    match String::from_utf8_lossy(&output.stderr).trim() {
+        _ if output.status.success() => Ok(()),
+        said if said.ends_with(Errno::EBUSY.desc()) => Err(Errno::EBUSY.into()),
+        said => bail!("{}", said.replace('\n', "; ")),
+    }
+}
+
+impl Mount {
+    /// With `lazy`, the mount leaves the tree now, and ends when its last file is closed.
+    pub fn unmount(&self, lazy: bool) -> Result<()> {
+        if at(&self.mountpoint)?.as_ref() != Some(self) {
+            return Ok(());
+        }
+        match nix::mount::umount2(
+            &self.mountpoint,
+            if lazy { MntFlags::MNT_DETACH } else { MntFlags::empty() },
+        ) {
+            Err(Errno::EPERM) => {
+                let mut command = Command::new("fusermount3");
+                command.arg(if lazy { "-uz" } else { "-u" });
+                fusermount(command, &self.mountpoint)
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// Whether its daemon is gone.
+    pub fn is_dead(&self) -> bool {
+        matches!(nix::sys::statfs::statfs(&self.mountpoint), Err(Errno::ENOTCONN | Errno::ECONNABORTED))
+    }
+
+    /// The processes that have a file, a mapping or their directory in the mount, as `name (pid N)`.
+    pub fn holders(&self) -> Vec<String> {
+        let holds = |process: &Path| {
+            let files =
+                fs::read_dir(process.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
+            let mut links = files.chain(["cwd", "root", "exe"].map(|name| process.join(name)));
+            let maps = || fs::read_to_string(process.join("maps")).unwrap_or_default();
+            links.any(|link| fs::read_link(link).is_ok_and(|target| target.starts_with(&self.mountpoint)))
+                || maps().contains(&format!(" {}/", self.mountpoint.display()))
+        };
+        let holder = |entry: fs::DirEntry| {
+            let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
+            let name = fs::read(entry.path().join("comm")).ok().filter(|_| holds(&entry.path()))?;
+            Some(format!("{} (pid {pid})", text::escape(name.trim_ascii_end())))
+        };
+        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(holder).collect()
+    }
+}

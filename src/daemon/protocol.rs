@@ -1,0 +1,72 @@
+//! What the supervisor and a worker say to each other, as lines of JSON on the worker's stdin.
+//!
+//! After `bookiefs restart`, an old supervisor talks to a newer worker. So fields are only ever
+//! added, with defaults, and [`VERSION`] rises only if that or the handle table's layout cannot hold.
+
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::RawFd;
+use std::os::unix::net::UnixStream;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::mounts::Mount;
+use crate::config::Sources;
+use crate::fuse::session::Handshake;
+use crate::report::Supervision;
+
+pub const VERSION: u32 = 1;
+
+/// All that a worker needs to start, and so all that must outlive one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub version: u32,
+    pub mount: Mount,
+    pub sources: Sources,
+    pub foreground: bool,
+    pub device: RawFd,
+    pub table: RawFd,
+    pub handshake: Option<Handshake>,
+    pub failure: Option<String>,
+    pub supervision: Supervision,
+    /// What became of the last worker.
+    pub predecessor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Serve(Plan),
+    /// Say whether you could serve, and touch nothing.
+    Probe(Plan),
+    Reload,
+    Update(Supervision),
+    /// Make all durable and exit: for good, or for another worker to take over.
+    Stop {
+        for_good: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    Handshake(Handshake),
+    Ready,
+    Sources(Sources),
+    /// The store has turned read-only after an I/O error.
+    Failure(String),
+    /// The worker asks for the mount to end, with an error if there is one.
+    Unmount(Option<String>),
+    /// The worker is about to exit for this reason.
+    Fatal(String),
+    /// The store is closed, or could not be for this reason.
+    Closed(Option<String>),
+}
+
+/// Returns whether the other side is still there.
+pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> bool {
+    serde_json::to_string(message).is_ok_and(|line| socket.write_all((line + "\n").as_bytes()).is_ok())
+}
+
+/// The messages until the other side is gone. Those that this version does not know are skipped.
+pub fn receive<T: DeserializeOwned>(socket: UnixStream) -> impl Iterator<Item = T> {
+    BufReader::new(socket).lines().map_while(Result::ok).filter_map(|line| serde_json::from_str(&line).ok())
+}

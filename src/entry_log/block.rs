@@ -1,0 +1,93 @@
+//! A block in memory: consecutive entries of one ledger. Both caches hold these.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{EntryId, LedgerId};
+use crate::medium::encode;
+
+/// A block grows to this, unless its one entry is larger.
+pub const BLOCK_SIZE: u64 = 128 << 10;
+
+/// Which part of which ledger a block is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    pub ledger: LedgerId,
+    pub offset: u64,
+    pub bytes: u32,
+    pub first_entry: EntryId,
+    pub entries: u32,
+    /// Of the last entry, in milliseconds.
+    pub last_time: u64,
+}
+
+impl Span {
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.bytes.into())
+    }
+
+    pub fn end_entry(&self) -> EntryId {
+        self.first_entry.plus(self.entries.into())
+    }
+
+    pub fn holds(&self, offset: u64) -> bool {
+        (self.offset..self.end()).contains(&offset)
+    }
+
+    /// Whether `next` carries on where this ends, and the two would fit in one block.
+    pub fn can_take(&self, next: &Span) -> bool {
+        // Counting entries too keeps the directory of a block of one-byte entries in bounds.
+        let weight = |span: &Span| u64::from(span.bytes).max(8 * u64::from(span.entries));
+        (self.ledger, self.end(), self.end_entry()) == (next.ledger, next.offset, next.first_entry)
+            && weight(self) + weight(next) <= BLOCK_SIZE
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Block {
+    pub span: Span,
+    pub data: Vec<u8>,
+    /// For each entry, as varints: its length, and its time less that of the entry before.
+    pub directory: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry<'a> {
+    pub id: EntryId,
+    /// In milliseconds.
+    pub time: u64,
+    pub data: &'a [u8],
+}
+
+impl Block {
+    /// An empty block that starts where `span` does.
+    pub fn starting_at(span: &Span) -> Block {
+        Block { span: Span { bytes: 0, entries: 0, last_time: 0, ..*span }, ..Block::default() }
+    }
+
+    /// Lists one more entry without holding its bytes.
+    pub fn list(&mut self, len: u32, time: u64) {
+        encode(&(len, time.saturating_sub(self.span.last_time)), &mut self.directory);
+        self.span.bytes += len;
+        self.span.entries += 1;
+        self.span.last_time = time.max(self.span.last_time);
+    }
+
+    pub fn push(&mut self, data: &[u8], time: u64) {
+        self.list(data.len() as u32, time);
+        self.data.extend_from_slice(data);
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let (mut directory, mut data, mut time) = (&self.directory[..], &self.data[..], 0u64);
+        (0..self.span.entries).map_while(move |index| {
+            let ((len, later), rest): ((u32, u64), _) = postcard::take_from_bytes(directory).ok()?;
+            let bytes = data.split_off(..len as usize)?;
+            (directory, time) = (rest, time.saturating_add(later));
+            Some(Entry { id: self.span.first_entry.plus(index.into()), time, data: bytes })
+        })
+    }
+
+    pub fn memory(&self) -> u64 {
+        (size_of::<Block>() + 128 + self.data.capacity() + self.directory.capacity()) as u64
+    }
+}

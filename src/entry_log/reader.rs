@@ -1,0 +1,83 @@
+//! Reads an entry log's tables and blocks, and verifies each.
+
+use std::sync::Arc;
+
+use super::Block;
+use super::format::{self, BLOCK_MAGIC, MAX_BLOCK, Row, Trailer};
+use crate::error::{Error, Result};
+use crate::ids::LogId;
+use crate::medium::{Advice, Segment};
+
+#[derive(Clone)]
+pub struct Reader {
+    pub log: LogId,
+    pub file: Arc<dyn Segment>,
+}
+
+impl Reader {
+    /// The blocks between two committed lengths, in the order in which they lie.
+    pub fn rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
+        let (mut batches, mut end) = (Vec::new(), to);
+        while end > from {
+            let damaged = || {
+                Error::damaged(self.file.place(), format!("the table that ends at byte {end} is unreadable"))
+            };
+            let trailer_at = end.checked_sub(Trailer::SIZE).ok_or_else(damaged)?;
+            let trailer = Trailer::decode(&self.file.read(trailer_at, Trailer::SIZE)?);
+            let trailer =
+                trailer.filter(|trailer| u64::from(trailer.table_start) < trailer_at).ok_or_else(damaged)?;
+            let table = self.file.read(trailer.table_start.into(), end - u64::from(trailer.table_start))?;
+            batches.push(format::decode_table(self.log, &table).ok_or_else(damaged)?);
+            end = trailer.batch_start.into();
+        }
+        Ok(batches.into_iter().rev().flatten().collect())
+    }
+
+    /// Finds every intact block between two offsets without the tables' help.
+    pub fn salvage_rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
+        const STRIDE: usize = 4 << 20;
+        let (mut rows, mut start) = (Vec::new(), from);
+        while start < to {
+            let mut window = vec![0; ((STRIDE + MAX_BLOCK) as u64).min(to - start) as usize];
+            let read = self.file.read_at(start, &mut window)?;
+            let mut at = 0;
+            while let Some(skipped) = window[at..read].windows(4).position(|word| word == BLOCK_MAGIC) {
+                at += skipped;
+                if at >= STRIDE {
+                    break;
+                }
+                let bytes =
+                    format::block_len(&window[at..read]).and_then(|len| window[..read].get(at..at + len));
+                let block =
+                    bytes.and_then(|bytes| Some((format::verify_block(self.log, bytes)?, bytes.len())));
+                rows.extend(block.map(|(span, len)| Row { span, at: start + at as u64, len: len as u32 }));
+                at += block.map_or(1, |(_, len)| len);
+            }
+            start += at.max(STRIDE) as u64;
+        }
+        Ok(rows)
+    }
+
+    pub fn block(&self, row: &Row) -> Result<Block> {
+        let block = format::decode_block(self.log, &self.file.read(row.at, row.len.into())?);
+        block.filter(|block| block.span == row.span).ok_or_else(|| self.damaged(row))
+    }
+
+    /// The block as it is stored, verified.
+    pub fn encoded_block(&self, row: &Row) -> Result<Vec<u8>> {
+        let bytes = self.file.read(row.at, row.len.into())?;
+        if format::verify_block(self.log, &bytes) == Some(row.span) {
+            Ok(bytes)
+        } else {
+            Err(self.damaged(row))
+        }
+    }
+
+    pub fn will_read(&self, row: &Row) {
+        self.file.advise(Advice::WillRead, row.at, row.len.into());
+    }
+
+    fn damaged(&self, row: &Row) -> Error {
+        Error::damaged(self.file.place(), format!("the block at byte {} is unreadable", row.at))
+    }
+}

@@ -1,0 +1,49 @@
+//! What can go wrong with a store. Each message names the thing, the cause and the way out.
+
+use std::io;
+use std::sync::Arc;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {place}: {cause}")]
+    Io { action: &'static str, place: String, cause: Arc<io::Error> },
+    #[error("{place} is damaged: {what}; `bookiefs check --repair` salvages the rest")]
+    Damaged { place: String, what: String },
+    /// The store is not ours to use as it stands. The text is a whole sentence.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl Error {
+    pub fn io(action: &'static str, place: impl ToString, cause: impl Into<io::Error>) -> Error {
+        Error::Io { action, place: place.to_string(), cause: Arc::new(cause.into()) }
+    }
+
+    pub fn damaged(place: impl ToString, what: impl ToString) -> Error {
+        Error::Damaged { place: place.to_string(), what: what.to_string() }
+    }
+
+    /// Whether the same step may work once there is room. A failed sync never may: the kernel has
+    /// dropped the pages it could not write, and a second sync would report success.
+    pub fn is_no_space(&self) -> bool {
+        matches!(self, Error::Io { action, cause, .. }
+            if *action != "sync" && matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT)))
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// Adds the action and the place to an operating system error.
+pub trait During<T> {
+    fn during(self, action: &'static str, place: impl std::fmt::Display) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, action: &'static str, place: impl std::fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::io(action, place, cause))
+    }
+}

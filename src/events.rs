@@ -1,0 +1,82 @@
+//! The recent events behind `/.bookie/events`: a bounded ring in which repeats fold into one row.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+
+use crate::ids::Time;
+
+const KEPT: usize = 4096;
+/// How far back a repeat is looked for.
+const FOLD_WINDOW: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    State,
+    Refused,
+    Gc,
+    Deleted,
+    Damage,
+    Notice,
+}
+
+impl Kind {
+    pub fn word(self) -> &'static str {
+        match self {
+            Kind::State => "state",
+            Kind::Refused => "refused",
+            Kind::Gc => "gc",
+            Kind::Deleted => "deleted",
+            Kind::Damage => "damage",
+            Kind::Notice => "notice",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// When it last happened.
+    pub time: Time,
+    pub kind: Kind,
+    pub count: u64,
+    pub text: String,
+    topic: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Events(Mutex<VecDeque<Event>>);
+
+impl Events {
+    pub fn record(&self, kind: Kind, text: String) {
+        self.push(kind, None, text);
+    }
+
+    /// Records an event that replaces a recent one on the same `topic`, and counts it.
+    pub fn fold(&self, kind: Kind, topic: String, text: String) {
+        self.push(kind, Some(topic), text);
+    }
+
+    fn push(&self, kind: Kind, topic: Option<String>, text: String) {
+        let mut ring = self.0.lock();
+        let same = |event: &Event| topic.is_some() && event.kind == kind && event.topic == topic;
+        let age = ring.iter().rev().take(FOLD_WINDOW).position(same);
+        let newest = ring.len().saturating_sub(1);
+        let count = age.and_then(|age| ring.remove(newest - age)).map_or(1, |earlier| earlier.count + 1);
+        if ring.len() == KEPT {
+            ring.pop_front();
+        }
+        ring.push_back(Event { time: Time::now(), kind, count, text: text.clone(), topic });
+        drop(ring);
+        // Repeats stay out of the log: syslog may itself be writing to this mount.
+        if count == 1 {
+            let level =
+                if matches!(kind, Kind::Damage | Kind::State) { log::Level::Warn } else { log::Level::Info };
+            log::log!(level, "{}: {text}", kind.word());
+        }
+    }
+
+    /// Oldest first.
+    pub fn recent(&self) -> Vec<Event> {
+        self.0.lock().iter().cloned().collect()
+    }
+}

@@ -1,0 +1,57 @@
+//! Random operations on a simulated disk, checked against a simple model, through crashes and faults.
+//!
+//! `BOOKIEFS_SEEDS=FROM..TO` picks the runs. One seed replays one run exactly.
+
+mod operations;
+mod oracle;
+mod world;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use self::world::World;
+use crate::medium::sim::SyncSite;
+
+const STEPS: u32 = 1500;
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let parse = |text: String| {
+        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?))
+    };
+    std::env::var("BOOKIEFS_SEEDS")
+        .map_or(default, |text| parse(text).expect("BOOKIEFS_SEEDS looks like 0..100"))
+}
+
+/// Returns the world at its end, or the promise that was broken.
+fn run(seed: u64, skipped_sync: Option<SyncSite>) -> Result<World, String> {
+    let mut world = World::new(seed, skipped_sync)?;
+    (0..STEPS).try_for_each(|step| world.step().map_err(|why| format!("seed {seed}, step {step}: {why}")))?;
+    Ok(world)
+}
+
+#[test]
+fn no_crash_or_fault_breaks_a_promise() {
+    let crashes: u64 =
+        seeds(0..24).map(|seed| run(seed, None).unwrap_or_else(|why| panic!("{why}")).crashes).sum();
+    println!("{crashes} crashes, and no promise broken");
+    assert!(crashes > 0);
+}
+
+#[test]
+fn one_seed_replays_one_run() {
+    let [first, second] = [(); 2].map(|()| run(1, None).unwrap().fingerprint());
+    assert_eq!(first, second);
+}
+
+#[test]
+fn taking_out_any_sync_is_caught() {
+    let sites: BTreeSet<SyncSite> =
+        (0..3).flat_map(|seed| run(seed, None).unwrap().sim.disk().sync_sites.clone()).collect();
+    assert!(sites.len() >= 15, "the runs reach too few syncs: {sites:?}");
+    let caught = |site: &SyncSite| seeds(0..150).find_map(|seed| run(seed, Some(*site)).err());
+    let missed: Vec<_> = sites
+        .iter()
+        .filter(|site| caught(site).inspect(|why| println!("without {site:?}: {why:.150}")).is_none())
+        .collect();
+    assert!(missed.is_empty(), "no run needs these syncs: {missed:?}");
+}

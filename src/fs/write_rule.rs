@@ -1,0 +1,66 @@
+//! What a write at an offset means in a file that only grows.
+
+use crate::config::OnOverwrite;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Situation {
+    pub offset: u64,
+    pub size: u64,
+    /// The size when the handle was opened, and then the offset plus the length of its last write.
+    pub next: u64,
+    pub offset_in_gap: bool,
+    pub opened_before_retirement: bool,
+    pub on_overwrite: OnOverwrite,
+}
+
+/// The zeros to put before the write, which then goes at the end. `None` if it would overwrite.
+pub fn gap_before(write: Situation) -> Option<u64> {
+    let Situation { offset, size, next, .. } = write;
+    // The writer is only carrying on: someone else moved the end. Skipping ahead is the same, unless
+    // it lands in a gap, where the writer means to fill in what it left out.
+    let carries_on = offset == next || next < offset && offset < size && !write.offset_in_gap;
+    match offset.checked_sub(size) {
+        _ if carries_on => Some(0),
+        Some(_) if write.opened_before_retirement => Some(0),
+        Some(gap) => Some(gap),
+        None => (write.on_overwrite == OnOverwrite::Append).then_some(0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_write_that_would_change_stored_bytes_is_refused() {
+        let at = |offset, next, size| Situation {
+            offset,
+            next,
+            size,
+            offset_in_gap: false,
+            opened_before_retirement: false,
+            on_overwrite: OnOverwrite::Refuse,
+        };
+        for (case, write, expected) in [
+            ("at the end", at(10, 0, 10), Some(0)),
+            ("overtaken by another writer", at(4, 4, 10), Some(0)),
+            ("sought the end, then was overtaken", at(7, 4, 10), Some(0)),
+            ("filling a gap", Situation { offset_in_gap: true, ..at(7, 4, 10) }, None),
+            ("past the end", at(15, 10, 10), Some(5)),
+            ("carrying on after a retirement", at(15, 15, 0), Some(0)),
+            (
+                "past the end after a retirement",
+                Situation { opened_before_retirement: true, ..at(15, 9, 0) },
+                Some(0),
+            ),
+            ("over the start", at(0, 10, 10), None),
+            (
+                "over the start, by leave",
+                Situation { on_overwrite: OnOverwrite::Append, ..at(0, 10, 10) },
+                Some(0),
+            ),
+        ] {
+            assert_eq!(gap_before(write), expected, "{case}");
+        }
+    }
+}

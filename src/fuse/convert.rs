@@ -1,0 +1,109 @@
+//! Between fuser's types and ours. This is the one place where an error becomes an errno.
+
+use std::time::Duration;
+
+use fuser::{
+    Errno, FileAttr, FileType, Generation, INodeNo, ReplyAttr, ReplyEmpty, ReplyEntry, Request, TimeOrNow,
+};
+
+use crate::catalog::Body;
+use crate::fs::{Attr, Call, Error, Result};
+use crate::ids::{Ino, Time};
+use crate::space::Refusal;
+
+/// The kernel sets this bit in the id of a request that it sends for the second time.
+const RESENT: u64 = 1 << 63;
+/// What `stdio` and `cat` take for the best size of a read or write.
+const BLOCK_SIZE: u32 = 4096;
+
+impl From<Error> for Errno {
+    fn from(error: Error) -> Errno {
+        match error {
+            Error::NotFound => Errno::ENOENT,
+            // Not ENOENT: on ESTALE the kernel looks the name up again, so `>>` creates the file anew.
+            Error::Stale => Errno::ESTALE,
+            Error::Exists => Errno::EEXIST,
+            Error::NotDirectory => Errno::ENOTDIR,
+            Error::IsDirectory => Errno::EISDIR,
+            Error::NotEmpty => Errno::ENOTEMPTY,
+            Error::NameTooLong => Errno::ENAMETOOLONG,
+            Error::TooLarge => Errno::EFBIG,
+            Error::BadHandle => Errno::EBADF,
+            Error::TooManyOpen => Errno::ENFILE,
+            Error::NoMoreData => Errno::ENXIO,
+            Error::Invalid(_) => Errno::EINVAL,
+            Error::Forbidden(_) => Errno::EPERM,
+            Error::Refused(Refusal::NoSpace(_)) => Errno::ENOSPC,
+            Error::Refused(Refusal::ReadOnly(_)) => Errno::EROFS,
+            Error::Io | Error::Wait(_) => Errno::EIO,
+        }
+    }
+}
+
+pub fn call(request: &Request) -> Call {
+    let id = request.request_id().0;
+    let who = (request.uid().unwrap_or(u32::MAX), request.gid().unwrap_or(u32::MAX), request.pid());
+    Call::new(id & !RESENT, id & RESENT != 0, who, Time::now())
+}
+
+pub fn time(time: TimeOrNow, now: Time) -> Time {
+    if let TimeOrNow::SpecificTime(time) = time { time.into() } else { now }
+}
+
+/// How long the kernel may keep an inode's name and attributes. It hears of each change that it did
+/// not make itself, except in `retired/`, which changes as a side effect of so much.
+pub fn ttl(attr: &Attr) -> Duration {
+    Duration::from_secs(if attr.ino == Ino::RETIRED || attr.inode.links == 0 { 0 } else { 10 })
+}
+
+pub fn kind(attr: &Attr) -> FileType {
+    match attr.inode.body {
+        Body::File(_) => FileType::RegularFile,
+        Body::Directory => FileType::Directory,
+        Body::Symlink(_) => FileType::Symlink,
+        Body::Fifo => FileType::NamedPipe,
+        Body::Socket => FileType::Socket,
+    }
+}
+
+pub fn attr(attr: &Attr) -> FileAttr {
+    let inode = &attr.inode;
+    FileAttr {
+        ino: INodeNo(attr.ino.0),
+        size: attr.size,
+        blocks: attr.data_bytes.div_ceil(512),
+        atime: inode.atime.into(),
+        mtime: inode.mtime.into(),
+        ctime: inode.ctime.into(),
+        crtime: inode.ctime.into(),
+        kind: kind(attr),
+        perm: inode.mode,
+        nlink: inode.links,
+        uid: inode.uid,
+        gid: inode.gid,
+        rdev: 0,
+        blksize: BLOCK_SIZE,
+        flags: 0,
+    }
+}
+
+pub fn answer_entry(reply: ReplyEntry, outcome: Result<Attr>) {
+    match outcome {
+        Ok(found) => reply.entry(&ttl(&found), &attr(&found), Generation(0)),
+        Err(error) => reply.error(error.into()),
+    }
+}
+
+pub fn answer_attr(reply: ReplyAttr, outcome: Result<Attr>) {
+    match outcome {
+        Ok(found) => reply.attr(&ttl(&found), &attr(&found)),
+        Err(error) => reply.error(error.into()),
+    }
+}
+
+pub fn answer_empty(reply: ReplyEmpty, outcome: Result<()>) {
+    match outcome {
+        Ok(()) => reply.ok(),
+        Err(error) => reply.error(error.into()),
+    }
+}

@@ -1,0 +1,152 @@
+//! Appends records to the journal, and cuts them into batches for group commit.
+
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use super::format::{EntryHead, Head, Kind};
+use super::{JournalSegment, Position};
+use crate::error::Error;
+use crate::ids::Seq;
+use crate::medium::Segment;
+
+/// The last segment is kept for what frees space, so that a full journal cannot wedge the store.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Priority {
+    Normal,
+    Urgent,
+}
+
+#[derive(Debug)]
+pub enum WriteError {
+    /// Only a checkpoint can make room.
+    Full,
+    Failed(Error),
+}
+
+pub struct Writer {
+    active: JournalSegment,
+    ready: VecDeque<JournalSegment>,
+    /// Segments left behind that still await a sync.
+    filled: Vec<Arc<dyn Segment>>,
+    at: Position,
+    /// Every change before this one is in a sync that has begun.
+    requested: Seq,
+    /// Every change before this one is durable.
+    durable: Seq,
+    scratch: Vec<u8>,
+    /// Since the start, with padding.
+    pub bytes_written: u64,
+}
+
+/// What one sync has to cover.
+pub struct Batch {
+    pub segments: Vec<Arc<dyn Segment>>,
+    end: Seq,
+}
+
+impl Writer {
+    /// Starts a new run after `end`, up to which all must be durable. The caller must sync the
+    /// run's first change before it writes another: a later run then always has a higher number
+    /// than the leftovers of a torn tail, and a reader cannot take those for the next record.
+    pub fn resume(active: JournalSegment, end: Position) -> Writer {
+        Writer {
+            at: Position { offset: active.header.align(end.offset), run: end.run + 1, ..end },
+            active,
+            ready: VecDeque::new(),
+            filled: Vec::new(),
+            requested: end.seq,
+            durable: end.seq,
+            scratch: Vec::new(),
+            bytes_written: 0,
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        self.at
+    }
+
+    pub fn add_ready(&mut self, segment: JournalSegment) {
+        self.ready.push_back(segment);
+    }
+
+    pub fn ready_segments(&self) -> u64 {
+        self.ready.len() as u64
+    }
+
+    /// Whether there are changes that no sync has begun to cover.
+    pub fn is_dirty(&self) -> bool {
+        self.requested < self.at.seq
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.durable == self.at.seq
+    }
+
+    pub fn write(
+        &mut self,
+        changes: &[u8],
+        entry: Option<(EntryHead, &[u8])>,
+        priority: Priority,
+    ) -> Result<(), WriteError> {
+        let (entry, data) = entry.map_or((None, &[][..]), |(head, data)| (Some(head), data));
+        // Room for the longest head, a sync's padding, and the two short records that may follow.
+        let needed = (changes.len() + data.len()) as u64 + 192 + 3 * self.active.header.sector;
+        let fits = self.at.offset + needed <= self.active.header.capacity;
+        if self.ready.len() < usize::from(!fits) + usize::from(priority == Priority::Normal) {
+            return Err(WriteError::Full);
+        }
+        if !fits {
+            self.next_segment().map_err(WriteError::Failed)?;
+        }
+        self.put(Kind::Change { changes: changes.len() as u32, entry }, changes, data)
+            .map_err(WriteError::Failed)?;
+        self.at.seq.0 += 1;
+        Ok(())
+    }
+
+    fn next_segment(&mut self) -> Result<(), Error> {
+        self.put(Kind::Continued, &[], &[])?;
+        if let Some(next) = self.ready.pop_front() {
+            (self.at.segment, self.at.offset) = (next.header.number, next.header.first_record());
+            self.filled.push(std::mem::replace(&mut self.active, next).file);
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, kind: Kind, changes: &[u8], data: &[u8]) -> Result<(), Error> {
+        let head =
+            Head { run: self.at.run, seq: self.at.seq, unsynced: self.at.seq.0 - self.durable.0, kind };
+        head.encode(self.active.header.salt, changes, data, &mut self.scratch);
+        self.active.file.append_at(self.at.offset, &[IoSlice::new(&self.scratch), IoSlice::new(data)])?;
+        self.advance_to(self.at.offset + (self.scratch.len() + data.len()) as u64);
+        Ok(())
+    }
+
+    fn advance_to(&mut self, offset: u64) {
+        self.bytes_written += offset - self.at.offset;
+        self.at.offset = offset;
+    }
+
+    /// Ends the batch. The next record starts a new sector: one that was synced is never written
+    /// again, so no crash can tear it.
+    pub fn begin_sync(&mut self) -> Option<Batch> {
+        if !self.is_dirty() {
+            return None;
+        }
+        self.advance_to(self.active.header.align(self.at.offset));
+        self.requested = self.at.seq;
+        let mut segments = std::mem::take(&mut self.filled);
+        segments.push(self.active.file.clone());
+        Some(Batch { segments, end: self.at.seq })
+    }
+
+    /// Records that `batch` is durable, and returns how many changes it held.
+    pub fn end_sync(&mut self, batch: &Batch) -> u64 {
+        let changes = batch.end.0 - std::mem::replace(&mut self.durable, batch.end).0;
+        // Without this, damage to the last batch would look like a torn tail. If it cannot be
+        // written, the next change says the same or meets the same fault.
+        let _ = self.put(Kind::Synced, &[], &[]);
+        changes
+    }
+}

@@ -1,0 +1,38 @@
+//! bookiefs: a FUSE filesystem in which every file is an append-only ledger.
+//!
+//! This crate is a program, and [`main`] is all of its public API. `docs/architecture.md` is the
+//! guide to the layers, which are listed here from the top. Each calls only those below it.
+
+mod cli;
+
+mod daemon;
+
+mod fuse;
+
+mod report;
+
+mod fs;
+
+mod bookie;
+
+mod space;
+
+mod catalog;
+mod entry_log;
+mod index;
+mod journal;
+
+mod medium;
+
+mod config;
+
+mod error;
+mod events;
+mod ids;
+mod sys;
+mod text;
+
+/// Runs the `bookiefs` command with this process's arguments.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,90 @@
+//! The file that says whose a directory is, so that a wrong or emptied one is never taken for the store's.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Role;
+use crate::error::{During, Error, Result};
+use crate::text::{self, MIB};
+
+pub const FORMAT: u32 = 1;
+pub const NAME: &str = "COOKIE";
+pub const DRAFT: &str = "COOKIE.new";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cookie {
+    pub format: u32,
+    pub store: Uuid,
+    /// The directory's own id. In STORE itself it is the store's.
+    pub id: Uuid,
+    /// Absent in STORE itself.
+    pub role: Option<Role>,
+    /// In STORE: set until the first journal and catalog are durable.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
+    /// In STORE: where its directories are.
+    #[serde(default, rename = "dir", skip_serializing_if = "Vec::is_empty")]
+    pub dirs: Vec<Member>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub role: Role,
+    pub id: Uuid,
+    /// Relative if inside STORE, so that STORE can move.
+    pub path: PathBuf,
+}
+
+impl Cookie {
+    pub fn new(store: Uuid, id: Uuid, role: Option<Role>) -> Cookie {
+        Cookie { format: FORMAT, store, id, role, unfinished: false, dirs: Vec::new() }
+    }
+
+    pub fn read(dir: &Path) -> Result<Option<Cookie>> {
+        let path = dir.join(NAME);
+        let mut bytes = Vec::new();
+        match File::open(&path).and_then(|file| file.take(MIB).read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => {
+                read.during("read", text::path(&path)).and_then(|_| Cookie::decode(&path, &bytes)).map(Some)
+            }
+        }
+    }
+
+    pub fn decode(path: &Path, bytes: &[u8]) -> Result<Cookie> {
+        let damaged = |what| Error::damaged(text::path(path), what);
+        let text = str::from_utf8(bytes).map_err(|_| damaged("it is not text"))?;
+        // The version comes before the checksum: a later format may check its cookies in another way.
+        let format = text.lines().find_map(|line| line.strip_prefix("format = ")?.parse::<u32>().ok());
+        if let Some(format) = format.filter(|format| *format > FORMAT) {
+            return Err(Error::Unusable(format!(
+                "{} says that the store has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs",
+                text::path(path)
+            )));
+        }
+        let body = text.rfind("# crc32c").map(|end| &text[..end]).filter(|body| with_checksum(body) == text);
+        toml::from_str(body.ok_or_else(|| damaged("its checksum is wrong"))?)
+            .map_err(|_| damaged("it is no cookie"))
+    }
+
+    /// Replaces the cookie in `dir`, atomically and durably.
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        let body = toml::to_string(self).map_err(std::io::Error::other);
+        let written = body.and_then(|body| {
+            let mut draft = File::create(dir.join(DRAFT))?;
+            draft.write_all(with_checksum(&body).as_bytes())?;
+            draft.sync_all()?;
+            fs::rename(dir.join(DRAFT), dir.join(NAME))?;
+            File::open(dir)?.sync_all()
+        });
+        written.during("write", text::path(&dir.join(NAME)))
+    }
+}
+
+fn with_checksum(body: &str) -> String {
+    format!("{body}# crc32c {:08x}\n", crc32c::crc32c(body.as_bytes()))
+}

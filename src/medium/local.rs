@@ -1,0 +1,237 @@
+//! Segments as files in local directories.
+
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::fcntl::{self, FallocateFlags, OFlag, PosixFadviseAdvice};
+use nix::sys::stat::Mode;
+use nix::unistd::{UnlinkatFlags, unlinkat};
+
+use super::{Advice, DirId, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie};
+use crate::error::{During, Error, Result};
+use crate::{sys, text};
+
+/// The page cache writes whole pages, whatever the device's own sector is.
+const SECTOR: u64 = 4096;
+
+pub struct Local {
+    dirs: Vec<Dir>,
+    writable: bool,
+}
+
+struct Dir {
+    role: Role,
+    path: PathBuf,
+    /// Segments are reached through this, so that nothing lands in whatever takes over `path`.
+    /// Absent for the index, whose files are sled's.
+    handle: Option<StoreLock>,
+    cookie: Option<(u64, u64)>,
+}
+
+impl Local {
+    pub fn new(layout: &Layout, writable: bool) -> Result<Local> {
+        let open = |(role, path): (Role, PathBuf)| {
+            // A copy of STORE names the same outside directories, so each has a lock of its own.
+            let handle = if role == Role::Index { None } else { Some(StoreLock::take(&path)?) };
+            Ok(Dir { role, handle, cookie: cookie_identity(&path).ok(), path })
+        };
+        Ok(Local { dirs: layout.dirs().map(open).collect::<Result<_>>()?, writable })
+    }
+
+    fn dir(&self, id: SegmentId) -> Result<(&StoreLock, &Path)> {
+        let role = if id.kind == Kind::Journal { Role::Journal } else { Role::Ledger };
+        let dir = self.dirs.iter().filter(|dir| dir.role == role).nth(id.dir.0.into());
+        let found = dir.and_then(|dir| Some((dir.handle.as_ref()?, dir.path.as_path())));
+        found.ok_or_else(|| Error::io("find the directory of", id.name(), Errno::ENOENT))
+    }
+
+    fn open_with(&self, id: SegmentId, action: &'static str, flags: OFlag) -> Result<Arc<dyn Segment>> {
+        let access = if self.writable { OFlag::O_RDWR } else { OFlag::O_RDONLY };
+        let (flags, mode) = (flags | access | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
+        let place = self.place(id);
+        let file = File::from(
+            fcntl::openat(self.dir(id)?.0, id.name().as_str(), flags, mode).during(action, &place)?,
+        );
+        Ok(Arc::new(LocalSegment { file, place }))
+    }
+}
+
+fn cookie_identity(dir: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(dir.join(cookie::NAME)).map(|cookie| (cookie.dev(), cookie.ino()))
+}
+
+impl Dir {
+    fn reading(&self) -> Reading {
+        let (role, path) = (self.role, self.path.clone());
+        let mut reading =
+            Reading { role, path, device: 0, used: 0, available: 0, free_inodes: None, fault: None };
+        if let Err(error) = self.measure(&mut reading) {
+            reading.fault = Some(format!("it has vanished or cannot be read ({error})"));
+        }
+        reading
+    }
+
+    fn measure(&self, reading: &mut Reading) -> io::Result<()> {
+        // An index directory that could not be made, on a full or read-only disk, is not missed.
+        let mut path = self.path.as_path();
+        match self.cookie {
+            Some(cookie) if cookie_identity(path)? != cookie => {
+                return Err(io::Error::other("its cookie was replaced"));
+            }
+            Some(_) => {}
+            None => path = path.ancestors().find(|path| path.exists()).unwrap_or(path),
+        }
+        let stats = nix::sys::statvfs::statvfs(path)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
+        reading.device = fs::metadata(path)?.dev();
+        reading.used = bytes(stats.blocks().saturating_sub(stats.blocks_free()));
+        reading.available = bytes(stats.blocks_available());
+        reading.free_inodes = (stats.files() > 0).then(|| stats.files_available());
+        Ok(())
+    }
+}
+
+impl Medium for Local {
+    fn list(&self) -> Result<Vec<SegmentId>> {
+        let mut ids = Vec::new();
+        for (position, dir) in self.dirs.iter().enumerate().filter(|(_, dir)| dir.role != Role::Index) {
+            let is_journal = dir.role == Role::Journal;
+            let dir_id = DirId(if is_journal { 0 } else { position as u16 });
+            for entry in fs::read_dir(&dir.path).during("list", text::path(&dir.path))? {
+                let name = entry.during("list", text::path(&dir.path))?.file_name();
+                let id = name.to_str().and_then(|name| SegmentId::parse(name, dir_id));
+                ids.extend(id.filter(|id| is_journal == (id.kind == Kind::Journal)));
+            }
+        }
+        ids.sort();
+        Ok(ids)
+    }
+
+    fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
+        self.open_with(id, "create", OFlag::O_CREAT | OFlag::O_TRUNC)
+    }
+
+    fn open(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
+        self.open_with(id, "open", OFlag::empty())
+    }
+
+    fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
+        let (dir, _) = self.dir(old)?;
+        fcntl::renameat(dir, old.name().as_str(), dir, new.name().as_str())
+            .during("rename", self.place(old))?;
+        self.open(new)
+    }
+
+    fn delete(&self, id: SegmentId) -> Result<()> {
+        unlinkat(self.dir(id)?.0, id.name().as_str(), UnlinkatFlags::NoRemoveDir)
+            .during("delete", self.place(id))
+    }
+
+    fn sync_names(&self, id: SegmentId) -> Result<()> {
+        let (dir, path) = self.dir(id)?;
+        nix::unistd::fsync(dir).during("sync", text::path(path))
+    }
+
+    fn readings(&self) -> Vec<Reading> {
+        self.dirs.iter().map(Dir::reading).collect()
+    }
+
+    fn sector(&self) -> u64 {
+        SECTOR
+    }
+
+    fn place(&self, id: SegmentId) -> String {
+        self.dir(id).map_or_else(|_| id.name(), |(_, dir)| text::path(&dir.join(id.name())))
+    }
+}
+
+struct LocalSegment {
+    file: File,
+    place: String,
+}
+
+impl LocalSegment {
+    fn fill_with_zeros(&self, size: u64) -> Result<()> {
+        // Page by page: larger writes leave large folios behind, which make each small append slower.
+        for offset in (self.size()?..size).step_by(SECTOR as usize) {
+            let zeros = &[0; SECTOR as usize][..(size - offset).min(SECTOR) as usize];
+            self.file.write_all_at(zeros, offset).during("allocate", &self.place)?;
+        }
+        Ok(())
+    }
+}
+
+impl Segment for LocalSegment {
+    fn place(&self) -> &str {
+        &self.place
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.file.metadata().during("stat", &self.place)?.len())
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.file.read_at(&mut buffer[filled..], offset + filled as u64) {
+                Ok(0) => break,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                read => filled += read.during("read", &self.place)?,
+            }
+        }
+        Ok(filled)
+    }
+
+    fn append_at(&self, mut offset: u64, parts: &[IoSlice]) -> Result<()> {
+        let mut written = match nix::sys::uio::pwritev(&self.file, parts, offset as i64) {
+            Err(Errno::EINTR) => 0,
+            other => other.during("write", &self.place)?,
+        };
+        // After a short write, the rest goes part by part.
+        for part in parts {
+            let done = written.min(part.len());
+            self.file.write_all_at(&part[done..], offset + done as u64).during("write", &self.place)?;
+            written -= done;
+            offset += part.len() as u64;
+        }
+        Ok(())
+    }
+
+    fn allocate(&self, size: u64) -> Result<()> {
+        let present = self.size()?;
+        if present >= size {
+            return Ok(());
+        }
+        match fcntl::fallocate(&self.file, FallocateFlags::empty(), present as i64, (size - present) as i64) {
+            Err(Errno::EOPNOTSUPP | Errno::EINTR) => self.fill_with_zeros(size),
+            other => other.during("allocate", &self.place),
+        }
+    }
+
+    /// Writes zeros, as the first write to merely allocated space costs its sync a metadata update.
+    fn prepare(&self, size: u64) -> Result<()> {
+        self.fill_with_zeros(size)
+    }
+
+    fn cut(&self, size: u64) -> Result<()> {
+        self.file.set_len(size).during("truncate", &self.place)
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.file.sync_data().during("sync", &self.place)
+    }
+
+    fn advise(&self, advice: Advice, offset: u64, len: u64) {
+        let advice = match advice {
+            Advice::WillRead => PosixFadviseAdvice::POSIX_FADV_WILLNEED,
+            Advice::Uncache => PosixFadviseAdvice::POSIX_FADV_DONTNEED,
+            Advice::WillSync => return sys::start_writeback(&self.file, offset, len),
+        };
+        // A hint that is not taken changes nothing.
+        let _ = fcntl::posix_fadvise(&self.file, offset as i64, len as i64, advice);
+    }
+}

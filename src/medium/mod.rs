@@ -1,0 +1,215 @@
+//! Append-only segments: the one way in which the journal, the entry logs and the catalog reach storage.
+
+mod cookie;
+mod layout;
+mod local;
+#[cfg(any(test, fuzzing))]
+pub mod sim;
+
+use std::io::IoSlice;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[cfg(fuzzing)]
+pub use cookie::Cookie;
+pub use layout::{Layout, StoreLock};
+pub use local::Local;
+
+use crate::error::{Error, Result};
+
+/// A ledger directory, by its place in the store's list, which only grows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct DirId(pub u16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Journal,
+    Catalog,
+    EntryLog,
+    SpareLog,
+    SpareCatalog,
+}
+
+impl Kind {
+    const ALL: [Kind; 5] = [Kind::Journal, Kind::Catalog, Kind::EntryLog, Kind::SpareLog, Kind::SpareCatalog];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Kind::Journal => "journal",
+            Kind::Catalog => "catalog",
+            Kind::EntryLog => "log",
+            Kind::SpareLog => "spare-log",
+            Kind::SpareCatalog => "spare-catalog",
+        }
+    }
+
+    /// The segment of this kind with this number, in the first directory that the kind can be in.
+    pub fn id(self, number: u64) -> SegmentId {
+        SegmentId { kind: self, number, dir: DirId(0) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SegmentId {
+    pub kind: Kind,
+    pub number: u64,
+    /// Always 0 for the journal, which has a directory of its own.
+    pub dir: DirId,
+}
+
+impl SegmentId {
+    pub fn name(self) -> String {
+        format!("{:010}.{}", self.number, self.kind.extension())
+    }
+
+    fn parse(name: &str, dir: DirId) -> Option<SegmentId> {
+        let (number, extension) = name.split_once('.')?;
+        let kind = Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
+        Some(SegmentId { kind, number: number.parse().ok()?, dir }).filter(|id| id.name() == name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Ledger,
+    Index,
+    Journal,
+}
+
+impl Role {
+    pub fn word(self) -> &'static str {
+        match self {
+            Role::Ledger => "ledger",
+            Role::Index => "index",
+            Role::Journal => "journal",
+        }
+    }
+}
+
+/// What one directory's device reports now.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    pub role: Role,
+    pub path: PathBuf,
+    /// Equal for directories that share a device.
+    pub device: u64,
+    pub used: u64,
+    pub available: u64,
+    /// `None` where the filesystem has no fixed number.
+    pub free_inodes: Option<u64>,
+    /// Why the directory cannot be used at all.
+    pub fault: Option<String>,
+}
+
+impl Reading {
+    /// As `df` counts it: without the blocks kept for root.
+    pub fn total(&self) -> u64 {
+        self.used + self.available
+    }
+}
+
+pub trait Medium: Send + Sync {
+    /// Every segment, in order.
+    fn list(&self) -> Result<Vec<SegmentId>>;
+
+    /// Makes an empty segment, in place of any of that name.
+    fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>>;
+
+    fn open(&self, id: SegmentId) -> Result<Arc<dyn Segment>>;
+
+    /// Gives a segment's space a new name in the same directory. What it held may still be in it.
+    fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>>;
+
+    fn delete(&self, id: SegmentId) -> Result<()>;
+
+    /// Makes durable what was created, recycled and deleted in the directory of `id`.
+    #[track_caller]
+    fn sync_names(&self, id: SegmentId) -> Result<()>;
+
+    /// One reading a directory. The ledger directories come first, in the order of their ids.
+    fn readings(&self) -> Vec<Reading>;
+
+    /// The unit that a crash can tear. Writers never touch a synced one again.
+    fn sector(&self) -> u64;
+
+    /// Where a person would find the segment.
+    fn place(&self, id: SegmentId) -> String;
+
+    /// A number that the past contents of a segment cannot have used.
+    fn salt(&self) -> u32 {
+        uuid::Uuid::new_v4().as_fields().0
+    }
+
+    /// The segments of one kind, in order.
+    fn list_of(&self, kind: Kind) -> Result<Vec<SegmentId>> {
+        Ok(self.list()?.into_iter().filter(|id| id.kind == kind).collect())
+    }
+}
+
+pub trait Segment: Send + Sync {
+    fn place(&self) -> &str;
+
+    /// The bytes written or allocated.
+    fn size(&self) -> Result<u64>;
+
+    /// Fills `buffer` as far as the segment goes, and returns how far that is.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize>;
+
+    /// Writes at `offset`, which the caller takes for the end: whatever lay at or beyond it is forfeit.
+    fn append_at(&self, offset: u64, parts: &[IoSlice]) -> Result<()>;
+
+    /// Sets space aside so that appends up to `size` cannot run out of it.
+    fn allocate(&self, size: u64) -> Result<()>;
+
+    /// Gives back the space beyond `size`.
+    fn cut(&self, size: u64) -> Result<()>;
+
+    #[track_caller]
+    fn sync(&self) -> Result<()>;
+
+    /// Readies a new segment to be synced often, up to `size`.
+    fn prepare(&self, size: u64) -> Result<()> {
+        self.allocate(size)
+    }
+
+    /// A hint about the bytes from `offset` on.
+    fn advise(&self, _advice: Advice, _offset: u64, _len: u64) {}
+
+    /// Reads exactly `len` bytes. `len` may come from storage, so a large one is checked first.
+    fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let short =
+            || Error::damaged(self.place(), format!("it ends before byte {}", offset.saturating_add(len)));
+        if offset > i64::MAX as u64 / 2 || len > 2 << 20 && offset.saturating_add(len) > self.size()? {
+            return Err(short());
+        }
+        let mut bytes = vec![0; len as usize];
+        if self.read_at(offset, &mut bytes)? < bytes.len() { Err(short()) } else { Ok(bytes) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Advice {
+    WillRead,
+    /// Start writing them out, so that a later sync has less to wait for.
+    WillSync,
+    /// The next read must see what the device holds, not what a cache remembers.
+    Uncache,
+}
+
+/// The checksum of every stored record. The salt keeps what a recycled segment held from passing.
+pub fn checksum(salt: u32, parts: &[&[u8]]) -> u32 {
+    parts.iter().fold(salt, |crc, part| crc32c::crc32c_append(crc, part))
+}
+
+/// The little-endian `u32` at `at`, if `bytes` goes that far.
+pub fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
+    Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
+}
+
+/// Appends `value` to `out` in postcard's encoding, which every stored structure uses.
+pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
+    *out = postcard::to_extend(value, std::mem::take(out)).expect("plain data always encodes");
+}

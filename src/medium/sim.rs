@@ -1,0 +1,370 @@
+//! A medium in memory that loses, tears and fails as a disk can. One seed replays one run exactly.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::IoSlice;
+use std::panic::Location;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use parking_lot::Mutex;
+
+use super::{Advice, DirId, Kind, Medium, Reading, Role, Segment, SegmentId};
+use crate::error::{Error, Result};
+
+const SECTOR: usize = 512;
+pub const LEDGER_DIRS: u16 = 2;
+
+/// The place in the source from which a sync was called.
+pub type SyncSite = (&'static str, u32);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The process dies part-way through the operation, and does nothing more.
+    Death,
+    Io,
+    NoSpace,
+}
+
+#[derive(Clone)]
+pub struct Sim(Arc<Mutex<Disk>>);
+
+pub struct Disk {
+    rng: fastrand::Rng,
+    files: Vec<File>,
+    names: BTreeMap<SegmentId, usize>,
+    durable_names: BTreeMap<SegmentId, usize>,
+    unsynced_names: Vec<NameChange>,
+    /// The bytes that each ledger directory can hold.
+    pub size: u64,
+    /// Strikes the operation that this many others come before.
+    pub next_fault: Option<(u32, Fault)>,
+    pub dead: bool,
+    /// Whether an operation has been made to fail since the last restart.
+    pub struck: bool,
+    /// Whether that was with EIO, after which the cache may hold what the disk never will.
+    pub io_failed: bool,
+    pub sync_sites: BTreeSet<SyncSite>,
+    /// A sync that does nothing, to prove that the tests notice.
+    pub skipped_sync: Option<SyncSite>,
+}
+
+#[derive(Default)]
+struct File {
+    cached: Vec<u8>,
+    durable: Vec<u8>,
+    dirty: BTreeSet<usize>,
+    /// Sectors that a failed sync gave up on: still cached, but no later sync writes them.
+    abandoned: BTreeSet<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct NameChange {
+    old: Option<SegmentId>,
+    new: Option<SegmentId>,
+    file: usize,
+}
+
+fn directory(id: SegmentId) -> Option<DirId> {
+    (id.kind != Kind::Journal).then_some(id.dir)
+}
+
+impl NameChange {
+    fn apply(self, names: &mut BTreeMap<SegmentId, usize>) {
+        if self.old.is_none_or(|old| names.get(&old) == Some(&self.file)) {
+            self.old.map(|old| names.remove(&old));
+            self.new.map(|new| names.insert(new, self.file));
+        }
+    }
+}
+
+impl File {
+    fn sector(&self, sector: usize) -> std::ops::Range<usize> {
+        let len = self.cached.len().min(self.durable.len());
+        (sector * SECTOR).min(len)..((sector + 1) * SECTOR).min(len)
+    }
+
+    fn persist(&mut self, sector: usize) {
+        let range = self.sector(sector);
+        self.durable[range.clone()].copy_from_slice(&self.cached[range]);
+    }
+
+    /// Lets each dirty sector reach the disk, stay behind or tear, whatever the order of the writes.
+    fn lose_some(&mut self, rng: &mut fastrand::Rng) {
+        if rng.bool() {
+            self.durable.resize(self.cached.len(), 0);
+        }
+        let survival = [0, 50, 90, 100][rng.usize(..4)];
+        for sector in self.dirty.clone() {
+            if rng.u32(..100) < survival {
+                self.persist(sector);
+            } else if rng.u32(..8) == 0 {
+                let range = self.sector(sector);
+                rng.fill(&mut self.durable[range]);
+            }
+        }
+    }
+}
+
+impl Disk {
+    /// Counts an operation, and fails it if its turn has come.
+    fn step(&mut self, action: &'static str, place: &str, needs_space: bool) -> Result<()> {
+        let mut errno = self.dead.then_some(Errno::EIO);
+        match &mut self.next_fault {
+            _ if self.dead => {}
+            Some((0, Fault::NoSpace)) if !needs_space => {}
+            Some((0, fault)) => {
+                errno = Some(if *fault == Fault::NoSpace { Errno::ENOSPC } else { Errno::EIO });
+                self.io_failed |= *fault == Fault::Io;
+                (self.dead, self.struck, self.next_fault) = (*fault == Fault::Death, true, None);
+            }
+            Some((remaining, _)) => *remaining -= 1,
+            None => {}
+        }
+        errno.map_or(Ok(()), |errno| Err(Error::io(action, place, errno)))
+    }
+
+    fn used(&self, dir: Option<DirId>) -> u64 {
+        let files = self.names.iter().filter(|(id, _)| directory(**id) == dir);
+        files.map(|(_, file)| self.files[*file].cached.len() as u64).sum()
+    }
+
+    fn grow(&mut self, segment: &SimSegment, len: usize) -> Result<()> {
+        let more = len.saturating_sub(self.files[segment.file].cached.len());
+        if more > 0 {
+            if segment.dir.is_some() && self.used(segment.dir) + more as u64 > self.size {
+                return Err(Error::io("write", &segment.place, Errno::ENOSPC));
+            }
+            self.files[segment.file].cached.resize(len, 0);
+        }
+        Ok(())
+    }
+
+    fn rename(&mut self, change: NameChange) {
+        change.apply(&mut self.names);
+        self.unsynced_names.push(change);
+    }
+
+    fn file(&self, id: SegmentId) -> Result<usize> {
+        self.names.get(&id).copied().ok_or_else(|| Error::io("open", id.name(), Errno::ENOENT))
+    }
+
+    fn skips(&mut self, caller: &'static Location<'static>) -> bool {
+        self.sync_sites.insert((caller.file(), caller.line()));
+        self.skipped_sync == Some((caller.file(), caller.line()))
+    }
+
+    /// A new process starts. What the last one wrote is still cached.
+    pub fn restart(&mut self) {
+        (self.dead, self.struck, self.next_fault) = (false, false, None);
+    }
+
+    pub fn cut_power(&mut self) {
+        // Lost in any pattern: nothing orders two changes to a directory but a sync between them.
+        for change in std::mem::take(&mut self.unsynced_names) {
+            if self.rng.bool() {
+                change.apply(&mut self.durable_names);
+            }
+        }
+        self.names = self.durable_names.clone();
+        for (number, file) in self.files.iter_mut().enumerate() {
+            file.lose_some(&mut self.rng);
+            let mut durable = std::mem::take(&mut file.durable);
+            if !self.names.values().any(|named| *named == number) {
+                durable = Vec::new();
+            }
+            *file = File { cached: durable.clone(), durable, ..File::default() };
+        }
+        self.restart();
+    }
+}
+
+impl Sim {
+    pub fn new(seed: u64) -> Sim {
+        Sim(Arc::new(Mutex::new(Disk {
+            rng: fastrand::Rng::with_seed(seed),
+            files: Vec::new(),
+            names: BTreeMap::new(),
+            durable_names: BTreeMap::new(),
+            unsynced_names: Vec::new(),
+            size: 1 << 30,
+            next_fault: None,
+            dead: false,
+            struck: false,
+            io_failed: false,
+            sync_sites: BTreeSet::new(),
+            skipped_sync: None,
+        })))
+    }
+
+    pub fn disk(&self) -> parking_lot::MutexGuard<'_, Disk> {
+        self.0.lock()
+    }
+
+    fn segment(&self, id: SegmentId, file: usize) -> Result<Arc<dyn Segment>> {
+        Ok(Arc::new(SimSegment { sim: self.clone(), file, dir: directory(id), place: id.name() }))
+    }
+}
+
+impl Medium for Sim {
+    fn list(&self) -> Result<Vec<SegmentId>> {
+        let mut disk = self.disk();
+        disk.step("list", "segments", false)?;
+        Ok(disk.names.keys().copied().collect())
+    }
+
+    fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
+        let mut disk = self.disk();
+        disk.step("create", &id.name(), true)?;
+        let file = disk.files.len();
+        disk.files.push(File::default());
+        disk.rename(NameChange { old: None, new: Some(id), file });
+        self.segment(id, file)
+    }
+
+    fn open(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
+        let mut disk = self.disk();
+        disk.step("open", &id.name(), false)?;
+        self.segment(id, disk.file(id)?)
+    }
+
+    fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
+        let mut disk = self.disk();
+        disk.step("rename", &old.name(), true)?;
+        let file = disk.file(old)?;
+        disk.rename(NameChange { old: Some(old), new: Some(new), file });
+        self.segment(new, file)
+    }
+
+    fn delete(&self, id: SegmentId) -> Result<()> {
+        let mut disk = self.disk();
+        disk.step("delete", &id.name(), false)?;
+        let file = disk.file(id)?;
+        disk.rename(NameChange { old: Some(id), new: None, file });
+        Ok(())
+    }
+
+    fn sync_names(&self, id: SegmentId) -> Result<()> {
+        let disk = &mut *self.disk();
+        disk.step("sync", &id.name(), false)?;
+        if !disk.skips(Location::caller()) {
+            let here =
+                |change: &mut NameChange| change.old.or(change.new).map(directory) == Some(directory(id));
+            disk.unsynced_names.extract_if(.., here).for_each(|change| change.apply(&mut disk.durable_names));
+        }
+        Ok(())
+    }
+
+    fn readings(&self) -> Vec<Reading> {
+        let disk = self.disk();
+        let reading = |role: Role, device: u16, used: u64, size: u64| Reading {
+            role,
+            path: format!("/{}-{device}", role.word()).into(),
+            device: device.into(),
+            used,
+            available: size.saturating_sub(used),
+            free_inodes: None,
+            fault: None,
+        };
+        let ledgers =
+            (0..LEDGER_DIRS).map(|dir| reading(Role::Ledger, dir, disk.used(Some(DirId(dir))), disk.size));
+        ledgers.chain([reading(Role::Journal, LEDGER_DIRS, disk.used(None), 1 << 30)]).collect()
+    }
+
+    fn sector(&self) -> u64 {
+        SECTOR as u64
+    }
+
+    fn place(&self, id: SegmentId) -> String {
+        id.name()
+    }
+
+    fn salt(&self) -> u32 {
+        self.disk().rng.u32(..)
+    }
+}
+
+struct SimSegment {
+    sim: Sim,
+    file: usize,
+    dir: Option<DirId>,
+    place: String,
+}
+
+impl Segment for SimSegment {
+    fn place(&self) -> &str {
+        &self.place
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.sim.disk().files[self.file].cached.len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let mut disk = self.sim.disk();
+        disk.step("read", &self.place, false)?;
+        let bytes = disk.files[self.file].cached.get(offset as usize..).unwrap_or_default();
+        let len = bytes.len().min(buffer.len());
+        buffer[..len].copy_from_slice(&bytes[..len]);
+        Ok(len)
+    }
+
+    fn append_at(&self, offset: u64, parts: &[IoSlice]) -> Result<()> {
+        let mut disk = self.sim.disk();
+        let mut bytes = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
+        let was_dead = disk.dead;
+        let outcome = disk.step("write", &self.place, true);
+        if outcome.is_err() {
+            bytes.truncate(if was_dead { 0 } else { disk.rng.usize(..bytes.len().max(1)) });
+        }
+        if !bytes.is_empty() {
+            let range = offset as usize..offset as usize + bytes.len();
+            disk.grow(self, range.end)?;
+            let file = &mut disk.files[self.file];
+            file.dirty.extend(range.start / SECTOR..range.end.div_ceil(SECTOR));
+            file.cached[range].copy_from_slice(&bytes);
+        }
+        outcome
+    }
+
+    fn allocate(&self, size: u64) -> Result<()> {
+        let mut disk = self.sim.disk();
+        disk.step("allocate", &self.place, true)?;
+        disk.grow(self, size as usize)
+    }
+
+    fn cut(&self, size: u64) -> Result<()> {
+        let mut disk = self.sim.disk();
+        disk.step("truncate", &self.place, false)?;
+        let file = &mut disk.files[self.file];
+        file.cached.truncate(size as usize);
+        file.durable.truncate(size as usize);
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<()> {
+        let disk = &mut *self.sim.disk();
+        let outcome = disk.step("sync", &self.place, false);
+        if disk.dead || disk.skips(Location::caller()) {
+            return outcome;
+        }
+        let file = &mut disk.files[self.file];
+        if outcome.is_err() {
+            file.lose_some(&mut disk.rng);
+            file.abandoned.append(&mut file.dirty);
+            return outcome;
+        }
+        file.durable.resize(file.cached.len(), 0);
+        std::mem::take(&mut file.dirty).into_iter().for_each(|sector| file.persist(sector));
+        Ok(())
+    }
+
+    fn advise(&self, advice: Advice, _offset: u64, _len: u64) {
+        let file = &mut self.sim.disk().files[self.file];
+        if matches!(advice, Advice::Uncache) {
+            for sector in std::mem::take(&mut file.abandoned).difference(&file.dirty) {
+                let range = file.sector(*sector);
+                file.cached[range.clone()].copy_from_slice(&file.durable[range]);
+            }
+        }
+    }
+}

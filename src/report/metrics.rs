@@ -1,0 +1,184 @@
+//! `metrics`, in Prometheus's text format. No metric names a file.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::Snapshot;
+use crate::fs::Fs;
+use crate::medium::Role;
+use crate::space::Condition;
+use crate::text;
+
+type Labels = Vec<(&'static str, String)>;
+
+struct Metrics(Registry);
+
+impl Metrics {
+    fn gauge(&mut self, name: &str, help: &str, value: f64) {
+        self.0.register(name, help, ConstGauge::new(value));
+    }
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
+    }
+
+    fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        self.0.register(name, help, family);
+    }
+
+    fn counters<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        key: &'static str,
+        values: [(&str, u64); N],
+    ) {
+        let family = Family::<Labels, Counter>::default();
+        values
+            .into_iter()
+            .for_each(|(word, value)| _ = family.get_or_create(&label(key, word)).inc_by(value));
+        self.0.register(name, help, family);
+    }
+}
+
+fn label(key: &'static str, value: &str) -> Labels {
+    vec![(key, value.into())]
+}
+
+fn ratio(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+pub fn render(snapshot: &Snapshot, fs: &Fs) -> String {
+    let mut metrics = Metrics(Registry::with_prefix("bookiefs"));
+    space(&mut metrics, snapshot);
+    activity(&mut metrics, snapshot, fs);
+    let mut text = String::new();
+    let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &metrics.0);
+    text
+}
+
+fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
+    let states = ["writable", "full", "read-only"]
+        .map(|state| (label("state", state), f64::from(snapshot.state == state)));
+    metrics.gauges("state", "1 for the state that the store is in", states);
+    let disks = || {
+        let labels = |role: Role, path: &str| {
+            [label("role", role.word()), label("path", &text::escape(path.as_bytes()))].concat()
+        };
+        snapshot.disks.iter().map(move |disk| (labels(disk.role, &disk.path), disk))
+    };
+    metrics.gauges(
+        "dir_usage_ratio",
+        "The usage of each directory",
+        disks().map(|(labels, disk)| (labels, disk.usage)),
+    );
+    let conditions = disks().flat_map(|(labels, disk)| {
+        Condition::ALL.map(|it| {
+            ([labels.clone(), label("state", it.word())].concat(), f64::from(disk.state == it.word()))
+        })
+    });
+    metrics.gauges("dir_state", "1 for the state that each directory is in", conditions);
+    let writable = snapshot
+        .disks
+        .iter()
+        .filter(|disk| disk.role == Role::Ledger && matches!(&*disk.state, "ok" | "warn"));
+    metrics.gauge("writable_dirs", "Ledger directories that take appends", writable.count() as f64);
+    metrics.gauge("full_threshold_ratio", "The full-threshold setting", snapshot.full_threshold);
+    metrics.gauge("ledgers", "Ledgers, retired ones included", snapshot.ledgers as f64);
+
+    let bytes = &snapshot.bytes;
+    let uses = [
+        ("live", bytes.live),
+        ("retired", bytes.retired),
+        ("reclaimable", bytes.reclaimable),
+        ("overhead", bytes.overhead),
+        ("other_programs", bytes.other_programs),
+    ];
+    metrics.gauges(
+        "disk_bytes",
+        "What the disks hold",
+        uses.map(|(word, bytes)| (label("use", word), bytes as f64)),
+    );
+    metrics.gauge("content_bytes", "The sum of the ledgers' sizes", bytes.content as f64);
+    metrics.gauge("available_bytes", "What can still be appended, at least", bytes.available as f64);
+    let in_logs = bytes.live + bytes.retired + bytes.reclaimable;
+    metrics.gauge(
+        "space_amplification_ratio",
+        "Bytes of entry logs for each byte of content",
+        ratio(in_logs, bytes.content),
+    );
+}
+
+fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
+    let (stats, refusals) = (&fs.bookie.stats, &fs.refusals);
+    let refused = [
+        ("ENOSPC", refusals.no_space.get()),
+        ("EROFS", refusals.read_only.get()),
+        ("EPERM", refusals.forbidden.get()),
+    ];
+    metrics.counters("refusals", "Calls that were refused", "errno", refused);
+    let written = [
+        ("journal", fs.bookie.begin().journal_bytes()),
+        ("checkpoint", stats.checkpoint_bytes.get()),
+        ("compaction", stats.compaction_bytes.get()),
+        ("catalog", stats.catalog_bytes.get()),
+    ];
+    metrics.counters("written_bytes", "Bytes written to storage", "by", written);
+    let amplification = ratio(written.iter().map(|(_, bytes)| bytes).sum(), stats.entry_bytes.get());
+    metrics.gauge(
+        "write_amplification_ratio",
+        "Bytes written to storage for each byte appended",
+        amplification,
+    );
+    let reads = [
+        ("write_cache", &stats.write_cache_hits),
+        ("read_cache", &stats.read_cache_hits),
+        ("disk", &stats.read_cache_misses),
+    ];
+    metrics.counters(
+        "block_reads",
+        "Where readers found their blocks",
+        "source",
+        reads.map(|(word, count)| (word, count.get())),
+    );
+    let caches = [("write", snapshot.bytes.cached), ("read", fs.bookie.read_cache_memory())];
+    metrics.gauges(
+        "cache_bytes",
+        "Memory in the caches",
+        caches.map(|(word, bytes)| (label("cache", word), bytes as f64)),
+    );
+    for (name, help, counter) in [
+        ("entries", "Entries appended", &stats.entries),
+        ("appended_bytes", "Bytes appended", &stats.entry_bytes),
+        ("checkpoints", "Checkpoints completed", &stats.checkpoints),
+        ("gc_runs", "Garbage collections", &stats.collections),
+        ("gc_reclaimed_bytes", "Bytes that garbage collection freed", &stats.reclaimed_bytes),
+        ("index_rebuilds", "Times that the index was thrown away and rebuilt", &stats.index_rebuilds),
+        ("state_changes", "Changes of the store's state", &stats.transitions),
+        ("damage_reports", "Times that damaged data was met", &stats.damage),
+    ] {
+        metrics.counter(name, help, counter.get());
+    }
+    metrics.counter(
+        "worker_deaths",
+        "Workers that died and were replaced",
+        snapshot.supervision.worker_deaths,
+    );
+    metrics.0.register(
+        "journal_sync_seconds",
+        "How long a sync of the journal takes",
+        stats.syncs.seconds.clone(),
+    );
+    metrics.0.register(
+        "journal_sync_batch_records",
+        "How many records one sync covers",
+        stats.syncs.changes.clone(),
+    );
+}

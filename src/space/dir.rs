@@ -1,0 +1,195 @@
+//! One directory's usage and condition.
+
+use std::collections::BTreeMap;
+
+use crate::config::Settings;
+use crate::medium::{Reading, Role};
+use crate::text::{self, MIB};
+
+/// A new entry log, a catalog snapshot and sled's files each need an inode.
+const MIN_FREE_INODES: u64 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Ok,
+    Warn,
+    Full,
+    Failed,
+}
+
+impl Condition {
+    pub const ALL: [Condition; 4] = [Condition::Ok, Condition::Warn, Condition::Full, Condition::Failed];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Condition::Ok => "ok",
+            Condition::Warn => "warn",
+            Condition::Full => "full",
+            Condition::Failed => "failed",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Dir {
+    pub reading: Reading,
+    /// The bytes of the entry logs in it.
+    pub logs: u64,
+    pub condition: Condition,
+    /// Set from when it met the threshold until it is below the low-water mark, to the cost of the
+    /// write that did not fit. This is all that a directory remembers.
+    turned_away: Option<u64>,
+}
+
+/// Bytes in use, out of a total: a device, or a directory's `capacity`.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub used: u64,
+    pub total: u64,
+    pub is_capacity: bool,
+}
+
+impl Share {
+    pub fn usage(self) -> f64 {
+        if self.total == 0 { 0.0 } else { self.used as f64 / self.total as f64 }
+    }
+
+    fn at(self, ratio: f64) -> u64 {
+        (self.total as f64 * ratio) as u64
+    }
+
+    /// Stops a little short, for what is not counted byte by byte: the index, the catalog, the log file.
+    fn room(self, threshold: f64) -> u64 {
+        self.at(threshold).saturating_sub(self.used + (self.total / 256).min(16 * MIB))
+    }
+}
+
+impl Dir {
+    pub(super) fn new(reading: Reading, logs: u64) -> Dir {
+        Dir { reading, logs, condition: Condition::Ok, turned_away: None }
+    }
+
+    fn device(&self) -> Share {
+        Share { used: self.reading.used, total: self.reading.total(), is_capacity: false }
+    }
+
+    fn shares(&self, settings: &Settings) -> impl Iterator<Item = Share> {
+        let capacity = settings.capacity.filter(|_| self.reading.role == Role::Ledger);
+        // ramfs and some network filesystems report no size at all, and so set no limit.
+        let device = Some(self.device()).filter(|device| device.total > 0);
+        device.into_iter().chain(capacity.map(|total| Share { used: self.logs, total, is_capacity: true }))
+    }
+
+    /// The device or the capacity, whichever is used more.
+    pub fn share(&self, settings: &Settings) -> Share {
+        self.shares(settings).max_by(|a, b| a.usage().total_cmp(&b.usage())).unwrap_or(self.device())
+    }
+
+    /// The bytes that can be added without passing `full-threshold`.
+    pub fn room(&self, settings: &Settings) -> u64 {
+        self.shares(settings).map(|share| share.room(settings.full_threshold)).min().unwrap_or(1 << 60)
+    }
+
+    pub(super) fn device_room(&self, settings: &Settings) -> u64 {
+        if self.reading.total() == 0 { 1 << 60 } else { self.device().room(settings.full_threshold) }
+    }
+
+    /// The bytes to free to come down to `ratio`.
+    pub fn excess(&self, settings: &Settings, ratio: f64) -> u64 {
+        self.shares(settings).map(|share| share.used.saturating_sub(share.at(ratio))).max().unwrap_or(0)
+    }
+
+    /// What a new file could take, whatever the thresholds.
+    pub fn available(&self) -> u64 {
+        match self.reading.total() {
+            _ if self.reading.fault.is_some() || self.reading.free_inodes == Some(0) => 0,
+            0 => 1 << 60,
+            _ => self.reading.available,
+        }
+    }
+
+    pub fn takes_appends(&self) -> bool {
+        matches!(self.condition, Condition::Ok | Condition::Warn)
+    }
+
+    fn lacks_inodes(&self) -> bool {
+        self.reading.free_inodes.is_some_and(|free| free < MIN_FREE_INODES)
+    }
+
+    pub(super) fn turn_away(&mut self, cost: u64) {
+        self.turned_away.get_or_insert(cost);
+    }
+
+    pub(super) fn judge(&mut self, settings: &Settings, scratch: u64, failure: Option<&str>) {
+        let usage = self.share(settings).usage();
+        let room = self.room(settings);
+        if self.excess(settings, settings.full_threshold) > scratch {
+            self.turn_away(0);
+        }
+        self.turned_away.take_if(|cost| usage < settings.low_water_mark() && room >= *cost);
+        let blamed = failure.is_some_and(|failure| {
+            let path = text::path(&self.reading.path);
+            failure.contains(&format!(" {path}/")) || failure.contains(&format!(" {path}:"))
+        });
+        self.condition = match () {
+            _ if self.reading.fault.is_some() || blamed => Condition::Failed,
+            // The journal is allocated in full, so only its failure counts.
+            _ if self.reading.role == Role::Journal => Condition::Ok,
+            _ if self.turned_away.is_some() || self.lacks_inodes() => Condition::Full,
+            _ if usage > settings.warn_threshold() => Condition::Warn,
+            _ => Condition::Ok,
+        };
+    }
+
+    pub fn title(&self) -> String {
+        format!("the {} directory {}", self.reading.role.word(), text::path(&self.reading.path))
+    }
+
+    pub fn summary(&self, settings: &Settings) -> String {
+        let (title, usage) = (self.title(), text::percent(self.share(settings).usage()));
+        match self.condition {
+            Condition::Ok => format!("{title} is ok at {usage}"),
+            Condition::Warn => format!("{title} is above warn-threshold, at {usage}"),
+            Condition::Full => format!("{title} is full at {usage}"),
+            Condition::Failed => format!("{title} has failed"),
+        }
+    }
+
+    pub(super) fn why_full(&self, settings: &Settings) -> String {
+        let Some(cost) = self.turned_away else {
+            return format!(
+                "{} is on a device that has run out of inodes; delete files there (see df -i)",
+                self.title()
+            );
+        };
+        let share = self.share(settings);
+        let (whole, other_way) = match share.is_capacity {
+            true => (format!("capacity={}", text::size(share.total)), "capacity"),
+            false => (format!("its {} device", text::size(share.total)), "full-threshold"),
+        };
+        let to_free =
+            self.excess(settings, settings.low_water_mark()).max(cost.saturating_sub(self.room(settings)));
+        format!(
+            "{} is at {} of {whole} and has met full-threshold={}; free {} to get below low-water-mark={}, or raise {other_way}",
+            self.title(),
+            text::percent(share.usage()),
+            text::percent(settings.full_threshold),
+            text::size(to_free + 1),
+            text::percent(settings.low_water_mark()),
+        )
+    }
+}
+
+/// Adds up `each` over directories, where those on one device count for at most its `limit` together.
+pub fn sum_by_device<'a>(
+    dirs: impl Iterator<Item = &'a Dir>,
+    each: impl Fn(&Dir) -> u64,
+    limit: impl Fn(&Dir) -> u64,
+) -> u64 {
+    let mut devices = BTreeMap::<u64, u64>::new();
+    for dir in dirs {
+        let sum = devices.entry(dir.reading.device).or_default();
+        *sum = sum.saturating_add(each(dir)).min(limit(dir));
+    }
+    devices.into_values().fold(0, u64::saturating_add)
+}

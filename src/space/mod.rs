@@ -1,0 +1,217 @@
+//! Disk space: the state of each directory and of the store, the byte budget, and the reserve.
+//!
+//! The state is worked out in one place, [`Space::judge`], from the present readings. Appends are
+//! charged as they come, so only other programs' bytes depend on how often the disks are read.
+
+mod dir;
+mod reserve;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use dir::{Condition, Dir, sum_by_device};
+pub use reserve::{Reserve, Spender};
+pub use state::{Access, Refusal, State};
+
+use crate::config::{FullOn, Settings, WhenFull};
+use crate::medium::{DirId, Reading, Role};
+use crate::text;
+
+/// What the state depends on besides the disks.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub operator_read_only: bool,
+    /// The first I/O error. It holds until the next mount.
+    pub failure: Option<String>,
+    /// Why checkpoints find no room.
+    pub stalled: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Space {
+    pub settings: Arc<Settings>,
+    pub min_free: u64,
+    pub flags: Flags,
+    /// What a compaction has taken, or is about to, and will give back.
+    pub scratch: u64,
+    dirs: Vec<Dir>,
+    state: State,
+    /// What one checkpoint can write and be sure to fit.
+    budget: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    Fits,
+    /// It may fit once the cached entries are on disk, where they take less.
+    AfterCheckpoint,
+    TooLarge,
+}
+
+impl Space {
+    pub fn new(settings: Arc<Settings>, min_free: u64) -> Space {
+        Space {
+            settings,
+            min_free,
+            flags: Flags::default(),
+            scratch: 0,
+            dirs: Vec::new(),
+            state: State::Writable,
+            budget: 0,
+        }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn dirs(&self) -> &[Dir] {
+        &self.dirs
+    }
+
+    pub fn ledger_dirs(&self) -> impl Iterator<Item = &Dir> {
+        self.dirs.iter().filter(|dir| dir.reading.role == Role::Ledger)
+    }
+
+    /// Takes new readings. `logs` gives the bytes of entry logs in a ledger directory.
+    pub fn observe(&mut self, readings: Vec<Reading>, logs: impl Fn(DirId) -> u64) {
+        for (position, reading) in readings.into_iter().enumerate() {
+            let logs = if reading.role == Role::Ledger { logs(DirId(position as u16)) } else { 0 };
+            match self.dirs.get_mut(position) {
+                Some(dir) => (dir.reading, dir.logs) = (reading, logs),
+                None => self.dirs.push(Dir::new(reading, logs)),
+            }
+        }
+    }
+
+    /// Whether an append that costs `cost` fits, with `charged` bytes cached before it.
+    pub fn admit(&self, charged: u64, cost: u64) -> Admission {
+        if charged + self.scratch + cost <= self.budget {
+            Admission::Fits
+        } else if cost <= self.budget || self.scratch > 0 {
+            Admission::AfterCheckpoint
+        } else {
+            Admission::TooLarge
+        }
+    }
+
+    /// Marks as full the ledger directories that `cost` more bytes would carry past the threshold.
+    pub fn meet_threshold(&mut self, cost: u64) {
+        for dir in self.dirs.iter_mut().filter(|dir| dir.reading.role == Role::Ledger) {
+            if dir.room(&self.settings) < cost {
+                dir.turn_away(cost);
+            }
+        }
+    }
+
+    /// Accounts for bytes that a checkpoint is writing, until the next readings show them.
+    pub fn consume(&mut self, id: DirId, bytes: u64) {
+        let device = self.dirs[usize::from(id.0)].reading.device;
+        self.dirs[usize::from(id.0)].logs += bytes;
+        for dir in self.dirs.iter_mut().filter(|dir| dir.reading.device == device) {
+            let taken = bytes.min(dir.reading.available);
+            dir.reading.used += taken;
+            dir.reading.available -= taken;
+        }
+    }
+
+    /// Where a new entry log should go if `bytes` are to fit: the directories take turns after
+    /// `last`. If none has room, the entries were accepted all the same, and go where most is free.
+    pub fn choose(&self, last: DirId, bytes: u64) -> DirId {
+        let count = self.ledger_dirs().count() as u16;
+        let turns = || (1..=count).map(|step| DirId((last.0 + step) % count));
+        let emptiest = || turns().max_by_key(|id| self.dir(*id).available()).unwrap_or_default();
+        turns().find(|id| self.has_room(*id, bytes)).unwrap_or_else(emptiest)
+    }
+
+    pub fn has_room(&self, id: DirId, bytes: u64) -> bool {
+        self.dir(id).takes_appends() && self.dir(id).room(&self.settings) >= bytes
+    }
+
+    pub fn dir(&self, id: DirId) -> &Dir {
+        &self.dirs[usize::from(id.0)]
+    }
+
+    /// Whether compaction should not wait for its schedule.
+    pub fn is_short(&self) -> bool {
+        let short = |dir: &Dir| matches!(dir.condition, Condition::Warn | Condition::Full);
+        self.flags.stalled.is_some() || self.ledger_dirs().any(short)
+    }
+
+    /// The bytes that can still be appended, were they all incompressible: 0 exactly when appends are refused.
+    pub fn available(&self, charged: u64) -> u64 {
+        if self.state != State::Writable {
+            return 0;
+        }
+        let open = || self.ledger_dirs().filter(|dir| dir.takes_appends());
+        let room = match self.settings.full_on {
+            FullOn::Any => self.budget,
+            FullOn::All => {
+                sum_by_device(open(), |dir| dir.room(&self.settings), |dir| dir.device_room(&self.settings))
+            }
+        };
+        // An eighth is left for what each entry and block costs besides its bytes.
+        (room.saturating_sub(charged) / 8 * 7).max(1)
+    }
+
+    /// The bytes that the ledger directories could hold if they were empty.
+    pub fn total(&self) -> u64 {
+        let limit = |dir: &Dir| self.settings.capacity.unwrap_or(u64::MAX).min(dir.reading.total());
+        sum_by_device(self.ledger_dirs(), limit, |dir| dir.reading.total())
+    }
+
+    /// Works out every condition and the state anew.
+    pub fn judge(&mut self) {
+        for dir in &mut self.dirs {
+            dir.judge(&self.settings, self.scratch, self.flags.failure.as_deref());
+        }
+        let rooms = self.ledger_dirs().filter(|dir| dir.takes_appends()).map(|dir| dir.room(&self.settings));
+        self.budget =
+            if self.settings.full_on == FullOn::Any { rooms.min() } else { rooms.max() }.unwrap_or(0);
+        self.state =
+            self.frozen().map(State::Frozen).or_else(|| self.out_of_space()).unwrap_or(State::Writable);
+    }
+
+    fn frozen(&self) -> Option<String> {
+        let fault = |dir: &Dir| {
+            Some(format!("{} has failed: {}; put it back", dir.title(), dir.reading.fault.as_ref()?))
+        };
+        let failure =
+            self.flags.failure.as_ref().map(|failure| format!("{failure}; check the disk, then mount again"));
+        let operator = "the operator said so; to undo that, write `read-only off` to .bookie/control";
+        failure
+            .or_else(|| self.dirs.iter().find_map(fault))
+            .or_else(|| self.settings.read_only.then(|| "it is mounted with -o ro; mount it without".into()))
+            .or_else(|| self.flags.operator_read_only.then(|| operator.into()))
+    }
+
+    fn out_of_space(&self) -> Option<State> {
+        let is_full = |dir: &&Dir| dir.condition == Condition::Full;
+        let ledgers_full =
+            self.settings.full_on == FullOn::Any || self.ledger_dirs().all(|dir| is_full(&dir));
+        let ledger =
+            self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available()).filter(|_| ledgers_full);
+        let index = self.dirs.iter().filter(is_full).find(|dir| dir.reading.role == Role::Index);
+        let (mut reason, left) = match ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
+            Some(dir) => (dir.why_full(&self.settings), dir.available()),
+            None => (
+                format!("{}; free space on that disk", self.flags.stalled.as_ref()?),
+                self.dir(DirId(0)).available(),
+            ),
+        };
+        if self.settings.when_full == WhenFull::ReadOnly {
+            reason += " (when-full=read-only)";
+        } else if left + self.scratch < self.min_free {
+            reason += &format!(
+                " (only {} is left, under min-free={})",
+                text::size(left),
+                text::size(self.min_free)
+            );
+        } else {
+            return Some(State::Full(reason));
+        }
+        Some(State::Exhausted(reason))
+    }
+}

@@ -1,0 +1,104 @@
+//! Spare entry logs, allocated ahead, so that compaction and replay can write on a full disk.
+//!
+//! A spare is used where it lies and replaced by recycling. Space that was released first would go
+//! to whichever program is filling the disk.
+
+use std::sync::Arc;
+
+use super::Space;
+use crate::config::Sizes;
+use crate::error::Result;
+use crate::medium::{DirId, Kind, Medium, Segment, SegmentId};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spender {
+    /// Leaves the last spare, without which deleting a ledger could free nothing.
+    Checkpoint,
+    Compaction,
+}
+
+pub struct Reserve {
+    spares: Vec<SegmentId>,
+    sizes: Sizes,
+}
+
+impl Reserve {
+    pub fn open(medium: &dyn Medium, sizes: Sizes) -> Result<Reserve> {
+        Ok(Reserve { spares: medium.list_of(Kind::SpareLog)?, sizes })
+    }
+
+    pub fn count(&self, dir: DirId) -> u64 {
+        self.spares.iter().filter(|spare| spare.dir == dir).count() as u64
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.spares.len() as u64 * self.sizes.spare_log()
+    }
+
+    fn unused_id(&self, dir: DirId) -> SegmentId {
+        let highest = self.spares.iter().map(|spare| spare.number).max();
+        SegmentId { kind: Kind::SpareLog, number: highest.map_or(0, |highest| highest + 1), dir }
+    }
+
+    /// Whether a new log in `dir` would come out of the reserve.
+    pub fn is_needed(&self, space: &Space, dir: DirId) -> bool {
+        space.dir(dir).available() < self.sizes.spare_log()
+    }
+
+    /// Makes a new entry log: from a spare if its disk is too full to hold one.
+    pub fn new_log(
+        &mut self,
+        medium: &dyn Medium,
+        space: &Space,
+        id: SegmentId,
+        spender: Spender,
+    ) -> Result<Arc<dyn Segment>> {
+        let spendable = self.count(id.dir) > u64::from(spender == Spender::Checkpoint);
+        match self.spares.iter().position(|spare| spare.dir == id.dir) {
+            Some(position) if spendable && self.is_needed(space, id.dir) => {
+                let spare = self.spares.remove(position);
+                medium.recycle(spare, id)
+            }
+            _ => medium.create(id),
+        }
+    }
+
+    /// Gets rid of an entry log that the catalog does not list. It becomes a spare if one is lacking.
+    pub fn discard(&mut self, medium: &dyn Medium, log: SegmentId) -> Result<()> {
+        // A small file would only pass for a spare, unless the disk lets it grow.
+        let is_fit = |file: Arc<dyn Segment>| {
+            file.allocate(self.sizes.spare_log()).is_ok()
+                || file.size().is_ok_and(|size| size >= self.sizes.entry_log * 7 / 8)
+        };
+        let spare = self.unused_id(log.dir);
+        if self.count(log.dir) < self.sizes.spare_logs
+            && medium.open(log).is_ok_and(is_fit)
+            && medium.recycle(log, spare).is_ok()
+        {
+            self.spares.push(spare);
+            return Ok(());
+        }
+        medium.delete(log).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+    }
+
+    /// Brings each directory's spares to their number, as far as there is room below the threshold.
+    pub fn refill(&mut self, medium: &dyn Medium, space: &mut Space) -> Result<()> {
+        for dir in (0..space.ledger_dirs().count() as u16).map(DirId) {
+            while self.count(dir) > self.sizes.spare_logs {
+                let surplus = self.spares.iter().rposition(|spare| spare.dir == dir).unwrap_or_default();
+                medium.delete(self.spares.remove(surplus))?;
+            }
+            let size = self.sizes.spare_log();
+            while self.count(dir) < self.sizes.spare_logs
+                && space.dir(dir).takes_appends()
+                && space.dir(dir).device_room(&space.settings) >= 2 * size
+            {
+                let id = self.unused_id(dir);
+                medium.create(id)?.allocate(size).or_else(|error| medium.delete(id).and(Err(error)))?;
+                self.spares.push(id);
+                space.consume(dir, size);
+            }
+        }
+        Ok(())
+    }
+}

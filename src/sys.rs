@@ -1,0 +1,91 @@
+//! The few calls that need `unsafe`, each behind a safe signature.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicU64;
+
+use nix::errno::Errno;
+use nix::unistd::ForkResult;
+
+/// Memory that other processes can map too, seen as words that are each written whole.
+pub struct SharedWords(memmap2::MmapRaw);
+
+impl SharedWords {
+    pub fn map(file: &File) -> io::Result<SharedWords> {
+        memmap2::MmapRaw::map_raw(file).map(SharedWords)
+    }
+}
+
+impl std::ops::Deref for SharedWords {
+    type Target = [AtomicU64];
+
+    fn deref(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, lives as long as `self`, and is only ever reached
+        // through atomics, for which every bit pattern is valid.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / size_of::<u64>()) }
+    }
+}
+
+/// Asks the kernel to start writing a range out. It promises nothing, so errors do not matter.
+pub fn start_writeback(file: &File, offset: u64, len: u64) {
+    // SAFETY: the call takes no pointers.
+    unsafe {
+        libc::sync_file_range(file.as_raw_fd(), offset as i64, len as i64, libc::SYNC_FILE_RANGE_WRITE)
+    };
+}
+
+/// Takes charge of a descriptor that came from another process, by `exec` or by a message.
+/// Call it once for each.
+pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the call takes no pointers. It also shows that the descriptor is open.
+    Errno::result(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) })?;
+    // SAFETY: nothing in this process opened it, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Makes `target` refer to what `source` does, behind the back of whoever owns it.
+pub fn redirect(target: BorrowedFd, source: BorrowedFd) -> io::Result<()> {
+    // SAFETY: `target` stays open throughout, so its owner's descriptor remains valid.
+    Errno::result(unsafe { libc::dup3(source.as_raw_fd(), target.as_raw_fd(), libc::O_CLOEXEC) })?;
+    Ok(())
+}
+
+/// Attaches a newly opened `/dev/fuse` to the connection of `source`.
+pub fn clone_fuse_device(new: &File, source: BorrowedFd) -> io::Result<()> {
+    nix::ioctl_read!(clone, 229, 0, u32);
+    // SAFETY: FUSE_DEV_IOC_CLONE reads one u32 through the pointer.
+    unsafe { clone(new.as_raw_fd(), &mut (source.as_raw_fd() as u32)) }?;
+    Ok(())
+}
+
+/// Forks a process that has one thread.
+pub fn fork() -> io::Result<ForkResult> {
+    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
+        return Err(io::Error::other("the process has several threads"));
+    }
+    // SAFETY: with one thread, the child inherits no lock that another thread holds.
+    Ok(unsafe { nix::unistd::fork() }?)
+}
+
+/// Keeps block-sized buffers on the heap. By default glibc maps and unmaps each, and the page
+/// faults cost more than the copy.
+pub fn tune_allocator() {
+    #[cfg(target_env = "gnu")]
+    for (option, value) in
+        [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 64 << 20), (libc::M_ARENA_MAX, 2)]
+    {
+        // SAFETY: the call takes no pointers.
+        unsafe { libc::mallopt(option, value) };
+    }
+}
+
+/// Returns the heap's free pages to the kernel.
+pub fn release_free_memory() {
+    // SAFETY: the call takes no pointers.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -1,0 +1,67 @@
+//! Names, sizes and ratios as they appear in messages and reports.
+
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+
+/// Renders a name as one word that cannot forge a row or drive a terminal. Spaces, quotes,
+/// backslashes, whatever is not printable and bytes that are not UTF-8 become `\xNN`, which
+/// `printf %b` turns back.
+pub fn escape(name: &[u8]) -> String {
+    fn push_hex(text: &mut String, bytes: &[u8]) {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    let mut text = String::with_capacity(name.len());
+    for chunk in name.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            if c.is_whitespace() || c.escape_debug().len() > 1 {
+                push_hex(&mut text, c.encode_utf8(&mut [0; 4]).as_bytes());
+            } else {
+                text.push(c);
+            }
+        }
+        push_hex(&mut text, chunk.invalid());
+    }
+    text
+}
+
+/// The inverse of [`escape`]. What is not a whole `\xNN` stands for itself.
+pub fn unescape(mut text: &[u8]) -> Vec<u8> {
+    let mut name = Vec::new();
+    while let Some((first, rest)) = text.split_first() {
+        let escaped = text.strip_prefix(b"\\x").and_then(|digits| hex::decode(digits.get(..2)?).ok());
+        text = if escaped.is_some() { &text[4..] } else { rest };
+        name.push(escaped.map_or(*first, |byte| byte[0]));
+    }
+    name
+}
+
+pub fn path(path: &Path) -> String {
+    escape(path.as_os_str().as_bytes())
+}
+
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+pub fn percent(ratio: f64) -> String {
+    format!("{:.1}%", ratio * 100.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_printable_word() {
+        assert_eq!(escape("café/日志.log".as_bytes()), "café/日志.log");
+        assert_eq!(escape(b"a b\n\x1b[2J\\\"\xff"), r"a\x20b\x0a\x1b[2J\x5c\x22\xff");
+        assert_eq!(unescape(escape(b"a b\\x41\xff").as_bytes()), b"a b\\x41\xff");
+        assert_eq!(escape("\u{202e}\u{9b}".as_bytes()), r"\xe2\x80\xae\xc2\x9b");
+    }
+}
