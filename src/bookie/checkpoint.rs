@@ -24,6 +24,8 @@ struct Output<'a> {
     created: Vec<(LogId, DirId)>,
     extended: Option<(Arc<dyn Segment>, u64)>,
     scratch: Vec<u8>,
+    /// The size of a block that went elsewhere because a directory had no room for it.
+    passed_over: u64,
 }
 
 impl Output<'_> {
@@ -51,6 +53,11 @@ impl Output<'_> {
             return Ok(open);
         }
         let dir = self.space.choose(self.keeper.last_dir, len);
+        if self.space.has_room(dir, len)
+            && self.space.ledger_dirs().any(|dir| dir.takes_appends() && dir.room(&self.space.settings) < len)
+        {
+            self.passed_over = len;
+        }
         let log = self.keeper.take_log_id();
         (self.keeper.last_dir, self.keeper.open_log) = (dir, Some(log));
         self.created.push((log, dir));
@@ -176,8 +183,9 @@ impl Bookie {
         // blocks are left out must be final.
         self.sync()?;
 
-        let (writer, finished, created, extended, scratch) = Default::default();
-        let mut output = Output { bookie: self, keeper, space, writer, finished, created, extended, scratch };
+        let (writer, finished, created, extended, scratch, passed_over) = Default::default();
+        let mut output =
+            Output { bookie: self, keeper, space, writer, finished, created, extended, scratch, passed_over };
         let rows = match output.store(ledgers, &generation.changes, mark) {
             // After any other error the edit may have reached the disk, so its logs must stay.
             Err(error) if error.is_no_space() => return output.take_back().and(Err(error)),
@@ -187,6 +195,9 @@ impl Bookie {
             core.apply_edit(rows);
             core.cache.frozen = None;
         });
+        if output.passed_over > 0 {
+            self.measure_and(|core| core.space.meet_threshold(output.passed_over));
+        }
         self.stats.checkpoints.inc();
         [&self.gc_wanted, &self.index_wanted].into_iter().for_each(Signal::raise);
         Ok(())

@@ -111,8 +111,6 @@ impl Bookie {
 
     pub fn reconfigure(&self, settings: Settings) {
         let mut core = self.core.lock();
-        core.space.min_free =
-            recovery::sizes(&settings, core.space.dirs().iter().map(|dir| &dir.reading)).min_free;
         self.read_cache.set_limit(settings.read_cache);
         core.space.settings = Arc::new(settings);
         drop(core);

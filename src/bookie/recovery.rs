@@ -16,9 +16,9 @@ use crate::journal::{self, Ring, format::Kind as RecordKind};
 use crate::medium::{Advice, Kind, Medium, Reading, Role, SegmentId};
 use crate::space::{Access, Reserve, Space};
 
-pub(super) fn sizes<'a>(settings: &Settings, readings: impl Iterator<Item = &'a Reading> + Clone) -> Sizes {
+fn sizes(settings: &Settings, readings: &[Reading]) -> Sizes {
     let smallest = |role| {
-        let totals = readings.clone().filter(|reading| reading.role == role).map(Reading::total);
+        let totals = readings.iter().filter(|reading| reading.role == role).map(Reading::total);
         totals.filter(|total| *total > 0).min().unwrap_or(u64::MAX)
     };
     Sizes::resolve(settings, smallest(Role::Journal), smallest(Role::Ledger))
@@ -27,7 +27,7 @@ pub(super) fn sizes<'a>(settings: &Settings, readings: impl Iterator<Item = &'a 
 /// Lays down an empty store, in place of whatever an interrupted attempt left.
 pub fn format(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()> {
     medium.list()?.into_iter().try_for_each(|id| medium.delete(id))?;
-    let (sizes, mut ring, mut mark) = (sizes(settings, medium.readings().iter()), Ring::empty(1), None);
+    let (sizes, mut ring, mut mark) = (sizes(settings, &medium.readings()), Ring::empty(1), None);
     while let Some(segment) = ring.refill(medium, 1, &sizes)? {
         mark.get_or_insert(segment.start(Seq(1)));
     }
@@ -103,7 +103,7 @@ impl Bookie {
         if writable {
             settle(&*medium, warm)?;
         }
-        let sizes = sizes(&settings, medium.readings().iter());
+        let sizes = sizes(&settings, &medium.readings());
         let (store, catalog) = Store::load(&*medium)?;
         let debris = unlisted_logs(&*medium, &catalog)?;
         let mut reader = journal::Reader::new(&*medium, catalog.mark)?;
@@ -121,7 +121,7 @@ impl Bookie {
             catalog,
             journal: None,
             cache: Default::default(),
-            space: Space::new(Arc::new(settings), sizes.min_free),
+            space: Space::new(Arc::new(settings)),
             commit: Default::default(),
             ids: Ids { next: 0, durable_limit: 0 },
             turn: 0,

@@ -52,7 +52,7 @@ pub struct Settings {
     pub clean_threshold: Option<f64>,
     pub when_full: WhenFull,
     pub full_on: FullOn,
-    pub min_free: Option<u64>,
+    min_free: Option<u64>,
     pub reserve: Option<u64>,
     pub check_interval: Duration,
     pub sync_interval: Duration,

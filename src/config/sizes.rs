@@ -13,7 +13,6 @@ pub struct Sizes {
     pub journal_segments: u64,
     pub journal_segment: u64,
     pub entry_log: u64,
-    pub min_free: u64,
     /// How many spare entry logs each ledger directory keeps.
     pub spare_logs: u64,
 }
@@ -21,16 +20,15 @@ pub struct Sizes {
 impl Sizes {
     /// `journal_device` and `ledger_device` are total bytes; the latter is that of the smallest.
     pub fn resolve(settings: &Settings, journal_device: u64, ledger_device: u64) -> Sizes {
-        let scaled = |device: u64, share: u64, least: u64, most: u64| {
-            (device.min(settings.capacity.unwrap_or(u64::MAX)) / share / least * least).clamp(least, most)
-        };
-        let journal = settings.journal_size.unwrap_or_else(|| scaled(journal_device, 7, 4 * MIB, 64 * MIB));
+        let journal =
+            settings.journal_size.unwrap_or_else(|| settings.scaled(journal_device, 7, 4 * MIB, 64 * MIB));
         let journal_segments = (journal / MIN_JOURNAL_SEGMENT).clamp(3, 8);
         let mut sizes = Sizes {
             journal_segments,
             journal_segment: journal / journal_segments / (4 * KIB) * (4 * KIB),
-            entry_log: settings.entry_log_size.unwrap_or_else(|| scaled(ledger_device, 64, MIB, 64 * MIB)),
-            min_free: settings.min_free.unwrap_or_else(|| scaled(ledger_device, 128, 512 * KIB, 64 * MIB)),
+            entry_log: settings
+                .entry_log_size
+                .unwrap_or_else(|| settings.scaled(ledger_device, 64, MIB, 64 * MIB)),
             spare_logs: 2,
         };
         if let Some(reserve) = settings.reserve {
@@ -46,5 +44,17 @@ impl Sizes {
     /// A little over an entry log, which one large entry and its table can outgrow.
     pub fn spare_log(&self) -> u64 {
         self.entry_log + 128 * KIB
+    }
+}
+
+impl Settings {
+    /// A `share` of the device or the capacity, in steps of `least`.
+    fn scaled(&self, device: u64, share: u64, least: u64, most: u64) -> u64 {
+        (device.min(self.capacity.unwrap_or(u64::MAX)) / share / least * least).clamp(least, most)
+    }
+
+    /// For a device of so many bytes.
+    pub fn min_free(&self, device: u64) -> u64 {
+        self.min_free.unwrap_or_else(|| self.scaled(device, 128, 512 * KIB, 64 * MIB))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
 
-use super::format::{EntryHead, Head, Kind};
+use super::format::{EntryHead, Head, Kind, PREFIX};
 use super::{JournalSegment, Position};
 use crate::error::Error;
 use crate::ids::Seq;
@@ -118,7 +118,11 @@ impl Writer {
         let head =
             Head { run: self.at.run, seq: self.at.seq, unsynced: self.at.seq.0 - self.durable.0, kind };
         head.encode(self.active.header.salt, changes, data, &mut self.scratch);
-        self.active.file.append_at(self.at.offset, &[IoSlice::new(&self.scratch), IoSlice::new(data)])?;
+        let (file, offset) = (&self.active.file, self.at.offset);
+        // What lay there before can complete a short write, and replay would then carry out a
+        // change that was refused. So a record that failed is struck out.
+        let strike_out = |_: &Error| _ = file.append_at(offset, &[IoSlice::new(&[0; PREFIX])]);
+        file.append_at(offset, &[IoSlice::new(&self.scratch), IoSlice::new(data)]).inspect_err(strike_out)?;
         self.advance_to(self.at.offset + (self.scratch.len() + data.len()) as u64);
         Ok(())
     }

@@ -314,7 +314,11 @@ impl Segment for SimSegment {
         let was_dead = disk.dead;
         let outcome = disk.step("write", &self.place, true);
         if outcome.is_err() {
-            bytes.truncate(if was_dead { 0 } else { disk.rng.usize(..bytes.len().max(1)) });
+            let written = if was_dead { 0 } else { disk.rng.usize(..bytes.len().max(1)) };
+            // Spoiled, so that a write cut short by death is absent for certain, and not just probably.
+            let spoiled = bytes.get(written).filter(|_| disk.dead && !was_dead).map(|byte| !byte);
+            bytes.truncate(written);
+            bytes.extend(spoiled);
         }
         if !bytes.is_empty() {
             let range = offset as usize..offset as usize + bytes.len();

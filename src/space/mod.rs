@@ -32,7 +32,6 @@ pub struct Flags {
 #[derive(Clone)]
 pub struct Space {
     pub settings: Arc<Settings>,
-    pub min_free: u64,
     pub flags: Flags,
     /// What a compaction has taken, or is about to, and will give back.
     pub scratch: u64,
@@ -51,10 +50,9 @@ pub enum Admission {
 }
 
 impl Space {
-    pub fn new(settings: Arc<Settings>, min_free: u64) -> Space {
+    pub fn new(settings: Arc<Settings>) -> Space {
         Space {
             settings,
-            min_free,
             flags: Flags::default(),
             scratch: 0,
             dirs: Vec::new(),
@@ -194,21 +192,18 @@ impl Space {
         let ledger =
             self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available()).filter(|_| ledgers_full);
         let index = self.dirs.iter().filter(is_full).find(|dir| dir.reading.role == Role::Index);
-        let (mut reason, left) = match ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
-            Some(dir) => (dir.why_full(&self.settings), dir.available()),
-            None => (
-                format!("{}; free space on that disk", self.flags.stalled.as_ref()?),
-                self.dir(DirId(0)).available(),
-            ),
+        let (mut reason, dir) = match ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
+            Some(dir) => (dir.why_full(&self.settings), dir),
+            None => {
+                (format!("{}; free space on that disk", self.flags.stalled.as_ref()?), self.dir(DirId(0)))
+            }
         };
+        let (left, min_free) = (dir.available(), self.settings.min_free(dir.reading.total()));
         if self.settings.when_full == WhenFull::ReadOnly {
             reason += " (when-full=read-only)";
-        } else if left + self.scratch < self.min_free {
-            reason += &format!(
-                " (only {} is left, under min-free={})",
-                text::size(left),
-                text::size(self.min_free)
-            );
+        } else if left + self.scratch < min_free {
+            reason +=
+                &format!(" (only {} is left, under min-free={})", text::size(left), text::size(min_free));
         } else {
             return Some(State::Full(reason));
         }

@@ -5,7 +5,7 @@ use crate::text::MIB;
 fn space(options: &str) -> Space {
     let mut sources = Sources::default();
     sources.add_options(options).unwrap();
-    Space::new(Arc::new(sources.settings().unwrap()), 10 * MIB)
+    Space::new(Arc::new(sources.settings().unwrap()))
 }
 
 /// Shows the space two ledger directories and an index directory, each on a device of 1000 MiB.

@@ -1,0 +1,38 @@
+# Prometheus alert rules. To collect the metrics, have a timer copy MOUNTPOINT/.bookie/metrics
+# into node_exporter's textfile directory.
+groups:
+  - name: bookiefs
+    rules:
+      - alert: BookiefsRefusingWrites
+        expr: bookiefs_state{state="writable"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Appends are refused. .bookie/status says why, and what to do.
+      - alert: BookiefsDirectoryFailed
+        expr: bookiefs_dir_state{state="failed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The directory {{ $labels.path }} has failed."
+      - alert: BookiefsDamage
+        expr: bookiefs_damage_reports_total > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Stored data is damaged. .bookie/events names the files and the ranges.
+      - alert: BookiefsDirectoryFilling
+        expr: bookiefs_dir_state{state=~"warn|full"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The directory {{ $labels.path }} is above warn-threshold."
+      - alert: BookiefsFullWithinHours
+        expr: predict_linear(bookiefs_available_bytes[1h], 4 * 3600) <= 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: At this rate, appends will be refused within four hours.
+      - alert: BookiefsWorkerDying
+        expr: increase(bookiefs_worker_deaths_total[1h]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: The worker keeps dying and being replaced. The log says why.

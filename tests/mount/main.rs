@@ -1,0 +1,12 @@
+//! The product on real mounts, with real programs. One binary, so that it links once.
+
+mod fixture;
+
+mod apps;
+mod bad_input;
+mod basics;
+mod full_disk;
+mod operations;
+mod reports;
+mod retention;
+mod service;
