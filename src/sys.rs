@@ -60,6 +60,26 @@ pub fn clone_fuse_device(new: &File, source: BorrowedFd) -> io::Result<()> {
     Ok(())
 }
 
+/// An ioctl that reads and writes a buffer of the size that its number encodes.
+pub fn exchange<const SIZE: usize, const COMMAND: u32>(
+    file: &File,
+    buffer: &mut [u8; SIZE],
+) -> nix::Result<()> {
+    const { assert!(COMMAND as usize >> 16 & 0x3fff == SIZE) };
+    // SAFETY: the kernel touches no more of the buffer than the number says.
+    Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), COMMAND as _, buffer.as_mut_ptr()) }).map(drop)
+}
+
+/// The bytes that were written to a pipe and are not read yet. 0 for anything but a pipe.
+pub fn unread_in_pipe(fd: BorrowedFd) -> usize {
+    let mut unread: libc::c_int = 0;
+    if nix::sys::stat::fstat(fd).is_ok_and(|stat| stat.st_mode & libc::S_IFMT == libc::S_IFIFO) {
+        // SAFETY: FIONREAD writes one int through the pointer.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::FIONREAD, &mut unread) };
+    }
+    unread as usize
+}
+
 /// Forks a process that has one thread.
 pub fn fork() -> io::Result<ForkResult> {
     if std::fs::read_dir("/proc/self/task")?.count() != 1 {

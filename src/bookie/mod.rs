@@ -9,6 +9,7 @@ mod background;
 mod checkpoint;
 mod commit;
 mod compaction;
+mod entries;
 mod gc;
 mod locate;
 mod read;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use parking_lot::{Condvar, Mutex};
 
 pub use background::{Signal, spawn};
+pub use entries::Target;
 pub use gc::{Effort, Progress};
 pub use read::{Patience, Piece, ReadError};
 pub use recovery::format;

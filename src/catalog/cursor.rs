@@ -6,7 +6,7 @@ use super::Cursor;
 use crate::ids::EntryId;
 
 /// The most stretches of unacknowledged entries that a cursor can leave behind it.
-pub const MAX_HOLES: usize = 2048;
+pub const MAX_HOLES: usize = 1024;
 
 impl Cursor {
     pub fn at(next: EntryId) -> Cursor {
@@ -27,6 +27,11 @@ impl Cursor {
         } else {
             self.acked.insert(first, entries);
         }
+    }
+
+    pub fn is_acked(&self, entry: EntryId) -> bool {
+        let range = self.acked.get(self.acked.partition_point(|acked| acked.end <= entry));
+        entry < self.next || range.is_some_and(|range| range.contains(&entry))
     }
 
     /// How many of `entries` are not acknowledged.

@@ -1,10 +1,17 @@
 //! The command line, one file a command.
 
+mod ack;
+mod cursor;
 mod gc;
+mod info;
 mod manual;
 mod mount;
+mod read;
 mod restart;
+mod seal;
 mod status;
+mod stream;
+mod time;
 mod unmount;
 
 use std::io::ErrorKind;
@@ -41,6 +48,16 @@ enum Command {
     Restart(restart::Args),
     Status(status::Args),
     Gc(gc::Args),
+    Info(info::Args),
+    Read(read::Args),
+    Ack(ack::Args),
+    Cursor(cursor::Args),
+    /// End a file's ledger for good, and print its SHA-256
+    Seal(seal::Args),
+    /// Shut out everyone who has a file open for writing now; new writers carry on
+    Fence(seal::Args),
+    /// Move a file's ledger to .bookie/retired/, and give the file a new one
+    Retire(seal::Args),
     #[command(hide = true)]
     Manual(manual::Args),
     #[command(hide = true)]
@@ -55,6 +72,13 @@ pub fn main() -> ExitCode {
         Command::Restart(args) => done(restart::run(args)),
         Command::Status(args) => (status::run(args), status::UNKNOWN),
         Command::Gc(args) => done(gc::run(args)),
+        Command::Info(args) => done(info::run(args)),
+        Command::Read(args) => done(read::run(args)),
+        Command::Ack(args) => done(ack::run(args)),
+        Command::Cursor(args) => done(cursor::run(args)),
+        Command::Seal(args) => done(seal::seal(args)),
+        Command::Fence(args) => done(seal::fence(args)),
+        Command::Retire(args) => done(seal::retire(args)),
         Command::Manual(args) => done(manual::run(args)),
         Command::Worker => done(daemon::worker::run()),
     };

@@ -44,6 +44,9 @@ impl Fs {
             if op.already_done().is_none() {
                 op.txn.allows(Access::Alter)?;
                 if let Some(size) = set.size {
+                    if set.handle.is_some_and(|id| op.open.get(id).is_ok_and(|handle| handle.fenced)) {
+                        return Err(Error::forbidden(super::files::FENCED));
+                    }
                     op.truncate(ino, size)?;
                 }
                 op.update(ino, |inode| {

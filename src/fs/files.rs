@@ -9,12 +9,13 @@ use crate::bookie::{Patience, Piece, ReadError};
 use crate::ids::Ino;
 use crate::space::Access;
 
-pub(super) const SEALED: &str =
+const SEALED: &str =
     "the ledger is sealed, which is final; write to a new file, or `bookiefs retire` this one";
 pub(super) const FENCED: &str = "this handle was fenced; open the file again";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OpenMode {
+    pub read: bool,
     pub write: bool,
     pub truncate: bool,
 }
@@ -53,7 +54,7 @@ impl Fs {
                 }
             }
             let immutable = retired && !op.open.has_writers(ino);
-            Ok(Opened { handle: op.open_handle(ino, mode.write)?, immutable })
+            Ok(Opened { handle: op.open_handle(ino, mode)?, immutable })
         })
     }
 
@@ -63,20 +64,24 @@ impl Fs {
         dir: Ino,
         name: &[u8],
         mode: u16,
-        write: bool,
+        access: OpenMode,
     ) -> Result<(Attr, HandleId)> {
         self.run(call, "create", Subject::Name(dir, name), |op| {
             op.open.reserve()?;
             let ino = op.make(dir, name, NewNode::File, mode)?;
-            Ok((op.attr(ino)?, op.open_handle(ino, write)?))
+            Ok((op.attr(ino)?, op.open_handle(ino, access)?))
         })
     }
 
     pub fn release(&self, call: &Call, handle: HandleId) -> Result<()> {
         let mut op = self.op(call);
-        let ino = op.open.remove(handle)?.ino;
+        let Handle { ino, writes, .. } = op.open.remove(handle)?;
+        if writes {
+            op.stir(ino);
+        }
         // If this cannot be done now, housekeeping sees to it.
         let _ = op.reap(ino);
+        self.finish(op);
         Ok(())
     }
 
@@ -88,6 +93,7 @@ impl Fs {
                 Some(end) => end,
                 None => op.append(&handle, write, data)?,
             };
+            op.stir(ino);
             handle.next = end;
             op.open.update(write.handle, &handle);
             if data.ends_with(b"\n") {
@@ -134,7 +140,7 @@ impl Fs {
 }
 
 impl Op<'_> {
-    fn open_handle(&mut self, ino: Ino, writes: bool) -> Result<HandleId> {
+    fn open_handle(&mut self, ino: Ino, mode: OpenMode) -> Result<HandleId> {
         let opened_by = self.call.request;
         if self.call.resent
             && let Some((id, _)) = self.open.all().find(|(_, handle)| handle.opened_by == opened_by)
@@ -142,7 +148,15 @@ impl Op<'_> {
             return Ok(id);
         }
         let (ledger, next) = self.ledger(ino).map(|(id, ledger)| (id, ledger.size))?;
-        self.open.insert(Handle { ino, ledger, next, opened_by, writes, ..Handle::default() })
+        self.open.insert(Handle {
+            ino,
+            ledger,
+            next,
+            opened_by,
+            reads: mode.read,
+            writes: mode.write,
+            ..Handle::default()
+        })
     }
 
     /// Returns where the writer now believes the end to be.

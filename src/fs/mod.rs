@@ -10,6 +10,7 @@ mod op;
 mod open_files;
 mod retention;
 mod retire;
+pub mod stream;
 mod table;
 mod write_rule;
 
@@ -30,16 +31,18 @@ use crate::bookie::Bookie;
 use crate::config::Settings;
 use crate::ids::Ino;
 
-/// What the filesystem needs to tell the kernel unasked. It does so with no lock held, and never
-/// on the thread that reads requests.
+/// What the filesystem needs to tell the kernel unasked. It does so with no lock held.
 pub trait Kernel: Send + Sync {
-    /// The inode's attributes have changed, or it is gone.
+    /// The inode's attributes have changed, or it is gone. Never called on the thread that reads requests.
     fn invalidate(&self, ino: Ino);
+
+    /// Whoever polls with this token should ask again.
+    fn wake(&self, token: u64);
 }
 
 pub struct Fs {
     pub bookie: Arc<Bookie>,
-    pub kernel: OnceLock<Box<dyn Kernel>>,
+    pub kernel: OnceLock<Arc<dyn Kernel>>,
     pub refusals: Refusals,
     /// Taken before the bookie's lock.
     open: Mutex<OpenFiles>,

@@ -194,6 +194,7 @@ impl Op<'_> {
 
     /// Stages what becomes of an inode that loses this name.
     fn lose_name(&mut self, ino: Ino, dir: Ino, name: &[u8], retire: bool) -> Result<()> {
+        self.stir(ino);
         let inode = self.inode(ino)?;
         if inode.is_dir() {
             self.update(dir, |dir| dir.links -= 1)?;

@@ -58,11 +58,25 @@ pub(super) struct Op<'a> {
     pub txn: Txn<'a>,
     /// Staged, and not yet visible through `catalog`.
     pub changes: Vec<Change>,
+    /// The followers to wake once the locks are let go.
+    stirred: Vec<u64>,
 }
 
 impl Fs {
     pub(super) fn op<'a>(&'a self, call: &'a Call) -> Op<'a> {
-        Op { call, open: self.open.lock(), txn: self.bookie.begin(), changes: Vec::new() }
+        Op {
+            call,
+            open: self.open.lock(),
+            txn: self.bookie.begin(),
+            changes: Vec::new(),
+            stirred: Vec::new(),
+        }
+    }
+
+    pub(super) fn finish(&self, op: Op) {
+        let Op { open, txn, stirred, .. } = op;
+        drop((open, txn));
+        self.wake(stirred);
     }
 
     pub(super) fn run<T>(
@@ -74,12 +88,14 @@ impl Fs {
     ) -> Result<T> {
         let mut op = self.op(call);
         let outcome = work(&mut op);
-        if let Err(error @ (Error::Forbidden(_) | Error::Refused(_))) = &outcome {
-            let path = match subject {
-                Subject::Inode(ino) => op.catalog().describe(ino),
-                Subject::Name(dir, name) => text::escape(&op.catalog().names.path_in(dir, name)),
-            };
-            drop(op);
+        let refusal =
+            outcome.as_ref().err().filter(|error| matches!(error, Error::Forbidden(_) | Error::Refused(_)));
+        let path = refusal.map(|_| match subject {
+            Subject::Inode(ino) => op.catalog().describe(ino),
+            Subject::Name(dir, name) => text::escape(&op.catalog().names.path_in(dir, name)),
+        });
+        self.finish(op);
+        if let Some((error, path)) = refusal.zip(path) {
             self.explain(call, &format!("{verb} {path}"), error);
         }
         outcome
@@ -156,6 +172,15 @@ impl Op<'_> {
     pub fn set_name(&mut self, dir: Ino, name: &[u8], target: Option<Ino>) -> Result<()> {
         self.changes.push(Change::Link(dir, name.into(), target));
         self.update(dir, |dir| dir.mtime = dir.ctime)
+    }
+
+    /// Has those who follow `ino` look again.
+    pub fn stir(&mut self, ino: Ino) {
+        self.open
+            .inodes
+            .get_mut(&ino)
+            .into_iter()
+            .for_each(|opened| self.stirred.append(&mut opened.followers));
     }
 
     pub fn new_id(&mut self) -> Result<u64> {

@@ -11,6 +11,8 @@ use crate::ids::{Ino, Seq};
 pub(super) struct Opened {
     handles: u32,
     writers: u32,
+    /// The kernel's tokens for the handles that wait for an entry.
+    pub followers: Vec<u64>,
     /// The path's policy, and the revision of the names that it was worked out for.
     pub policy: Option<(u64, Policy)>,
 }

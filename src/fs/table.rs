@@ -33,7 +33,10 @@ pub struct Handle {
     pub next: u64,
     /// The request that opened it.
     pub opened_by: u64,
+    pub reads: bool,
     pub writes: bool,
+    /// It has read entries to the end, and `next` is the entry that it awaits.
+    pub follows: bool,
     pub fenced: bool,
     /// The kernel's token for waking a follower.
     pub poll: Option<u64>,
@@ -88,9 +91,19 @@ impl Table {
     fn handle_in(&self, slot: usize) -> Option<(HandleId, Handle)> {
         let row = self.handle_row(slot);
         let [ino, ledger, next, opened_by, flags, poll] = std::array::from_fn(|word| row[word].load(Acquire));
-        let (writes, fenced, poll) = (flags & 1 != 0, flags & 2 != 0, poll.checked_sub(1));
-        let handle =
-            Handle { ino: Ino(ino), ledger: LedgerId(ledger), next, opened_by, writes, fenced, poll };
+        let ([reads, writes, fenced, follows], poll) =
+            ([1, 2, 4, 8].map(|bit| flags & bit != 0), poll.checked_sub(1));
+        let handle = Handle {
+            ino: Ino(ino),
+            ledger: LedgerId(ledger),
+            next,
+            opened_by,
+            reads,
+            writes,
+            follows,
+            fenced,
+            poll,
+        };
         // The id names the opening too, so that a resent release cannot close the slot's next user.
         (ino != 0).then_some((HandleId(opened_by << SLOT_BITS | slot as u64), handle))
     }
@@ -104,7 +117,9 @@ impl Table {
     }
 
     pub fn put_handle(&self, slot: usize, handle: &Handle) -> HandleId {
-        let flags = u64::from(handle.writes) | u64::from(handle.fenced) << 1;
+        let flags = [handle.follows, handle.fenced, handle.writes, handle.reads]
+            .into_iter()
+            .fold(0, |flags, bit| flags << 1 | u64::from(bit));
         let poll = handle.poll.map_or(0, |token| token + 1);
         Table::fill(
             self.handle_row(slot),

@@ -7,7 +7,7 @@ use fuser::{
 };
 
 use crate::catalog::Body;
-use crate::fs::{Attr, Call, Error, Result};
+use crate::fs::{Attr, Call, Error, OpenMode, Result};
 use crate::ids::{Ino, Time};
 use crate::space::Refusal;
 
@@ -44,6 +44,15 @@ pub fn call(request: &Request) -> Call {
     let id = request.request_id().0;
     let who = (request.uid().unwrap_or(u32::MAX), request.gid().unwrap_or(u32::MAX), request.pid());
     Call::new(id & !RESENT, id & RESENT != 0, who, Time::now())
+}
+
+pub fn open_mode(flags: i32) -> OpenMode {
+    let access = flags & libc::O_ACCMODE;
+    OpenMode {
+        read: access != libc::O_WRONLY,
+        write: access != libc::O_RDONLY,
+        truncate: flags & libc::O_TRUNC != 0,
+    }
 }
 
 pub fn time(time: TimeOrNow, now: Time) -> Time {

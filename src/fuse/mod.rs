@@ -29,6 +29,8 @@ pub struct Adapter {
     parked: Lane,
     /// For reads from disk.
     readers: Lane,
+    /// For sealing, fencing and retiring, which can take long.
+    commands: Lane,
     /// For reports, so that a slow disk cannot keep `status` from saying so.
     reporter: Lane,
     linger: Linger,

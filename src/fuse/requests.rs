@@ -15,7 +15,8 @@ use super::{Adapter, FullHook};
 use crate::bookie::{Patience, ReadError};
 use crate::catalog::{Body, Names};
 use crate::config::MAX_ENTRY;
-use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Fs, HandleId, Listed, NewNode, OpenMode, SetAttr};
+use crate::fs::stream::protocol;
+use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Fs, HandleId, Listed, NewNode, SetAttr};
 use crate::ids::Ino;
 use crate::report;
 use crate::space::Refusal;
@@ -366,10 +367,7 @@ impl Filesystem for Adapter {
     }
 
     fn open(&self, request: &Request, number: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let mode = OpenMode {
-            write: flags.acc_mode() != OpenAccMode::O_RDONLY,
-            truncate: flags.0 & libc::O_TRUNC != 0,
-        };
+        let mode = convert::open_mode(flags.0);
         if let Some(file) = report::File::at(ino(number)) {
             return self.open_report(request, file, mode.write || mode.truncate, reply);
         }
@@ -398,7 +396,7 @@ impl Filesystem for Adapter {
         if is_report(dir, name) {
             return reply.error(self.hands_off(request));
         }
-        let (name, writes) = (name.to_owned(), flags & libc::O_ACCMODE != libc::O_RDONLY);
+        let (name, access) = (name.to_owned(), convert::open_mode(flags));
         let answer = |outcome: fs::Result<(Attr, HandleId)>| match outcome {
             Ok((attr, handle)) => reply.created(
                 &convert::ttl(&attr),
@@ -411,7 +409,7 @@ impl Filesystem for Adapter {
         };
         self.change(
             call(request),
-            move |fs, call| fs.create(call, ino(dir), name.as_bytes(), mode as u16, writes),
+            move |fs, call| fs.create(call, ino(dir), name.as_bytes(), mode as u16, access),
             answer,
         );
     }
@@ -582,6 +580,60 @@ impl Filesystem for Adapter {
             Ok(offset) => reply.offset(offset as i64),
             Err(error) => reply.error(error.into()),
         }
+    }
+
+    fn ioctl(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        flags: IoctlFlags,
+        command: u32,
+        input: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        if command != protocol::COMMAND
+            || report::owns(ino(number))
+            || flags.contains(IoctlFlags::FUSE_IOCTL_DIR)
+        {
+            return reply.error(Errno::ENOTTY);
+        }
+        let Ok(asked) = postcard::from_bytes(input) else { return reply.error(Errno::EINVAL) };
+        let slow =
+            matches!(asked, protocol::Request::Seal | protocol::Request::Fence | protocol::Request::Retire);
+        let (fs, call) = (self.fs.clone(), call(request));
+        (if slow { &self.commands } else { &self.readers }).run(move || {
+            let response = fs.patiently(|| fs.stream(&call, HandleId(handle.0), &asked));
+            let mut output = Vec::new();
+            crate::medium::encode(
+                &response.unwrap_or_else(|error| protocol::Response::Failed(error.to_string())),
+                &mut output,
+            );
+            reply.ioctl(0, &output);
+            fs.answered(&call);
+        });
+    }
+
+    fn poll(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        notifier: PollNotifier,
+        _: PollEvents,
+        flags: PollFlags,
+        reply: ReplyPoll,
+    ) {
+        let token = flags.contains(PollFlags::FUSE_POLL_SCHEDULE_NOTIFY).then(|| notifier.handle().0);
+        // Like any regular file, it can always be read and written.
+        let mut events =
+            PollEvents::POLLIN | PollEvents::POLLOUT | PollEvents::POLLRDNORM | PollEvents::POLLWRNORM;
+        events.set(
+            PollEvents::POLLPRI,
+            !report::owns(ino(number)) && self.fs.poll(&call(request), HandleId(handle.0), token) == Ok(true),
+        );
+        reply.poll(events);
     }
 
     // What is not here gets ENOSYS from fuser. The kernel remembers that, and from then on says

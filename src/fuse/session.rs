@@ -58,6 +58,11 @@ impl Kernel for Notifier {
         // It fails if the kernel does not know the inode, which is as good.
         let _ = self.inval_inode(INodeNo(ino.0), -1, 0);
     }
+
+    fn wake(&self, token: u64) {
+        // It fails only once the mount is gone.
+        let _ = self.poll(fuser::PollHandle(token));
+    }
 }
 
 /// `earlier` is the handshake if an earlier worker made it. Otherwise `on_init` is told of it
@@ -76,6 +81,7 @@ pub fn attach(
         rendered: Arc::default(),
         parked: Lane::new("parked", 1),
         readers: Lane::new("reader", 4),
+        commands: Lane::new("command", 4),
         reporter: Lane::new("reporter", 1),
         linger: Linger::new(device.try_clone()?.into()),
         on_full,
@@ -105,6 +111,7 @@ pub fn attach(
         sys::clone_fuse_device(&clone, device.as_fd())?;
         sys::redirect(session.as_fd(), clone.as_fd())?;
     }
-    let _ = fs.kernel.set(Box::new(session.notifier()));
+    let _ = fs.kernel.set(Arc::new(session.notifier()));
+    fs.wake_all();
     Ok(session)
 }

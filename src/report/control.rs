@@ -17,6 +17,8 @@ pub const HELP: &str = "\
 #   read-only on|off    refuse every change, also after the next mount; or stop that
 #   set KEY VALUE       change a setting until the next mount
 #   reload              read the config file again
+#   seal PATH           end a file's ledger for good
+#   fence PATH          shut out the file's present writers
 #   retire PATH         retire a file's ledger, and give the file a new one
 #
 # A PATH starts at the root of the mount, and may have the \\xNN escapes of .bookie/ledgers.
@@ -29,6 +31,8 @@ pub enum Command<'a> {
     ReadOnly(bool),
     Set(&'a str, &'a str),
     Reload,
+    Seal(Vec<u8>),
+    Fence(Vec<u8>),
     Retire(Vec<u8>),
 }
 
@@ -51,6 +55,8 @@ pub fn parse(input: &[u8]) -> std::result::Result<Vec<Command<'_>>, String> {
                 setting().map(|(key, value)| Command::Set(key, value.trim_matches([' ', '=', '"'])))?
             }
             (b"reload", b"") => Command::Reload,
+            (b"seal", [_, ..]) => Command::Seal(text::unescape(rest)),
+            (b"fence", [_, ..]) => Command::Fence(text::unescape(rest)),
             (b"retire", [_, ..]) => Command::Retire(text::unescape(rest)),
             _ => return None,
         })
@@ -118,8 +124,13 @@ impl Reports {
                 Ok(())
             }),
             Command::Reload => self.reload(),
-            Command::Retire(path) => {
-                self.fs.retire(call, self.fs.resolve(path)?)?;
+            Command::Seal(path) | Command::Fence(path) | Command::Retire(path) => {
+                let ino = self.fs.resolve(path)?;
+                match command {
+                    Command::Seal(_) => self.fs.seal(call, ino).map(drop),
+                    Command::Fence(_) => self.fs.fence(call, ino).map(drop),
+                    _ => self.fs.retire(call, ino).map(drop),
+                }?;
                 bookie.sync().map_err(storage)
             }
         }

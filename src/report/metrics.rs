@@ -9,6 +9,7 @@ use prometheus_client::registry::Registry;
 
 use super::Snapshot;
 use crate::fs::Fs;
+use crate::fs::stream::describe_cursor;
 use crate::medium::Role;
 use crate::space::Condition;
 use crate::text;
@@ -28,7 +29,7 @@ impl Metrics {
 
     fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
         self.0.register(name, help, family);
     }
 
@@ -59,6 +60,7 @@ pub fn render(snapshot: &Snapshot, fs: &Fs) -> String {
     let mut metrics = Metrics(Registry::with_prefix("bookiefs"));
     space(&mut metrics, snapshot);
     activity(&mut metrics, snapshot, fs);
+    cursors(&mut metrics, fs);
     let mut text = String::new();
     let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &metrics.0);
     text
@@ -180,5 +182,19 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
         "journal_sync_batch_records",
         "How many records one sync covers",
         stats.syncs.changes.clone(),
+    );
+}
+
+/// By inode and user: anyone can read the metrics, and a cursor's name is its user's own.
+fn cursors(metrics: &mut Metrics, fs: &Fs) {
+    let txn = fs.bookie.begin();
+    let backlogs = txn.catalog().cursors.iter().map(|(key, cursor)| {
+        let labels = vec![("inode", key.file.to_string()), ("uid", key.uid.to_string())];
+        (labels, describe_cursor(txn.catalog(), key, cursor).backlog as f64)
+    });
+    metrics.gauges(
+        "cursor_backlog_entries",
+        "Entries that a user's cursors on a file have not acknowledged",
+        backlogs,
     );
 }

@@ -30,6 +30,7 @@ pub enum File {
     Config,
     Ledgers,
     Events,
+    Cursors,
     Control,
 }
 
@@ -44,6 +45,7 @@ impl File {
         (File::Config, "config", 0o444),
         (File::Ledgers, "ledgers", 0o400),
         (File::Events, "events", 0o400),
+        (File::Cursors, "cursors", 0o400),
         (File::Control, "control", 0o600),
     ];
 
@@ -122,6 +124,7 @@ impl Reports {
             File::Config => bookie.settings().to_toml(),
             File::Ledgers => tables::ledgers(bookie),
             File::Events => tables::events(&bookie.events),
+            File::Cursors => tables::cursors(bookie),
             File::Control => control::HELP.into(),
         }
     }

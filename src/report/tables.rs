@@ -3,6 +3,7 @@
 use super::Snapshot;
 use crate::bookie::Bookie;
 use crate::events::Events;
+use crate::fs::stream::describe_cursor;
 use crate::ids::LedgerId;
 use crate::text;
 
@@ -44,4 +45,15 @@ pub fn events(events: &Events) -> String {
         format!("{} {} {} {text}", event.time, event.kind.word(), event.count)
     });
     table("time kind count what", rows)
+}
+
+pub fn cursors(bookie: &Bookie) -> String {
+    let txn = bookie.begin();
+    let catalog = txn.catalog();
+    let rows = catalog.cursors.iter().map(|(key, cursor)| {
+        let (it, name) = (describe_cursor(catalog, key, cursor), text::escape(key.name.as_bytes()));
+        let path = catalog.ledgers_of(key.file).next_back().map(|(id, _)| catalog.describe_ledger(id));
+        format!("{name} {} {} {} {} {}", it.uid, it.next, it.holes, it.backlog, path.unwrap_or_default())
+    });
+    table("name uid next_entry holes backlog path", rows)
 }

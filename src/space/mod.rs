@@ -199,9 +199,10 @@ impl Space {
             }
         };
         let (left, min_free) = (dir.available(), self.settings.min_free(dir.reading.total()));
+        // What a compaction has borrowed does not make a full store read-only.
         if self.settings.when_full == WhenFull::ReadOnly {
             reason += " (when-full=read-only)";
-        } else if left + self.scratch < min_free {
+        } else if left < min_free && (self.scratch == 0 || matches!(self.state, State::Exhausted(_))) {
             reason +=
                 &format!(" (only {} is left, under min-free={})", text::size(left), text::size(min_free));
         } else {

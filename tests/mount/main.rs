@@ -10,3 +10,4 @@ mod operations;
 mod reports;
 mod retention;
 mod service;
+mod streams;

@@ -10,6 +10,9 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use self::world::World;
+use super::stream::protocol::Request;
+use super::{Call, OpenMode, Write};
+use crate::ids::{Ino, Time};
 use crate::medium::sim::SyncSite;
 
 const STEPS: u32 = 1500;
@@ -54,4 +57,21 @@ fn taking_out_any_sync_is_caught() {
         .filter(|site| caught(site).inspect(|why| println!("without {site:?}: {why:.150}")).is_none())
         .collect();
     assert!(missed.is_empty(), "no run needs these syncs: {missed:?}");
+}
+
+#[test]
+fn a_clock_that_steps_back_does_not_break_the_order_of_entries() {
+    let world = World::new(0, None).unwrap();
+    let at = |seconds: u64| Call::new(seconds, false, (0, 0, 0), Time::from_millis(seconds * 1000));
+    let mode = OpenMode { read: true, write: true, truncate: false };
+    let (attr, handle) = world.fs.create(&at(1), Ino::ROOT, b"f", 0o644, mode).unwrap();
+    for seconds in [10, 30, 20, 40] {
+        world
+            .fs
+            .write(&at(seconds), attr.ino, Write { handle, offset: None, drop_privileges: false }, b"x")
+            .unwrap();
+    }
+    let find =
+        |seconds| format!("{:?}", world.fs.stream(&at(50), handle, &Request::Find(at(seconds).now)).unwrap());
+    assert_eq!([15, 25, 35].map(find), [1, 1, 3].map(|entry| format!("Found(EntryId({entry}))")));
 }

@@ -1,13 +1,16 @@
 //! The operations: each is made on the store, and worked out on the oracle.
 
-use super::oracle::{self, Node};
+use super::oracle::{self, Content, Node};
 use super::world::{OpenFile, RETIRED_MAX_AGE, ROLL_SIZE, Verdict, World};
 use crate::catalog::Body;
 use crate::config::{OnDelete, OnOverwrite, OnTruncate};
+use crate::fs::stream::protocol::{Request, Response};
 use crate::fs::{Call, Error, Fs, NewNode, OpenMode, Result, SetAttr, Write};
-use crate::ids::Ino;
+use crate::ids::{Ino, Time};
 
 type Name = (Ino, u8);
+
+const READ_WRITE: OpenMode = OpenMode { read: true, write: true, truncate: false };
 
 fn forbidden() -> Error {
     Error::forbidden("")
@@ -58,7 +61,9 @@ impl World {
         let file = named.filter(|ino| self.oracle.nodes[ino].is_file);
         let handle = self.pick(&self.open.clone());
         match (self.rng.u32(..100), handle, file) {
-            (0..50, Some(handle), _) => self.write(handle),
+            (0, Some(handle), _) => self.seal_or_fence(handle.ino),
+            (1..3, Some(handle), _) => self.read_entries(handle),
+            (3..50, Some(handle), _) => self.write(handle),
             (50..55, Some(handle), _) => self.close(handle),
             (55..58, Some(handle), _) => self.truncate(handle.ino),
             (58..61, Some(handle), _) => self.read(handle.ino),
@@ -89,7 +94,7 @@ impl World {
 
     fn create(&mut self, name: Name) -> Verdict {
         let created =
-            self.expect(self.taken(name), |fs, call| fs.create(call, name.0, &[name.1], 0o644, true))?;
+            self.expect(self.taken(name), |fs, call| fs.create(call, name.0, &[name.1], 0o644, READ_WRITE))?;
         let Some((attr, id)) = created else { return Ok(()) };
         self.open.push(OpenFile { id, ino: attr.ino, next: 0, ledger: self.tick, fenced: false });
         self.add(name, attr.ino, Node { is_file: true, ..Node::default() })
@@ -133,7 +138,7 @@ impl World {
         let node = &self.oracle.nodes[&ino];
         let allowed =
             size > node.content.size || size == 0 && self.settings.policy.on_truncate == OnTruncate::Retire;
-        (size != node.content.size && (node.sealed || node.retired || !allowed)).then(forbidden)
+        (size != node.content.size && (node.content.sealed || node.retired || !allowed)).then(forbidden)
     }
 
     fn resize(&mut self, ino: Ino, size: u64) {
@@ -156,7 +161,7 @@ impl World {
     }
 
     fn open(&mut self, ino: Ino) -> Verdict {
-        let mode = OpenMode { write: true, truncate: self.rng.u32(..4) == 0 };
+        let mode = OpenMode { truncate: self.rng.u32(..4) == 0, ..READ_WRITE };
         let error = self.cannot_resize(ino, 0).filter(|_| mode.truncate);
         let Some(opened) = self.expect(error, |fs, call| fs.open(call, ino, mode))? else { return Ok(()) };
         if mode.truncate {
@@ -202,7 +207,7 @@ impl World {
         let overtaken = at == file.next || file.next < at && !node.gaps.iter().any(|gap| gap.contains(&at));
         let overwrites = at < size && !overtaken && self.settings.policy.on_overwrite == OnOverwrite::Refuse;
         let write = Write { handle: file.id, offset, drop_privileges: false };
-        let error = (overwrites || node.sealed || file.fenced).then(forbidden);
+        let error = (overwrites || node.content.sealed || file.fenced).then(forbidden);
         if self.expect(error, |fs, call| fs.write(call, file.ino, write, &data))?.is_none() {
             return Ok(());
         }
@@ -232,6 +237,52 @@ impl World {
             Err(_) if self.sim.disk().struck => Ok(()),
             found if found == Ok(self.node(ino).content) => Ok(()),
             found => Err(format!("inode {ino} reads as {found:?}, expected {:?}", self.node(ino).content)),
+        }
+    }
+
+    fn seal_or_fence(&mut self, ino: Ino) -> Verdict {
+        if self.rng.bool() {
+            self.fs.fence(&Call::default(), ino).map_err(|error| error.to_string())?;
+            self.open.iter_mut().filter(|file| file.ino == ino).for_each(|file| file.fenced = true);
+            return Ok(());
+        }
+        // A seal can take hold even though its digest then cannot be stored.
+        let sealed = self.expect(None, |fs, call| fs.seal(call, ino))?.is_some();
+        self.node(ino).content.sealed = sealed || oracle::is_sealed(&self.fs, ino);
+        self.remember();
+        Ok(())
+    }
+
+    /// The entries of a ledger with no gaps are its bytes, and their times never go back.
+    fn read_entries(&mut self, file: OpenFile) -> Verdict {
+        let ask = |world: &World, request| world.fs.stream(&Call::default(), file.id, &request);
+        let (Ok(()), Ok(Response::Ledgers(info))) = (self.fs.bookie.sync(), ask(self, Request::Info)) else {
+            return Ok(());
+        };
+        let (mut from, mut found, mut latest) = (info[0].entries.start, Content::default(), Time(0));
+        let mut skip = 0;
+        loop {
+            match ask(self, Request::Read { from, skip }) {
+                Ok(Response::Entries { entries, cut, .. })
+                    if entries[0].0 >= latest && entries.is_sorted_by_key(|it| it.0) =>
+                {
+                    entries.iter().for_each(|(_, data)| found.add(data));
+                    let (whole, last) = (entries.len() as u64 - u64::from(cut), &entries[entries.len() - 1]);
+                    skip = if cut { last.1.len() as u32 + if whole == 0 { skip } else { 0 } } else { 0 };
+                    (from, found.entries, latest) = (from.plus(whole), found.entries + whole, last.0);
+                }
+                Ok(Response::End { .. }) => break,
+                _ if self.sim.disk().struck => return Ok(()),
+                other => return Err(format!("entry {from} gives {other:?}")),
+            }
+        }
+        let node = self.node(file.ino);
+        let same =
+            found.entries == node.content.entries && (found.crc == node.content.crc || !node.gaps.is_empty());
+        if same {
+            Ok(())
+        } else {
+            Err(format!("the entries add up to {found:?}, expected {:?}", node.content))
         }
     }
 

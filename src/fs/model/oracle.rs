@@ -11,6 +11,7 @@ pub struct Content {
     pub size: u64,
     pub crc: u32,
     pub entries: u64,
+    pub sealed: bool,
 }
 
 impl Content {
@@ -26,7 +27,6 @@ pub struct Node {
     pub mode: u16,
     pub content: Content,
     pub gaps: Vec<std::ops::Range<u64>>,
-    pub sealed: bool,
     pub retired: bool,
     /// Orders the ledgers by when they began.
     pub ledger: u64,
@@ -72,11 +72,15 @@ impl Oracle {
     }
 }
 
+pub fn is_sealed(fs: &Fs, ino: Ino) -> bool {
+    fs.bookie.begin().catalog().ledger_of(ino).is_some_and(|(_, ledger)| ledger.is_sealed())
+}
+
 pub fn content(fs: &Fs, ino: Ino, rng: &mut fastrand::Rng) -> Result<Content, String> {
     let Some(entries) = fs.bookie.begin().catalog().ledger_of(ino).map(|(_, ledger)| ledger.entries()) else {
         return Ok(Content::default());
     };
-    let mut content = Content { entries, ..Content::default() };
+    let mut content = Content { entries, sealed: is_sealed(fs, ino), ..Content::default() };
     loop {
         let mut pieces = Vec::new();
         let read = fs.read(ino, content.size, rng.u64(1..40_000), Patience::MayWait, &mut pieces);

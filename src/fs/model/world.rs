@@ -238,18 +238,9 @@ impl World {
             state.ok_or_else(|| format!("{found:?} never existed, or is older than the last sync"))?.clone();
         // What recovery shows must be durable from now on.
         self.history = vec![self.oracle.clone()];
-        self.adopt_seals();
         self.forget_orphans();
         let _ = self.fs.reap_orphans(self.now());
         Ok(())
-    }
-
-    /// Views do not show seals, so two states that a power cut may have left can differ in them.
-    fn adopt_seals(&mut self) {
-        let txn = self.fs.bookie.begin();
-        for (ino, node) in &mut self.oracle.nodes {
-            node.sealed = txn.catalog().ledger_of(*ino).is_some_and(|(_, ledger)| ledger.is_sealed());
-        }
     }
 
     pub fn forget_orphans(&mut self) {

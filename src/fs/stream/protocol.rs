@@ -1,0 +1,107 @@
+//! The ioctl by which commands reach a file's ledgers: a request in, and a response out, in postcard.
+//! Variants are only ever added at the end.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::Cursor;
+use crate::ids::{EntryId, LedgerId, Time};
+
+/// The most that an ioctl's number can ask the kernel to copy.
+pub const BUFFER: usize = (1 << 14) - 1;
+pub const COMMAND: u32 = nix::request_code_readwrite!(b'B', 0xe1, BUFFER) as u32;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// The file's own ledger.
+    Info,
+    /// A page of its earlier ledgers, oldest first.
+    Earlier {
+        after: LedgerId,
+    },
+    /// The first entry at or after this time.
+    Find(Time),
+    /// Confirmed entries from this one on, leaving out its first `skip` bytes. If there are none,
+    /// the handle polls as `POLLPRI` once there are.
+    Read {
+        from: EntryId,
+        skip: u32,
+    },
+    Seal,
+    Fence,
+    Retire,
+    /// A page of the cursors that the caller may see, from the `skip`th on.
+    Cursors {
+        skip: u32,
+    },
+    /// `user` is for the file's owner and root, to remove another's cursor.
+    Cursor {
+        name: String,
+        user: Option<u32>,
+        action: CursorAction,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CursorAction {
+    /// Creates it at this entry, unless it exists.
+    Open(EntryId),
+    Ack(Vec<Range<EntryId>>),
+    Move(EntryId),
+    Remove,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Response {
+    Failed(String),
+    Ledgers(Vec<LedgerInfo>),
+    Found(EntryId),
+    /// Each with its time. If `cut`, the last one has more bytes.
+    Entries {
+        ledger: LedgerId,
+        entries: Vec<(Time, Vec<u8>)>,
+        cut: bool,
+    },
+    /// The entries before `until` cannot be had.
+    Missing {
+        until: EntryId,
+        why: Absence,
+    },
+    /// There is no confirmed entry that far on. If `for_good`, there never will be.
+    End {
+        for_good: bool,
+    },
+    Cursor(Cursor),
+    Cursors(Vec<CursorInfo>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Absence {
+    Deleted,
+    Lost,
+    /// Their retired ledger's mode shuts the caller out.
+    Private,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LedgerInfo {
+    pub id: LedgerId,
+    pub state: String,
+    pub entries: Range<EntryId>,
+    pub first_unconfirmed: EntryId,
+    pub first_time: Time,
+    pub last_time: Time,
+    pub bytes: u64,
+    pub bytes_on_disk: u64,
+    pub digest: Option<[u8; 32]>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CursorInfo {
+    pub name: String,
+    pub uid: u32,
+    pub next: EntryId,
+    pub holes: usize,
+    pub backlog: u64,
+}
