@@ -1,0 +1,103 @@
+//! Threads that append numbered lines, each to a file of its own, and the check that all arrived.
+
+use std::fs::{self, File};
+use std::io::{BufReader, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Plain,
+    Reopen,
+    Dsync,
+    Fdatasync,
+}
+
+#[derive(Clone, Copy)]
+pub struct Outcome {
+    pub rate: f64,
+    /// In microseconds.
+    pub p99: f64,
+}
+
+pub fn open(path: &Path, flags: i32) -> File {
+    File::options().append(true).create(true).custom_flags(flags).open(path).unwrap()
+}
+
+/// Text that compresses about as a web server's log does.
+pub fn log_text(seed: u64, len: usize) -> Vec<u8> {
+    let (mut rng, mut text) = (fastrand::Rng::with_seed(seed), Vec::new());
+    for second in 0.. {
+        let page =
+            ["index.html", "api/v2/orders", "static/app.js", "login", "search?q=storage"][rng.usize(..5)];
+        let (host, size) = (rng.u16(..600), rng.u32(..9000));
+        let time = format!("25/Dec/2026:10:{:02}:{:02}", second / 600 % 60, second / 10 % 60);
+        writeln!(text, "10.0.{}.{} - - [{time} +0000] \"GET /{page} HTTP/1.1\" 200 {size} \"-\" \"Mozilla/5.0 (X11; Linux x86_64)\"", host / 256, host % 256).unwrap();
+        if text.len() >= len {
+            break;
+        }
+    }
+    text.truncate(len);
+    text
+}
+
+/// Appends 128-byte lines until `done` says so, syncs, and checks and deletes the files.
+pub fn append_until(
+    dir: &Path,
+    writers: usize,
+    mode: Mode,
+    done: impl Fn(Duration) -> bool + Sync,
+) -> Outcome {
+    let text = log_text(1, 1 << 20);
+    let line = |number: usize| {
+        let mut line: [u8; 128] = *text[number * 128 % text.len()..].first_chunk().unwrap();
+        line[..8].copy_from_slice(&number.to_le_bytes());
+        line
+    };
+    let path = |writer: usize| dir.join(format!("lines.{writer}"));
+    let started = Instant::now();
+    let write = |writer| {
+        let (path, mut latencies, mut before) = (path(writer), Vec::new(), started.elapsed());
+        let mut file = open(&path, if mode == Mode::Dsync { libc::O_DSYNC } else { 0 });
+        while !done(before) {
+            let line = line(latencies.len());
+            if mode == Mode::Reopen { open(&path, 0).write_all(&line) } else { file.write_all(&line) }
+                .unwrap();
+            if mode == Mode::Fdatasync {
+                file.sync_data().unwrap();
+            }
+            let after = started.elapsed();
+            latencies.push((after - std::mem::replace(&mut before, after)).as_secs_f64() * 1e6);
+        }
+        file.sync_data().unwrap();
+        latencies
+    };
+    let all: Vec<Vec<f64>> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..writers).map(|writer| scope.spawn(move || write(writer))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    let elapsed = started.elapsed().as_secs_f64();
+    for (writer, latencies) in all.iter().enumerate() {
+        let (mut file, mut found) =
+            (BufReader::with_capacity(1 << 17, File::open(path(writer)).unwrap()), [0; 128]);
+        assert!(
+            (0..latencies.len()).all(|number| file.read_exact(&mut found).is_ok() && found == line(number)),
+            "a line is wrong"
+        );
+        assert_eq!(file.read(&mut found).unwrap(), 0, "there are lines that nobody wrote");
+        fs::remove_file(path(writer)).unwrap();
+    }
+    let latencies = all.concat();
+    Outcome { rate: latencies.len() as f64 / elapsed, p99: crate::percentile(latencies, 99) }
+}
+
+/// Long enough for checkpoints to fall within it.
+pub fn append(dir: &Path, writers: usize, mode: Mode) -> Outcome {
+    append_until(dir, writers, mode, |elapsed| elapsed > Duration::from_secs(2))
+}
+
+/// The median rate of one plain writer.
+pub fn plain_rate(dir: &Path) -> f64 {
+    crate::median((0..crate::ROUNDS).map(|_| append(dir, 1, Mode::Plain).rate))
+}
