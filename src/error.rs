@@ -32,6 +32,20 @@ impl Error {
             if *action != "sync" && matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT)))
     }
 
+    /// For a step that can be left undone until there is room.
+    pub fn unless_no_space(self) -> Result<()> {
+        if self.is_no_space() { Ok(()) } else { Err(self) }
+    }
+
+    /// The message without its advice, for the program that is that advice.
+    pub fn finding(&self) -> String {
+        if let Error::Damaged { place, what } = self {
+            format!("{place} is damaged: {what}")
+        } else {
+            self.to_string()
+        }
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }

@@ -9,6 +9,7 @@ mod daemon;
 
 mod fuse;
 
+mod offline;
 mod report;
 
 mod fs;
@@ -31,6 +32,11 @@ mod events;
 mod ids;
 mod sys;
 mod text;
+
+#[cfg(fuzzing)]
+pub mod fuzz;
+#[cfg(all(test, not(fuzzing)))]
+mod fuzz;
 
 /// Runs the `bookiefs` command with this process's arguments.
 pub fn main() -> std::process::ExitCode {

@@ -1,4 +1,4 @@
-//! The threads that decide when to sync, checkpoint, measure, collect and read ahead.
+//! The threads that decide when to sync, checkpoint, measure, collect, index, scrub and read ahead.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -61,6 +61,7 @@ impl Bookie {
         run("monitor", Bookie::run_monitor);
         run("gc", Bookie::run_collector);
         run("index", Bookie::run_indexer);
+        run("scrub", Bookie::run_scrubber);
         run("read-ahead", Bookie::run_read_ahead);
     }
 
@@ -72,7 +73,7 @@ impl Bookie {
                 let patience = (core.space.settings.sync_interval * 3 / 4).max(Duration::from_millis(1));
                 let timed_out = self.sync_wanted.wait_for(&mut core, patience).timed_out();
                 let dirty = core.journal.as_ref().is_some_and(|journal| journal.is_dirty());
-                if timed_out && !core.commit.is_wanted() && (!dirty || core.space.flags.failure.is_some()) {
+                if timed_out && !core.commit.is_wanted() && (!dirty || core.commit.failure.is_some()) {
                     core.commit.syncer_asleep = true;
                     self.sync_wanted.wait(&mut core);
                     continue;
@@ -157,6 +158,24 @@ impl Bookie {
             // The index takes room too, which the budget must see.
             self.measure();
             self.index_wanted.wait(Duration::from_secs(10));
+        }
+    }
+
+    fn run_scrubber(&self) {
+        // The first is early, or a host that restarts every week would never be scrubbed.
+        let (mut last, mut at_most) = (Instant::now(), Duration::from_secs(3600));
+        loop {
+            match self
+                .settings()
+                .scrub_interval
+                .map(|interval| interval.min(at_most).saturating_sub(last.elapsed()))
+            {
+                Some(Duration::ZERO) => {
+                    self.scrub();
+                    (last, at_most) = (Instant::now(), Duration::MAX);
+                }
+                left => self.scrub_wanted.wait(left.unwrap_or(Duration::from_secs(3600))),
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use super::write_cache::{Cached, Generation};
 use super::{Bookie, Keeper, Signal};
 use crate::catalog::{Change, Log};
 use crate::entry_log::{self, Block, Codec, Writer, format};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::{LedgerId, LogId};
 use crate::journal::Position;
 use crate::medium::{DirId, Segment};
@@ -213,16 +213,15 @@ impl Bookie {
         rows.push(Change::NextLog(keeper.next_log));
         let mut edit = journaled.to_vec();
         Change::encode_all(rows, &mut edit);
-        keeper.store.commit(&*self.medium, &edit)?;
+        let frees_space = rows.iter().any(|row| matches!(row, Change::Log(_, None)));
+        keeper.store.commit(&*self.medium, &edit, frees_space)?;
         self.stats.catalog_bytes.inc_by(edit.len() as u64);
         Ok(())
     }
 
     /// Recycles the journal behind the mark, and allocates what a full disk would otherwise deny.
     pub(super) fn upkeep(&self, keeper: &mut Keeper) -> Result<()> {
-        let best_effort = |outcome: Result<()>| {
-            outcome.or_else(|error| if error.is_no_space() { Ok(()) } else { Err(error) })
-        };
+        let best_effort = |outcome: Result<()>| outcome.or_else(Error::unless_no_space);
         let mark = self.core.lock().catalog.mark.segment;
         let mut refill = || {
             while let Some(segment) = keeper.ring.refill(&*self.medium, mark, &self.sizes)? {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Bookie, Txn};
 use crate::error::{Error, Result};
-use crate::ids::{EntryId, LedgerId, Seq};
+use crate::ids::{EntryId, LedgerId};
 
 type Waiter = Box<dyn FnOnce(&Result<()>) + Send>;
 
@@ -19,8 +19,8 @@ pub(super) struct Queue {
     pub syncer_asleep: bool,
     /// The journal writer's first change is durable, so others may follow it.
     pub run_begun: bool,
-    /// Where replay ended.
-    pub replayed: Seq,
+    /// A sync of the journal has failed, so no later one would mean anything.
+    pub failure: Option<Error>,
     /// By ledger, the first entry that no sync has begun to cover.
     unsynced: FxHashMap<LedgerId, EntryId>,
     /// By ledger, the first entry in the sync that is under way.
@@ -77,11 +77,11 @@ impl Bookie {
         let mut core = self.core.lock();
         let waiters = std::mem::take(&mut core.commit.waiters);
         core.commit.hastened = false;
-        let failure = core.space.flags.failure.clone();
+        let failure = core.commit.failure.clone();
         let journal = core.journal.as_mut().filter(|journal| !journal.is_durable());
         let mut outcome = Ok(());
         if let (Some(_), Some(failure)) = (&journal, failure) {
-            outcome = Err(Error::Unusable(failure));
+            outcome = Err(failure);
         } else if let Some(batch) = journal.and_then(|journal| journal.begin_sync()) {
             let (id_limit, started) = (core.catalog.id_limit, Instant::now());
             let queue = &mut core.commit;
@@ -103,7 +103,10 @@ impl Bookie {
                         self.announce_progress(&mut core);
                     }
                 }
-                (Err(error), _) => self.fail(&mut core, error),
+                (Err(error), _) => {
+                    core.commit.failure = Some(error.clone());
+                    self.fail(&mut core, error);
+                }
                 _ => {}
             }
         }

@@ -57,8 +57,9 @@ impl Bookie {
     }
 
     fn replace(&self, logs: &[(LogId, Log)], blocks: Vec<(Reader, Row)>) -> Result<u64, Failure> {
-        let copy = match logs.first().filter(|_| !blocks.is_empty()) {
-            Some((_, first)) => Some(self.copy(first, blocks)?),
+        let largest = logs.iter().map(|(_, log)| log).max_by_key(|log| log.len);
+        let copy = match largest.filter(|_| !blocks.is_empty()) {
+            Some(largest) => Some(self.copy(largest, blocks)?),
             None => None,
         };
         let keeper = &mut *self.keeper.lock();
@@ -94,7 +95,7 @@ impl Bookie {
         Ok(logs.iter().map(|(_, log)| log.len).sum::<u64>().saturating_sub(copy.map_or(0, |copy| copy.len)))
     }
 
-    /// Writes `blocks` to a new log, durably, or leaves nothing behind.
+    /// Writes `blocks` to a new log, durably, or leaves nothing behind. `beside` is the largest victim.
     fn copy(&self, beside: &Log, blocks: Vec<(Reader, Row)>) -> Result<Copy, Failure> {
         let bytes = blocks.iter().map(|(_, row)| u64::from(row.len)).sum();
         self.measure_and(|core| core.space.scratch = bytes);
@@ -103,7 +104,12 @@ impl Bookie {
         let roomy = Some(space.choose(beside.dir, bytes)).filter(|dir| space.has_room(*dir, bytes));
         let log = keeper.take_log_id();
         let id = entry_log::segment_id(log, roomy.unwrap_or(beside.dir));
-        let file = self.latch(keeper.reserve.new_log(&*self.medium, &space, id, Spender::Compaction));
+        let file = self.latch(keeper.reserve.new_log(
+            &*self.medium,
+            &space,
+            id,
+            Spender::Compaction { returns: beside.len },
+        ));
         drop(keeper);
         let copied = file.map_err(blameless).and_then(|file| {
             let mut writer = Writer::new(log, file.clone(), 0);
@@ -155,17 +161,17 @@ impl Bookie {
             };
             self.latch(writer.add(span, &encoded, origin)).map_err(blameless)?;
             self.stats.compaction_bytes.inc_by(encoded.len() as u64);
-            self.throttle(&mut pace, read);
+            self.throttle(&mut pace, read, true);
         }
         Ok(growth)
     }
 
-    /// Keeps to `compaction-rate`, unless writers are waiting for the room.
-    fn throttle(&self, due: &mut Instant, bytes: u64) {
+    /// Keeps to `compaction-rate`, unless the work `frees_space` that writers are waiting for.
+    pub(super) fn throttle(&self, due: &mut Instant, bytes: u64, frees_space: bool) {
         let core = self.core.lock();
         let pressed =
             core.space.ledger_dirs().all(|dir| dir.room(&core.space.settings) < 2 * self.sizes.entry_log);
-        let pressed = pressed || core.space.state().reason().is_some();
+        let pressed = frees_space && (pressed || core.space.state().reason().is_some());
         let Some(rate) = core.space.settings.compaction_rate.filter(|_| !pressed) else { return };
         drop(core);
         *due = Instant::now().max(*due + Duration::from_secs_f64(bytes as f64 / rate as f64));

@@ -1,6 +1,7 @@
 //! Garbage collection: which entry logs to delete or compact.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use super::Bookie;
 use crate::catalog::Log;
@@ -207,9 +208,9 @@ impl Bookie {
         collector.summaries.retain(|log, summary| logs.get(log).is_some_and(|log| log.len == summary.len));
         let mut candidates = Vec::new();
         for (&log, &Log { dir, len }) in &logs {
-            if !collector.summaries.contains_key(&log) {
+            if let Entry::Vacant(unknown) = collector.summaries.entry(log) {
                 match self.log_reader(log).and_then(|reader| reader.rows(0, len)) {
-                    Ok(rows) => _ = collector.summaries.insert(log, Summary::new(len, rows)),
+                    Ok(rows) => _ = unknown.insert(Summary::new(len, rows)),
                     Err(error) => self.report_kept(log, &error),
                 }
             }

@@ -152,7 +152,7 @@ impl Bookie {
         Ok(())
     }
 
-    fn rows_for_index(&self, log: LogId, from: u64, to: u64) -> Option<Vec<Row>> {
+    pub(super) fn rows_for_index(&self, log: LogId, from: u64, to: u64) -> Option<Vec<Row>> {
         let report = |error: &Error| {
             if self.core.lock().catalog.logs.contains_key(&log) {
                 self.report_damage(format!("table {log}"), error.to_string());

@@ -15,6 +15,7 @@ mod locate;
 mod read;
 mod read_cache;
 mod recovery;
+mod scrub;
 mod stats;
 mod txn;
 mod write_cache;
@@ -29,7 +30,7 @@ pub use background::{Signal, spawn};
 pub use entries::Target;
 pub use gc::{Effort, Progress};
 pub use read::{Patience, Piece, ReadError};
-pub use recovery::format;
+pub use recovery::{format, sizes};
 pub use stats::Stats;
 pub use txn::{Denied, Txn};
 
@@ -37,7 +38,7 @@ use crate::catalog::{self, Catalog, Change};
 use crate::config::{Settings, Sizes};
 use crate::error::{Error, Result};
 use crate::events::{Events, Kind};
-use crate::ids::LogId;
+use crate::ids::{LogId, Seq};
 use crate::journal;
 use crate::medium::{DirId, Medium};
 use crate::space::{Access, Reserve, Space};
@@ -54,6 +55,8 @@ pub struct Options {
     /// The I/O error that an earlier worker of this mount met.
     pub failure: Option<String>,
     pub on_failure: Option<FailureHook>,
+    /// Told the first change that the journal lacks, before anything new can take that number.
+    pub on_replayed: Option<Box<dyn FnOnce(Seq)>>,
 }
 
 pub struct Bookie {
@@ -69,6 +72,7 @@ pub struct Bookie {
     gc_wanted: Signal,
     monitor_wanted: Signal,
     index_wanted: Signal,
+    scrub_wanted: Signal,
     collector: Mutex<gc::Collector>,
     gc_progress: Mutex<Progress>,
     keeper: Mutex<Keeper>,
@@ -118,7 +122,9 @@ impl Bookie {
         drop(core);
         self.measure();
         self.sync_wanted.notify_one();
-        [&self.checkpoint_wanted, &self.gc_wanted, &self.monitor_wanted].into_iter().for_each(Signal::raise);
+        [&self.scrub_wanted, &self.checkpoint_wanted, &self.gc_wanted, &self.monitor_wanted]
+            .into_iter()
+            .for_each(Signal::raise);
     }
 
     /// Reads the disks, and judges the state by what they say.
@@ -215,8 +221,7 @@ impl Bookie {
         let mut outcome = self.sync();
         if checkpoint && outcome.is_ok() && self.may_write().is_ok() {
             // With no room, the entries stay in the journal, and are as safe there.
-            outcome =
-                self.checkpoint().or_else(|error| if error.is_no_space() { Ok(()) } else { Err(error) });
+            outcome = self.checkpoint().or_else(Error::unless_no_space);
         }
         self.close_index();
         outcome

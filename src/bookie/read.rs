@@ -9,6 +9,7 @@ use crate::entry_log::Block;
 use crate::error::{Error, Result};
 use crate::ids::LedgerId;
 use crate::index::Place;
+use crate::medium::Advice;
 use crate::text::MIB;
 
 const READ_AHEAD: u64 = 4 * MIB;
@@ -18,6 +19,8 @@ static ZEROS: [u8; MAX_ENTRY as usize / 16] = [0; _];
 pub enum Patience {
     MemoryOnly,
     MayWait,
+    /// Past every cache of what the entry logs hold, and leaving none the fuller.
+    FromDisk,
 }
 
 #[derive(Debug)]
@@ -102,7 +105,9 @@ impl Bookie {
                 self.stats.write_cache_hits.inc();
                 return Ok(block.clone());
             }
-            if let Some(block) = self.read_cache.get(ledger, offset) {
+            if patience != Patience::FromDisk
+                && let Some(block) = self.read_cache.get(ledger, offset)
+            {
                 self.stats.read_cache_hits.inc();
                 return Ok(block);
             }
@@ -119,9 +124,14 @@ impl Bookie {
                     self.read_cache.get_or_load(spilled.span(), || spilled.load()),
                 ),
                 None => match self.places(ledger, offset, offset).first() {
-                    Some(place) if place.row.span.holds(offset) => {
-                        (place.row.span.offset..place.row.span.end(), self.load(place))
-                    }
+                    Some(place) if place.row.span.holds(offset) => (
+                        place.row.span.offset..place.row.span.end(),
+                        if patience == Patience::FromDisk {
+                            self.load_uncached(place)
+                        } else {
+                            self.load(place)
+                        },
+                    ),
                     next => {
                         let cause = Error::damaged("an entry log", "none that can be read holds them");
                         (offset..next.map_or(next_cached, |next| next.row.span.offset), Err(cause))
@@ -143,7 +153,13 @@ impl Bookie {
             .get_or_load(&place.row.span, || self.log_reader(place.log)?.block(&place.row).map(Arc::new))
     }
 
-    pub(super) fn damage(&self, ledger: LedgerId, bytes: Range<u64>, cause: &str) -> ReadError {
+    fn load_uncached(&self, place: &Place) -> Result<Arc<Block>> {
+        let reader = self.log_reader(place.log)?;
+        reader.file.advise(Advice::Uncache, place.row.at, place.row.len.into());
+        reader.block(&place.row).map(Arc::new)
+    }
+
+    fn damage(&self, ledger: LedgerId, bytes: Range<u64>, cause: &str) -> ReadError {
         let path = self.core.lock().catalog.describe_ledger(ledger);
         let text =
             format!("{path}: bytes {} to {} give EIO: {cause}", bytes.start, bytes.end.saturating_sub(1));

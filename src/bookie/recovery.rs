@@ -16,7 +16,8 @@ use crate::journal::{self, Ring, format::Kind as RecordKind};
 use crate::medium::{Advice, Kind, Medium, Reading, Role, SegmentId};
 use crate::space::{Access, Reserve, Space};
 
-fn sizes(settings: &Settings, readings: &[Reading]) -> Sizes {
+/// The sizes for these devices.
+pub fn sizes(settings: &Settings, readings: &[Reading]) -> Sizes {
     let smallest = |role| {
         let totals = readings.iter().filter(|reading| reading.role == role).map(Reading::total);
         totals.filter(|total| *total > 0).min().unwrap_or(u64::MAX)
@@ -40,23 +41,23 @@ pub fn format(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()>
         Change::NextLog(LogId(1)),
         Change::Mark(mark.unwrap_or_default()),
     ];
-    Store::create(medium, 1, |emit| rows.iter().try_for_each(emit)).map(drop)
+    Store::create(medium, Kind::Catalog.id(1), |emit| rows.iter().try_for_each(emit)).map(drop)
 }
 
 /// Makes sure that what recovery is about to read is on the disk. A process that died may have left
 /// it in a cache: unsynced, or, after a failed sync, never to be written at all.
 fn settle(medium: &dyn Medium, warm: bool) -> Result<()> {
-    for kind in [Kind::Catalog, Kind::Journal] {
-        for id in medium.list_of(kind)? {
-            let file = medium.open(id)?;
-            file.sync()?;
-            if !warm {
-                file.advise(Advice::Uncache, 0, 0);
-            }
+    let mut ids = medium.list()?;
+    ids.retain(|id| matches!(id.kind, Kind::Catalog | Kind::Journal));
+    for id in &ids {
+        let file = medium.open(*id)?;
+        file.sync()?;
+        if !warm {
+            file.advise(Advice::Uncache, 0, 0);
         }
-        medium.sync_names(kind.id(0))?;
     }
-    Ok(())
+    ids.dedup_by_key(|id| (id.kind, id.dir));
+    ids.into_iter().try_for_each(|id| medium.sync_names(id))
 }
 
 /// The entry logs that the catalog does not list: those of a step that never committed, or that
@@ -89,7 +90,6 @@ impl Core {
             let spill = (self.cache.memory() >= self.space.settings.write_cache).then_some((segment, offset));
             self.apply(changes, record.changes, entry.map(|head| (head, record.data)), spill);
         }
-        self.commit.replayed = reader.position().seq;
         self.ids = Ids { next: self.catalog.id_limit, durable_limit: self.catalog.id_limit };
         Ok(())
     }
@@ -98,7 +98,7 @@ impl Core {
 impl Bookie {
     /// Needs no free space. With `ro`, or after an earlier worker's failure, it writes nothing.
     pub fn open(medium: Arc<dyn Medium>, options: Options) -> Result<Bookie> {
-        let Options { settings, index_dir, warm, failure, on_failure } = options;
+        let Options { settings, index_dir, warm, failure, on_failure, on_replayed } = options;
         let writable = !settings.read_only && failure.is_none();
         if writable {
             settle(&*medium, warm)?;
@@ -130,6 +130,7 @@ impl Bookie {
         };
         core.space.flags.failure = failure;
         core.replay(&mut reader)?;
+        on_replayed.into_iter().for_each(|hook| hook(reader.position().seq));
         if writable {
             let (ring, ready) = Ring::open(&*medium, reader.position().segment)?;
             keeper.ring = ring;
@@ -149,6 +150,7 @@ impl Bookie {
             gc_wanted: Default::default(),
             monitor_wanted: Default::default(),
             index_wanted: Default::default(),
+            scrub_wanted: Default::default(),
             collector: Default::default(),
             gc_progress: Default::default(),
             keeper: Mutex::new(keeper),

@@ -40,11 +40,6 @@ impl Bookie {
         Txn { bookie: self, core: self.core.lock() }
     }
 
-    /// The first change that this process did not find in the journal.
-    pub fn replayed(&self) -> Seq {
-        self.core.lock().commit.replayed
-    }
-
     pub fn await_progress(&self, turn: u64) {
         self.progress.wait_while(&mut self.core.lock(), |core| core.turn == turn);
     }
@@ -78,7 +73,7 @@ impl Txn<'_> {
 
     /// That of the next change to be committed.
     pub fn next_seq(&self) -> Seq {
-        self.core.journal.as_ref().map_or(self.core.commit.replayed, |journal| journal.position().seq)
+        self.core.journal.as_ref().map_or(Seq(u64::MAX), |journal| journal.position().seq)
     }
 
     pub fn allows(&self, access: Access) -> Result<(), Denied> {
@@ -119,6 +114,8 @@ impl Txn<'_> {
         let cost = write_cache::cost(data.len());
         match self.core.space.admit(self.charged(), cost) {
             Admission::Fits => {}
+            // Only a compaction is in the way, and it will say when it is done.
+            Admission::AfterCheckpoint if self.charged() == 0 => return Err(Denied::Wait(self.core.turn)),
             Admission::AfterCheckpoint => return Err(self.wait_for_checkpoint()),
             Admission::TooLarge => {
                 self.core.space.meet_threshold(cost);
@@ -230,9 +227,7 @@ impl Core {
         if let Some((head, data)) = entry
             && let Some(last_time) = self.catalog.append(&head, data.len() as u64)
         {
-            let EntryHead { ledger, offset, id: first_entry, .. } = head;
-            let span = Span { ledger, offset, bytes: data.len() as u32, first_entry, entries: 1, last_time };
-            self.cache.add_entry(span, data, spill);
+            self.cache.add_entry(Span::of_entry(&head, data, last_time), data, spill);
         }
     }
 }

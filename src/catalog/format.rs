@@ -32,10 +32,10 @@ pub struct Frames<'a> {
 }
 
 impl Frames<'_> {
-    /// The salt that a segment's first frame claims.
-    pub fn salt_of(file: &dyn Segment) -> Result<u32> {
+    /// The salt that the frame at `at` claims.
+    pub fn salt_of(file: &dyn Segment, at: u64) -> Result<u32> {
         let mut header = [0; HEADER];
-        file.read_at(0, &mut header)?;
+        file.read_at(at, &mut header)?;
         Ok(u32_at(&header, 8).unwrap_or_default())
     }
 

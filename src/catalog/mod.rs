@@ -136,6 +136,26 @@ impl Catalog {
         Some(slot)
     }
 
+    /// The changes that make an empty catalog equal to this one.
+    pub fn rows(&self) -> impl Iterator<Item = Change> {
+        let ledgers = self.ledgers.iter().flat_map(|(id, slot)| {
+            [Change::Ledger(*id, Some(slot.ledger.clone())), Change::Stored(*id, slot.stored)]
+        });
+        [
+            Change::IdLimit(self.id_limit),
+            Change::ReadOnly(self.read_only),
+            Change::NextLog(self.next_log),
+            Change::Mark(self.mark),
+        ]
+        .into_iter()
+        .chain(self.inodes().map(|(ino, inode)| Change::Inode(ino, Some(inode.clone()))))
+        .chain(self.names.all().map(|(dir, name, ino)| Change::Link(dir, name.into(), Some(ino))))
+        .chain(ledgers)
+        .chain(self.gaps.iter().map(|((id, start), gap)| Change::Gap(*id, *start, *gap)))
+        .chain(self.cursors.iter().map(|(key, cursor)| Change::Cursor(key.clone(), Some(cursor.clone()))))
+        .chain(self.logs.iter().map(|(id, log)| Change::Log(*id, Some(*log))))
+    }
+
     /// Accounts for an entry. Returns the time that it is filed under, or `None` if its ledger is unknown.
     pub fn append(&mut self, entry: &EntryHead, len: u64) -> Option<u64> {
         let ledger = &mut self.ledgers.get_mut(&entry.ledger)?.ledger;

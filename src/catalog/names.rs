@@ -44,6 +44,11 @@ impl Names {
             .map(|((_, place, name), ino)| (*place, &**name, *ino))
     }
 
+    /// Each directory and name, with where it leads.
+    pub fn all(&self) -> impl Iterator<Item = (Ino, &[u8], Ino)> {
+        self.by_dir.iter().map(|((dir, _, name), ino)| (*dir, &**name, *ino))
+    }
+
     /// Each directory and name that leads to `ino`.
     pub fn of(&self, ino: Ino) -> impl Iterator<Item = (Ino, &[u8])> {
         let links = self.by_inode.range((ino, Ino(0), 0)..).take_while(move |(of, ..)| *of == ino);

@@ -10,15 +10,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::format::{FrameKind, Frames};
 use super::{Catalog, Change};
 use crate::error::{Error, Result};
-use crate::medium::{DirId, Kind, Medium, Segment, SegmentId, encode};
+use crate::medium::{Advice, DirId, Kind, Medium, Segment, SegmentId, encode};
 
 const SNAPSHOT_FRAME: usize = 1 << 20;
 /// The least room for edits, in sectors. It is allocated ahead, so that a full disk still takes them.
 const EDIT_ROOM: u64 = 32;
-const SPARE: SegmentId = SegmentId { kind: Kind::SpareCatalog, number: 0, dir: DirId(0) };
+/// What a checkpoint's edit must leave allocated behind it, in sectors, for the edits that free space.
+const HEADROOM: u64 = 8;
+
+fn spare(dir: DirId) -> SegmentId {
+    SegmentId { kind: Kind::SpareCatalog, number: 0, dir }
+}
 
 pub struct Store {
-    number: u64,
+    id: SegmentId,
     file: Arc<dyn Segment>,
     salt: u32,
     sector: u64,
@@ -27,22 +32,21 @@ pub struct Store {
 }
 
 impl Store {
-    /// Starts the segment `number`, with what `snapshot` hands over, and makes it durable.
+    /// Starts the segment `id`, with what `snapshot` hands over, and makes it durable.
     pub fn create(
         medium: &dyn Medium,
-        number: u64,
+        id: SegmentId,
         snapshot: impl FnOnce(&mut dyn FnMut(&Change) -> Result<()>) -> Result<()>,
     ) -> Result<Store> {
-        let id = Kind::Catalog.id(number);
-        let file = match medium.recycle(SPARE, id) {
+        let file = match medium.recycle(spare(id.dir), id) {
             Err(error) if error.is_not_found() => medium.create(id)?,
             recycled => recycled?,
         };
         let mut store =
-            Store { number, file, salt: medium.salt(), sector: medium.sector(), snapshot_end: 0, end: 0 };
+            Store { id, file, salt: medium.salt(), sector: medium.sector(), snapshot_end: 0, end: 0 };
         if let Err(error) = store.write_snapshot(snapshot) {
             // If this fails too, the next mount finds the segment incomplete and does the same.
-            let _ = medium.recycle(id, SPARE);
+            let _ = medium.recycle(id, spare(id.dir));
             return Err(error);
         }
         medium.sync_names(id)?;
@@ -73,7 +77,7 @@ impl Store {
     pub fn load(medium: &dyn Medium) -> Result<(Store, Catalog)> {
         let ids = medium.list_of(Kind::Catalog)?;
         for id in ids.iter().rev() {
-            let mut store = Store::at_start(medium, id.number)?;
+            let mut store = Store::at_start(medium, *id)?;
             let mut catalog = Catalog::default();
             (store.snapshot_end, store.end) = store.read(|_, change| {
                 catalog.apply(change);
@@ -93,11 +97,39 @@ impl Store {
         Err(Error::damaged(place, "it is missing"))
     }
 
-    fn at_start(medium: &dyn Medium, number: u64) -> Result<Store> {
-        let file = medium.open(Kind::Catalog.id(number))?;
+    /// Visits the changes of every intact frame of a segment, whatever lies between them.
+    pub fn salvage(medium: &dyn Medium, id: SegmentId, mut visit: impl FnMut(Change)) -> Result<()> {
+        let (mut store, mut at) = (Store::at_start(medium, id)?, 0);
+        while at < store.file.size()? {
+            // The first frame may be what is damaged. The checksum has the segment's number too.
+            store.salt = Frames::salt_of(&*store.file, at).unwrap_or_default();
+            let frame = store.frames().read(at).ok().flatten();
+            at = frame.as_ref().map_or(at + store.sector, |frame| frame.end);
+            frame
+                .and_then(|frame| Change::decode_all(&frame.changes))
+                .into_iter()
+                .flatten()
+                .for_each(&mut visit);
+        }
+        Ok(())
+    }
+
+    /// Whether the next mount could read all that has been committed.
+    pub fn verify(&self) -> Result<()> {
+        self.file.advise(Advice::Uncache, 0, 0);
+        self.read_committed(|_, _| Ok(()))
+    }
+
+    fn read_committed(&self, visit: impl FnMut(FrameKind, Change) -> Result<()>) -> Result<()> {
+        let (_, end) = self.read(visit)?;
+        if end == self.end { Ok(()) } else { Err(self.damaged(end)) }
+    }
+
+    fn at_start(medium: &dyn Medium, id: SegmentId) -> Result<Store> {
+        let file = medium.open(id)?;
         Ok(Store {
-            number,
-            salt: Frames::salt_of(&*file)?,
+            id,
+            salt: Frames::salt_of(&*file, 0)?,
             file,
             sector: medium.sector(),
             snapshot_end: 0,
@@ -106,7 +138,7 @@ impl Store {
     }
 
     fn frames(&self) -> Frames<'_> {
-        Frames { file: &*self.file, number: self.number, salt: self.salt, sector: self.sector }
+        Frames { file: &*self.file, number: self.id.number, salt: self.salt, sector: self.sector }
     }
 
     fn damaged(&self, at: u64) -> Error {
@@ -128,16 +160,30 @@ impl Store {
         Ok((snapshot_end, at))
     }
 
-    /// Makes `changes` durable, all or none.
-    pub fn commit(&mut self, medium: &dyn Medium, changes: &[u8]) -> Result<()> {
-        let fresh = self.end == self.frames().after(self.snapshot_end, 0);
-        if !fresh && self.frames().after(self.end, changes.len()) > self.capacity() {
-            match self.merge(medium) {
-                Err(error) if error.is_no_space() => {}
-                merged => merged?,
+    /// Makes `changes` durable, all or none. An edit that does not free space must leave room for
+    /// those that do, here and in the spare, or a full disk could never be emptied.
+    pub fn commit(&mut self, medium: &dyn Medium, changes: &[u8], frees_space: bool) -> Result<()> {
+        let append = |store: &mut Store| {
+            let needed = store.frames().after(store.end, changes.len()) + HEADROOM * store.sector;
+            if frees_space { Ok(()) } else { store.allocate(medium, needed) }
+                .and_then(|()| store.append(changes))
+        };
+        let has_edits = |store: &Store| store.end > store.frames().after(store.snapshot_end, 0);
+        let out_of_room = |outcome: &Result<()>| outcome.as_ref().is_err_and(Error::is_no_space);
+        if has_edits(self) && self.frames().after(self.end, changes.len()) > self.capacity() {
+            self.merge(medium, self.id.dir).or_else(Error::unless_no_space)?;
+        }
+        let mut outcome = append(self);
+        if out_of_room(&outcome) && has_edits(self) {
+            outcome = self.merge(medium, self.id.dir).and_then(|()| append(self));
+        }
+        if out_of_room(&outcome) {
+            let (dir, available) = medium.roomiest_dir();
+            if dir != self.id.dir && available > 2 * (self.allocated() + changes.len() as u64) {
+                outcome = self.merge(medium, dir).and_then(|()| append(self));
             }
         }
-        self.append(changes)
+        outcome
     }
 
     fn capacity(&self) -> u64 {
@@ -151,10 +197,10 @@ impl Store {
         Ok(())
     }
 
-    fn merge(&mut self, medium: &dyn Medium) -> Result<()> {
+    fn merge(&mut self, medium: &dyn Medium, dir: DirId) -> Result<()> {
         // The first pass finds the last edit of each row, and the second keeps only that.
         let (mut last, mut dropped, mut count) = (FxHashMap::default(), FxHashSet::default(), 0u64);
-        let (_, end) = self.read(|kind, change| {
+        self.read_committed(|kind, change| {
             count += 1;
             if let Change::Ledger(id, None) = change {
                 dropped.insert(id);
@@ -164,23 +210,20 @@ impl Store {
             }
             Ok(())
         })?;
-        if end != self.end {
-            return Err(self.damaged(end));
-        }
-        let merged = Store::create(medium, self.number + 1, |emit| {
-            let mut count = 0;
-            let (_, end) = self.read(|_, change| {
-                count += 1;
-                let gone = match &change {
-                    Change::Gap(ledger, ..) | Change::Stored(ledger, _) => dropped.contains(ledger),
-                    Change::Inode(_, None) | Change::Link(.., None) | Change::Ledger(_, None) => true,
-                    other => matches!(other, Change::Cursor(_, None) | Change::Log(_, None)),
-                };
-                let superseded = last.get(&row_key(&change)).is_some_and(|last| *last != count);
-                if gone || superseded { Ok(()) } else { emit(&change) }
+        let merged =
+            Store::create(medium, SegmentId { number: self.id.number + 1, dir, ..self.id }, |emit| {
+                let mut count = 0;
+                self.read_committed(|_, change| {
+                    count += 1;
+                    let gone = match &change {
+                        Change::Gap(ledger, ..) | Change::Stored(ledger, _) => dropped.contains(ledger),
+                        Change::Inode(_, None) | Change::Link(.., None) | Change::Ledger(_, None) => true,
+                        other => matches!(other, Change::Cursor(_, None) | Change::Log(_, None)),
+                    };
+                    let superseded = last.get(&row_key(&change)).is_some_and(|last| *last != count);
+                    if gone || superseded { Ok(()) } else { emit(&change) }
+                })
             })?;
-            if end == self.end { Ok(()) } else { Err(self.damaged(end)) }
-        })?;
         *self = merged;
         self.retire_others(medium)
     }
@@ -188,8 +231,8 @@ impl Store {
     /// Turns any other catalog segment into the spare. This must be durable before the next edit:
     /// if the old segment came back and this one were damaged, the old would pass for current.
     pub fn retire_others(&self, medium: &dyn Medium) -> Result<()> {
-        for id in medium.list_of(Kind::Catalog)?.into_iter().filter(|id| id.number != self.number) {
-            medium.recycle(id, SPARE).map(drop).or_else(|_| medium.delete(id))?;
+        for id in medium.list_of(Kind::Catalog)?.into_iter().filter(|id| *id != self.id) {
+            medium.recycle(id, spare(id.dir)).map(drop).or_else(|_| medium.delete(id))?;
             medium.sync_names(id)?;
         }
         Ok(())
@@ -197,21 +240,22 @@ impl Store {
 
     /// Allocates this segment's room for edits, and a spare that the next snapshot fits in.
     pub fn allocate_ahead(&self, medium: &dyn Medium) -> Result<()> {
-        self.file.allocate(self.capacity())?;
-        let spare = match medium.open(SPARE) {
-            Err(error) if error.is_not_found() => medium.create(SPARE)?,
-            opened => opened?,
-        };
-        spare.allocate(self.spare_size())
+        self.allocate(medium, self.allocated() / 2)
     }
 
-    fn spare_size(&self) -> u64 {
-        self.capacity().max(self.end) + EDIT_ROOM / 4 * self.sector
+    /// The spare first: it is what a full segment's edits are merged into.
+    fn allocate(&self, medium: &dyn Medium, size: u64) -> Result<()> {
+        let file = match medium.open(spare(self.id.dir)) {
+            Err(error) if error.is_not_found() => medium.create(spare(self.id.dir))?,
+            opened => opened?,
+        };
+        file.allocate(size)?;
+        self.file.allocate(size)
     }
 
     /// About what this segment and the spare take.
     pub fn allocated(&self) -> u64 {
-        2 * self.spare_size()
+        2 * (self.capacity().max(self.end) + HEADROOM * self.sector)
     }
 }
 

@@ -19,12 +19,11 @@ pub fn run(args: Args) -> Result<()> {
         "cannot open .bookie/control, which takes the mounting user or root, and a mount that is not ro",
     )?;
     let collection = std::thread::spawn(move || control.write_all(b"gc\n"));
-    let bar = super::progress_bar("compacting", 0);
+    let bar = super::progress_bar("compacting");
     while !collection.is_finished() {
         let progress = reports.snapshot()?.gc;
         if progress.running {
-            bar.set_length(progress.total_bytes);
-            bar.set_position(progress.done_bytes);
+            bar(progress.done_bytes, progress.total_bytes);
         }
         std::thread::sleep(Duration::from_millis(50));
     }

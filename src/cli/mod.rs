@@ -1,7 +1,9 @@
 //! The command line, one file a command.
 
 mod ack;
+mod check;
 mod cursor;
+mod export;
 mod gc;
 mod info;
 mod manual;
@@ -20,7 +22,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::daemon::{self, mounts};
 use crate::report::Snapshot;
@@ -58,6 +60,8 @@ enum Command {
     Fence(seal::Args),
     /// Move a file's ledger to .bookie/retired/, and give the file a new one
     Retire(seal::Args),
+    Check(check::Args),
+    Export(export::Args),
     #[command(hide = true)]
     Manual(manual::Args),
     #[command(hide = true)]
@@ -66,7 +70,17 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let done = |outcome: Result<()>| (outcome.map(|()| 0), 1);
-    let (outcome, failure) = match Cli::parse().command {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        // For these two, clap's code for bad usage means something else.
+        let code = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
+            Some("check") if error.use_stderr() => check::USAGE,
+            Some("status") if error.use_stderr() => status::UNKNOWN,
+            _ => error.exit(),
+        };
+        let _ = error.print();
+        std::process::exit(code.into())
+    });
+    let (outcome, failure) = match cli.command {
         Command::Mount(args) => done(mount::run(args)),
         Command::Unmount(args) => done(unmount::run(args)),
         Command::Restart(args) => done(restart::run(args)),
@@ -79,6 +93,8 @@ pub fn main() -> ExitCode {
         Command::Seal(args) => done(seal::seal(args)),
         Command::Fence(args) => done(seal::fence(args)),
         Command::Retire(args) => done(seal::retire(args)),
+        Command::Check(args) => (check::run(args), check::FAILED),
+        Command::Export(args) => done(export::run(args)),
         Command::Manual(args) => done(manual::run(args)),
         Command::Worker => done(daemon::worker::run()),
     };
@@ -120,13 +136,14 @@ impl Reports {
     }
 }
 
-/// Drawn on stderr, if that is a terminal.
-fn progress_bar(doing: &'static str, total_bytes: u64) -> ProgressBar {
+/// Takes the bytes done and the total. It is drawn on stderr, if that is a terminal, until it is dropped.
+fn progress_bar(doing: &'static str) -> impl Fn(u64, u64) {
     let style =
         ProgressStyle::with_template("{msg} [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("#>.");
-    ProgressBar::new(total_bytes)
-        .with_style(style)
-        .with_message(doing)
-        .with_finish(indicatif::ProgressFinish::AndClear)
+    let bar = ProgressBar::new(0).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
 }

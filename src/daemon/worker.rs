@@ -74,7 +74,7 @@ fn check(plan: &Plan) -> Result<(Settings, Layout)> {
     Ok((settings, layout))
 }
 
-fn open(plan: &Plan, uplink: &Uplink, failure: Option<String>) -> Result<Bookie> {
+fn open(plan: &Plan, uplink: &Uplink, table: Table, failure: Option<String>) -> Result<Bookie> {
     let (settings, mut layout) = check(plan)?;
     let writable = !settings.read_only && failure.is_none();
     if writable {
@@ -92,7 +92,17 @@ fn open(plan: &Plan, uplink: &Uplink, failure: Option<String>) -> Result<Bookie>
     let on_failure: bookie::FailureHook =
         Box::new(move |failure| _ = uplink.send(News::Failure(failure.into())));
     let (index_dir, warm) = (layout.index_dir(), plan.handshake.is_some());
-    Ok(Bookie::open(medium, Options { settings, index_dir, warm, failure, on_failure: Some(on_failure) })?)
+    Ok(Bookie::open(
+        medium,
+        Options {
+            settings,
+            index_dir,
+            warm,
+            failure,
+            on_failure: Some(on_failure),
+            on_replayed: Some(Box::new(move |end| table.void_receipts_from(end))),
+        },
+    )?)
 }
 
 fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send + 'static) -> Result<()> {
@@ -104,16 +114,18 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let (device, table) =
         (File::from(sys::adopt(plan.device)?), Table::map(&sys::adopt(plan.table)?.into())?);
 
-    let bookie = open(&plan, uplink, plan.failure.clone()).or_else(|error| match error.downcast_ref() {
-        // Programs have files open, and reading them is better than nothing.
-        Some(Error::Io { .. }) if plan.handshake.is_some() && plan.failure.is_none() => {
-            uplink.send(News::Failure(error.to_string()));
-            open(&plan, uplink, Some(error.to_string()))
+    let bookie = open(&plan, uplink, table.clone(), plan.failure.clone()).or_else(|error| {
+        match error.downcast_ref() {
+            // Programs have files open, and reading them is better than nothing.
+            Some(Error::Io { .. }) if plan.handshake.is_some() && plan.failure.is_none() => {
+                uplink.send(News::Failure(error.to_string()));
+                open(&plan, uplink, table.clone(), Some(error.to_string()))
+            }
+            Some(Error::Io { cause, .. }) if cause.raw_os_error() == Some(libc::EROFS) => {
+                bail!("{error}; mount it with -o ro")
+            }
+            _ => Err(error),
         }
-        Some(Error::Io { cause, .. }) if cause.raw_os_error() == Some(libc::EROFS) => {
-            bail!("{error}; mount it with -o ro")
-        }
-        _ => Err(error),
     })?;
     let bookie = Arc::new(bookie);
     if let Some(why) = &plan.predecessor {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{EntryId, LedgerId};
+use crate::journal::format::EntryHead;
 use crate::medium::encode;
 
 /// A block grows to this, unless its one entry is larger.
@@ -21,6 +22,12 @@ pub struct Span {
 }
 
 impl Span {
+    /// Of the one entry of a journal record, filed under `time`.
+    pub fn of_entry(head: &EntryHead, data: &[u8], time: u64) -> Span {
+        let EntryHead { ledger, offset, id: first_entry, .. } = *head;
+        Span { ledger, offset, bytes: data.len() as u32, first_entry, entries: 1, last_time: time }
+    }
+
     pub fn end(&self) -> u64 {
         self.offset.saturating_add(self.bytes.into())
     }

@@ -41,7 +41,9 @@ impl Fs {
     pub fn set_attr(&self, call: &Call, ino: Ino, set: SetAttr) -> Result<Attr> {
         let verb = if set.size.is_some() { "truncate" } else { "change the attributes of" };
         self.run(call, verb, Subject::Inode(ino), |op| {
+            let mut resized = set.size;
             if op.already_done().is_none() {
+                resized.take_if(|size| op.ledger(ino).is_ok_and(|(_, ledger)| ledger.size == *size));
                 op.txn.allows(Access::Alter)?;
                 if let Some(size) = set.size {
                     if set.handle.is_some_and(|id| op.open.get(id).is_ok_and(|handle| handle.fenced)) {
@@ -62,11 +64,11 @@ impl Fs {
                 })?;
                 op.commit(Access::Alter, 0)?;
             }
-            // A writer that emptied its own file may well start again from 0.
-            if let (Some(0), Some((id, Ok(mut handle)))) =
-                (set.size, set.handle.map(|id| (id, op.open.get(id))))
+            // A writer that moved the end itself is not carrying on if it then writes before it.
+            if let (Some(size), Some((id, Ok(mut handle)))) =
+                (resized, set.handle.map(|id| (id, op.open.get(id))))
             {
-                handle.next = 0;
+                handle.next = size;
                 op.open.update(id, &handle);
             }
             op.attr(ino)
@@ -76,7 +78,7 @@ impl Fs {
 
 impl Op<'_> {
     pub(super) fn attr(&self, ino: Ino) -> Result<Attr> {
-        let mut inode = self.inode(ino)?.clone();
+        let mut inode = self.inode(ino).or_else(|stale| self.open.ghosts.get(&ino).ok_or(stale))?.clone();
         let (size, gaps) = match (&inode.body, self.catalog().ledger_of(ino)) {
             (_, Some((id, ledger))) => {
                 // Whoever still writes to a file that lost its name may be watching for just this.

@@ -4,7 +4,7 @@ mod attributes;
 mod error;
 mod files;
 #[cfg(test)]
-mod model;
+pub mod model;
 mod namespace;
 mod op;
 mod open_files;
@@ -57,9 +57,9 @@ pub struct Refusals {
 }
 
 impl Fs {
-    /// `table` is empty on a new mount, and otherwise as the last worker left it.
+    /// `table` is empty on a new mount, and otherwise as the last worker left it, after [`Table::void_receipts_from`].
     pub fn new(bookie: Arc<Bookie>, table: Table) -> Fs {
-        let open = Mutex::new(OpenFiles::new(table.clone(), bookie.replayed()));
+        let open = Mutex::new(OpenFiles::new(table.clone()));
         Fs { bookie, kernel: OnceLock::new(), refusals: Refusals::default(), open, table }
     }
 
@@ -76,6 +76,11 @@ impl Fs {
     /// Drops the last worker's receipts that no resent request has claimed: it did answer those.
     pub fn forget_inherited(&self) {
         self.open.lock().inherited.drain().for_each(|(_, (receipt, _))| self.table.tear_up(receipt));
+    }
+
+    /// The kernel has dropped its last reference to `ino`.
+    pub fn forget(&self, ino: Ino) {
+        self.open.lock().ghosts.remove(&ino);
     }
 
     /// Runs `step` until it no longer asks to wait.

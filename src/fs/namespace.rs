@@ -1,6 +1,7 @@
 //! Names: looking up, listing, making, linking, renaming and removing.
 
 use super::op::{Op, Subject};
+use super::retire::UNLINKED;
 use super::{Attr, Call, Error, Fs, Result};
 use crate::catalog::{Body, Change, Inode, Ledger};
 use crate::config::OnDelete;
@@ -213,6 +214,7 @@ impl Op<'_> {
             self.check_min_age(ledger, &path)?;
         }
         if self.open.is_open(ino) {
+            self.stamp_min_age(ino, self.policy_of_name(dir, name).min_age);
             return self.update(ino, |inode| inode.links = 0);
         }
         self.delete(ino);
@@ -229,6 +231,10 @@ impl Op<'_> {
                 );
             }
             self.changes.push(Change::Ledger(id, None));
+        } else {
+            self.open
+                .ghosts
+                .extend(catalog.inode(ino).map(|inode| (ino, Inode { links: 0, ..inode.clone() })));
         }
         self.changes.push(Change::Inode(ino, None));
     }
@@ -236,7 +242,12 @@ impl Op<'_> {
     /// Deletes `ino` if it has neither a name nor a handle.
     pub(super) fn reap(&mut self, ino: Ino) -> Result<()> {
         if self.catalog().orphans.contains(&ino) && !self.open.is_open(ino) {
-            self.delete(ino);
+            // It may have been appended to since it was unlinked.
+            if self.ledger(ino).is_ok_and(|(_, ledger)| self.check_min_age(ledger, &[]).is_err()) {
+                self.retire_with_inode(ino, UNLINKED.to_vec())?;
+            } else {
+                self.delete(ino);
+            }
             self.commit_step(Access::Free)?;
         }
         Ok(())

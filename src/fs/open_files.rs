@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::table::{Handle, HandleId, Receipt, Table};
 use super::{Error, Result};
+use crate::catalog::Inode;
 use crate::config::Policy;
-use crate::ids::{Ino, Seq};
+use crate::ids::Ino;
 
 #[derive(Default)]
 pub(super) struct Opened {
@@ -20,6 +21,8 @@ pub(super) struct Opened {
 pub(super) struct OpenFiles {
     pub table: Table,
     pub inodes: FxHashMap<Ino, Opened>,
+    /// Removed directories and FIFOs that the kernel still knows. It opens those without telling us.
+    pub ghosts: FxHashMap<Ino, Inode>,
     free_slots: Vec<usize>,
     pub receipt_cursor: usize,
     /// By request: what the last worker did, and may not have answered.
@@ -27,24 +30,24 @@ pub(super) struct OpenFiles {
 }
 
 impl OpenFiles {
-    /// `replayed` is where the journal ended. A receipt for a later change is for one that never happened.
-    pub fn new(table: Table, replayed: Seq) -> OpenFiles {
-        let (inodes, inherited) = Default::default();
-        let mut open =
-            OpenFiles { table: table.clone(), inodes, free_slots: Vec::new(), receipt_cursor: 0, inherited };
+    pub fn new(table: Table) -> OpenFiles {
+        let (inodes, ghosts, inherited) = Default::default();
+        let mut open = OpenFiles {
+            table: table.clone(),
+            inodes,
+            ghosts,
+            free_slots: Vec::new(),
+            receipt_cursor: 0,
+            inherited,
+        };
         for (slot, handle) in table.handles() {
             match handle {
                 Some((_, handle)) => open.count(&handle),
                 None => open.free_slots.push(slot),
             }
         }
-        for (receipt, request, seq, answer) in table.receipts() {
-            if seq < replayed {
-                open.inherited.insert(request, (receipt, answer));
-            } else {
-                table.tear_up(receipt);
-            }
-        }
+        open.inherited =
+            table.receipts().map(|(receipt, request, _, answer)| (request, (receipt, answer))).collect();
         open
     }
 

@@ -56,7 +56,13 @@ impl Fs {
             return Ok(());
         }
         // Garbage goes first: it may be enough, and nobody will miss it.
-        let collect = || self.bookie.collect(Effort::Thorough).map(drop).map_err(|_| Error::Io);
+        let collect = || {
+            self.bookie
+                .collect(Effort::Thorough)
+                .map(drop)
+                .or_else(|error| error.unless_no_space())
+                .map_err(|_| Error::Io)
+        };
         let _ = self.bookie.checkpoint();
         collect()?;
         let mut excess = self.excess();

@@ -9,6 +9,9 @@ use crate::space::Access;
 /// Rules are matched against the path that a retired ledger had. Only this much of one is kept.
 const MAX_PATH: usize = 8192;
 
+/// Stands in for the path of a file that has none.
+pub(super) const UNLINKED: &[u8] = b"unlinked";
+
 impl Fs {
     /// Retires the file's ledger and gives it a new one. Returns the retired ledger, unless it was empty.
     pub fn retire(&self, call: &Call, ino: Ino) -> Result<Option<LedgerId>> {
@@ -37,7 +40,7 @@ impl Op<'_> {
     pub(super) fn start_new_ledger(&mut self, ino: Ino) -> Result<()> {
         let (keeper, next) = (Ino(self.new_id()?), LedgerId(self.new_id()?));
         let (id, ledger) = self.ledger(ino).map(|(id, ledger)| (id, ledger.clone()))?;
-        let path = self.catalog().names.path(ino).unwrap_or_else(|| b"unlinked".to_vec());
+        let path = self.catalog().names.path(ino).unwrap_or_else(|| UNLINKED.to_vec());
         let inode = Inode { links: 1, ctime: self.call.now, ..self.inode(ino)?.clone() };
         self.changes
             .extend([Change::Inode(keeper, Some(inode)), Change::Ledger(next, Some(ledger.successor()))]);
@@ -50,7 +53,7 @@ impl Op<'_> {
     pub(super) fn retire_with_inode(&mut self, ino: Ino, path: Vec<u8>) -> Result<()> {
         let (id, ledger) = self.ledger(ino)?;
         self.file_as_retired(id, ledger.clone(), path)?;
-        self.update(ino, |_| {})
+        self.update(ino, |inode| inode.links = 1)
     }
 
     fn file_as_retired(&mut self, id: LedgerId, ledger: Ledger, path: Vec<u8>) -> Result<()> {

@@ -147,6 +147,11 @@ impl Table {
         self.receipt_row(receipt.0)[0].store(0, Release);
     }
 
+    /// `end` is where replay stopped. A receipt for a later change is for one that never happened.
+    pub fn void_receipts_from(&self, end: Seq) {
+        self.receipts().filter(|(_, _, seq, _)| *seq >= end).for_each(|(receipt, ..)| self.tear_up(receipt));
+    }
+
     /// Each receipt, with its request, its change and its answer.
     pub fn receipts(&self) -> impl Iterator<Item = (Receipt, u64, Seq, u64)> {
         (0..self.used(1)).filter_map(|slot| {

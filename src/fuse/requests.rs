@@ -215,6 +215,10 @@ impl Filesystem for Adapter {
         self.linger.for_next_request();
     }
 
+    fn forget(&self, _: &Request, number: INodeNo, _: u64) {
+        self.fs.forget(ino(number));
+    }
+
     fn getattr(&self, _: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         answer_attr(reply, self.attr(ino(number)));
         self.linger.for_next_request();
@@ -453,9 +457,11 @@ impl Filesystem for Adapter {
         if report::owns(ino) {
             let (reports, commands) = (self.reports.clone(), data.to_vec());
             // The kernel lets one write to `control` through at a time.
-            return crate::bookie::spawn("control", move || match reports.control(&call, &commands) {
-                Ok(()) => reply.written(len),
-                Err(error) => reply.error(error.into()),
+            return crate::bookie::spawn("control", move || {
+                reports.control(&call, &commands, |outcome| match outcome {
+                    Ok(()) => reply.written(len),
+                    Err(error) => reply.error(error.into()),
+                })
             });
         }
         let write = fs::Write {

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::sled_tree::SledTree;
-pub use self::sled_tree::catches_panic;
+pub use self::sled_tree::{catches_panic, distrust, was_closed_intact};
 use crate::entry_log::Row;
 use crate::ids::{LedgerId, LogId};
 use crate::medium::{checksum, encode};

@@ -50,8 +50,8 @@ impl SledTree {
         let files = dir.join("sled");
         let db = guarded(|| {
             let note = fs::read_to_string(dir.join(NOTE)).unwrap_or_default();
-            let trusted = !afresh && (note == IN_USE || fingerprint(&files).is_ok_and(|found| found == note));
-            let _ = fs::remove_file(dir.join(NOTE));
+            let trusted = !afresh && (note == IN_USE || was_closed_intact(&dir));
+            distrust(&dir);
             if !trusted && files.exists() {
                 fs::remove_dir_all(&files)?;
             }
@@ -149,4 +149,15 @@ fn fingerprint(dir: &Path) -> io::Result<String> {
         text += &format!("{len} {:08x}\n", reader.crc32c());
     }
     Ok(text)
+}
+
+/// Whether the index in `dir` is exactly as it was when it was closed.
+pub fn was_closed_intact(dir: &Path) -> bool {
+    fingerprint(&dir.join("sled"))
+        .is_ok_and(|found| fs::read_to_string(dir.join(NOTE)).is_ok_and(|note| note == found))
+}
+
+/// Has the index in `dir` thrown away when it is next opened.
+pub fn distrust(dir: &Path) {
+    let _ = fs::remove_file(dir.join(NOTE));
 }

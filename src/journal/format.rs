@@ -41,6 +41,13 @@ impl SegmentHeader {
             .then_some(header)
     }
 
+    /// The salt in a header that may be damaged elsewhere.
+    pub fn likely_salt(bytes: &[u8; Self::SIZE], number: u64) -> u32 {
+        let mut before = MAGIC.to_vec();
+        encode(&number, &mut before);
+        postcard::from_bytes(&bytes[before.len()..]).unwrap_or_default()
+    }
+
     pub fn align(&self, offset: u64) -> u64 {
         offset.next_multiple_of(self.sector)
     }

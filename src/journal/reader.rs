@@ -7,7 +7,7 @@
 //! | nothing valid                        | yes                               | damage: refuse    |
 //! | `Continued`, but no such segment     |                                   | damage: refuse    |
 
-use super::format::{Head, Kind, PREFIX, Record};
+use super::format::{Head, Kind, PREFIX, Record, SegmentHeader};
 use super::{JournalSegment, Position};
 use crate::error::{Error, Result};
 use crate::ids::Seq;
@@ -51,11 +51,11 @@ impl Window {
 
     /// Visits the records from `offset` on. Each batch starts a sector, so a hole hides only the
     /// rest of its own batch.
-    fn scan(&mut self, mut offset: u64, mut visit: impl FnMut(u64, Head)) -> Result<()> {
+    fn scan(&mut self, mut offset: u64, mut visit: impl FnMut(u64, usize, Head)) -> Result<()> {
         while offset < self.segment.header.capacity {
             offset = match self.record_at(offset)? {
                 Some((head, len)) => {
-                    visit(offset, head);
+                    visit(offset, len, head);
                     offset + len as u64
                 }
                 None => self.segment.header.align(offset + 1),
@@ -121,14 +121,14 @@ impl<'a> Reader<'a> {
 
     fn check_end(&mut self) -> Result<()> {
         let mut durable = Seq(0);
-        self.window.scan(self.at.offset, |_, head| durable = durable.max(head.durable()))?;
+        self.window.scan(self.at.offset, |_, _, head| durable = durable.max(head.durable()))?;
         for number in self.at.segment + 1.. {
             let mut later = match JournalSegment::open(self.medium, number) {
                 Err(Error::Damaged { .. }) => break,
                 opened => Window::new(opened?),
             };
             let mut used = false;
-            later.scan(0, |_, head| (durable, used) = (durable.max(head.durable()), true))?;
+            later.scan(0, |_, _, head| (durable, used) = (durable.max(head.durable()), true))?;
             if !used {
                 break;
             }
@@ -150,4 +150,22 @@ pub fn read_entry(segment: &JournalSegment, offset: u64, into: &mut Vec<u8>) -> 
     let record = Record::parse(&bytes).filter(|_| Record::is_intact(segment.header.salt, &bytes));
     into.extend_from_slice(record.ok_or_else(damaged)?.data);
     Ok(())
+}
+
+impl JournalSegment {
+    /// Every intact record, looked for byte by byte, as far as what is left of the header allows.
+    pub fn salvage(medium: &dyn Medium, number: u64) -> Result<Vec<Vec<u8>>> {
+        let file = medium.open(crate::medium::Kind::Journal.id(number))?;
+        let mut bytes = [0; SegmentHeader::SIZE];
+        file.read_at(0, &mut bytes)?;
+        let header = SegmentHeader {
+            number,
+            salt: SegmentHeader::likely_salt(&bytes, number),
+            capacity: file.size()?,
+            sector: 1,
+        };
+        let (mut window, mut found) = (Window::new(JournalSegment { header, file }), Vec::new());
+        window.scan(0, |offset, len, _| found.push((offset, len)))?;
+        found.into_iter().map(|(offset, len)| window.load(offset, len).map(<[u8]>::to_vec)).collect()
+    }
 }

@@ -122,8 +122,14 @@ impl Writer {
         // What lay there before can complete a short write, and replay would then carry out a
         // change that was refused. So a record that failed is struck out.
         let strike_out = |_: &Error| _ = file.append_at(offset, &[IoSlice::new(&[0; PREFIX])]);
-        file.append_at(offset, &[IoSlice::new(&self.scratch), IoSlice::new(data)]).inspect_err(strike_out)?;
-        self.advance_to(self.at.offset + (self.scratch.len() + data.len()) as u64);
+        let end = offset + (self.scratch.len() + data.len()) as u64;
+        // A sector is first written whole, or the kernel would have to read it from the disk.
+        let (header, zeros) = (&self.active.header, &[0; 4096]);
+        let padding =
+            if header.align(offset) < end { (header.align(end) - end).min(zeros.len() as u64) } else { 0 };
+        file.append_at(offset, &[&self.scratch, data, &zeros[..padding as usize]].map(IoSlice::new))
+            .inspect_err(strike_out)?;
+        self.advance_to(end);
         Ok(())
     }
 

@@ -62,7 +62,8 @@ impl Cookie {
         let format = text.lines().find_map(|line| line.strip_prefix("format = ")?.parse::<u32>().ok());
         if let Some(format) = format.filter(|format| *format > FORMAT) {
             return Err(Error::Unusable(format!(
-                "{} says that the store has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs",
+                "{} says that the store has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs, or if no newer one \
+                 has used it, delete that file and run `bookiefs check --repair`",
                 text::path(path)
             )));
         }

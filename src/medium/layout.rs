@@ -66,16 +66,7 @@ impl Layout {
             ));
         }
         let mut layout = Layout::new(store, stored);
-        let given = [(Role::Index, &settings.index_dir), (Role::Journal, &settings.journal_dir)];
-        let given = given.into_iter().filter_map(|(role, path)| Some((role, path.as_ref()?)));
-        for (role, path) in settings.ledger_dirs.iter().map(|path| (Role::Ledger, path)).chain(given) {
-            layout.place(role, path)?;
-        }
-        for (role, name) in DEFAULTS {
-            if layout.members(role).next().is_none() {
-                layout.manifest.dirs.push(Member { role, id: Uuid::new_v4(), path: name.into() });
-            }
-        }
+        layout.place_given(settings)?;
         if layout.stored.is_none() {
             layout.check_new_store()?;
         }
@@ -91,6 +82,70 @@ impl Layout {
         } else {
             Ok(layout)
         }
+    }
+
+    /// As [`Layout::existing`], but a cookie that is missing or damaged is only a finding, which
+    /// [`Layout::claim`] puts right.
+    pub fn salvage(store: &Path, settings: &Settings) -> Result<(Layout, Vec<String>)> {
+        let mut findings = Vec::new();
+        let mut read = |dir: &Path| match Cookie::read(dir) {
+            Ok(None) => {
+                Ok((findings.push(format!("{} is missing", text::path(&dir.join(cookie::NAME)))), None).1)
+            }
+            Err(error @ Error::Damaged { .. }) => Ok((findings.push(error.finding()), None).1),
+            other => other,
+        };
+        let mut layout = Layout::new(store, read(store)?.filter(|cookie| cookie.role.is_none()));
+        if layout.stored.is_none() {
+            layout.guess_manifest(settings);
+        }
+        if layout.is_new() {
+            return Err(unusable(
+                store,
+                "holds no bookiefs store; check the path, or name its directories with -o",
+            ));
+        }
+        layout.place_given(settings)?;
+        for member in layout.manifest.dirs.clone() {
+            let dir = layout.path(&member);
+            match if member.role == Role::Index && member.path.is_relative() {
+                Cookie::read(&dir).ok().flatten()
+            } else {
+                read(&dir)?
+            } {
+                Some(cookie) if cookie == layout.cookie_of(&member) => {}
+                Some(_) => return Err(foreign(&dir, member.role)),
+                None => layout.unclaimed.push(member.id),
+            }
+        }
+        Ok((layout, findings))
+    }
+
+    /// Works the list of directories out from their own cookies, in the places given and the usual ones.
+    fn guess_manifest(&mut self, settings: &Settings) {
+        let usual = DEFAULTS.map(|(_, name)| self.store.join(name));
+        for dir in usual.iter().chain(given(settings).map(|(_, dir)| dir)) {
+            if let Ok(Some(Cookie { store, id, role: Some(role), .. })) = Cookie::read(dir) {
+                (self.manifest.store, self.manifest.id, self.manifest.unfinished) = (store, store, false);
+                self.manifest.dirs.retain(|member| member.id != id);
+                self.manifest.dirs.push(Member {
+                    role,
+                    id,
+                    path: dir.strip_prefix(&self.store).unwrap_or(dir).into(),
+                });
+            }
+        }
+    }
+
+    /// Takes in the directories that the settings name, and the usual one for each role that has none.
+    fn place_given(&mut self, settings: &Settings) -> Result<()> {
+        given(settings).try_for_each(|(role, path)| self.place(role, path))?;
+        for (role, name) in DEFAULTS {
+            if self.members(role).next().is_none() {
+                self.manifest.dirs.push(Member { role, id: Uuid::new_v4(), path: name.into() });
+            }
+        }
+        Ok(())
     }
 
     fn new(store: &Path, stored: Option<Cookie>) -> Layout {
@@ -148,13 +203,7 @@ impl Layout {
             let rebuildable = member.role == Role::Index && member.path.is_relative();
             match Cookie::read(&dir) {
                 Ok(Some(cookie)) if cookie == self.cookie_of(member) => continue,
-                Ok(Some(_)) => {
-                    let what = format!(
-                        "is not this store's {} directory; put the right one there",
-                        member.role.word()
-                    );
-                    return Err(unusable(&dir, &what));
-                }
+                Ok(Some(_)) => return Err(foreign(&dir, member.role)),
                 Ok(None) | Err(Error::Damaged { .. }) if known && rebuildable => {}
                 Ok(None) if known && !self.manifest.unfinished => return Err(emptied(&dir, member.role)),
                 Ok(None) => contents(&dir)?.first().map_or(Ok(()), |other| Err(holds_other(&dir, other)))?,
@@ -277,4 +326,14 @@ fn emptied(dir: &Path, role: Role) -> Error {
             cookie::NAME
         ),
     )
+}
+
+fn foreign(dir: &Path, role: Role) -> Error {
+    unusable(dir, &format!("is not this store's {} directory; put the right one there", role.word()))
+}
+
+fn given(settings: &Settings) -> impl Iterator<Item = (Role, &PathBuf)> {
+    let single = [(Role::Index, &settings.index_dir), (Role::Journal, &settings.journal_dir)];
+    let single = single.into_iter().filter_map(|(role, path)| Some((role, path.as_ref()?)));
+    settings.ledger_dirs.iter().map(|path| (Role::Ledger, path)).chain(single)
 }

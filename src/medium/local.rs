@@ -27,7 +27,7 @@ struct Dir {
     role: Role,
     path: PathBuf,
     /// Segments are reached through this, so that nothing lands in whatever takes over `path`.
-    /// Absent for the index, whose files are sled's.
+    /// Absent for the index, whose files are sled's, and for a directory that a check finds missing.
     handle: Option<StoreLock>,
     cookie: Option<(u64, u64)>,
 }
@@ -36,7 +36,9 @@ impl Local {
     pub fn new(layout: &Layout, writable: bool) -> Result<Local> {
         let open = |(role, path): (Role, PathBuf)| {
             // A copy of STORE names the same outside directories, so each has a lock of its own.
-            let handle = if role == Role::Index { None } else { Some(StoreLock::take(&path)?) };
+            let handle = (role != Role::Index && (writable || path.exists()))
+                .then(|| StoreLock::take(&path))
+                .transpose()?;
             Ok(Dir { role, handle, cookie: cookie_identity(&path).ok(), path })
         };
         Ok(Local { dirs: layout.dirs().map(open).collect::<Result<_>>()?, writable })
@@ -47,6 +49,21 @@ impl Local {
         let dir = self.dirs.iter().filter(|dir| dir.role == role).nth(id.dir.0.into());
         let found = dir.and_then(|dir| Some((dir.handle.as_ref()?, dir.path.as_path())));
         found.ok_or_else(|| Error::io("find the directory of", id.name(), Errno::ENOENT))
+    }
+
+    /// Gives a segment a second name in `set-aside/`, under which it outlives its deletion, and returns that.
+    pub fn set_aside(&self, id: SegmentId) -> Result<String> {
+        let (_, dir) = self.dir(id)?;
+        let (from, to) = (dir.join(id.name()), dir.join("set-aside").join(id.name()));
+        Layout::create_private(&dir.join("set-aside"))?;
+        let kept = if to.exists() {
+            Ok(())
+        } else {
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
+        };
+        kept.and_then(|()| File::open(dir.join("set-aside"))?.sync_all())
+            .during("set aside", text::path(&from))?;
+        Ok(text::path(&to))
     }
 
     fn open_with(&self, id: SegmentId, action: &'static str, flags: OFlag) -> Result<Arc<dyn Segment>> {
@@ -98,7 +115,7 @@ impl Dir {
 impl Medium for Local {
     fn list(&self) -> Result<Vec<SegmentId>> {
         let mut ids = Vec::new();
-        for (position, dir) in self.dirs.iter().enumerate().filter(|(_, dir)| dir.role != Role::Index) {
+        for (position, dir) in self.dirs.iter().enumerate().filter(|(_, dir)| dir.handle.is_some()) {
             let is_journal = dir.role == Role::Journal;
             let dir_id = DirId(if is_journal { 0 } else { position as u16 });
             for entry in fs::read_dir(&dir.path).during("list", text::path(&dir.path))? {

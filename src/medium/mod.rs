@@ -4,6 +4,7 @@ mod cookie;
 mod layout;
 mod local;
 #[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 pub mod sim;
 
 use std::io::IoSlice;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub use cookie::Cookie;
 pub use layout::{Layout, StoreLock};
 pub use local::Local;
@@ -143,6 +144,14 @@ pub trait Medium: Send + Sync {
         uuid::Uuid::new_v4().as_fields().0
     }
 
+    /// The ledger directory that has most bytes available, and how many.
+    fn roomiest_dir(&self) -> (DirId, u64) {
+        let dirs = (0..).map(DirId).zip(self.readings()).filter(|(_, reading)| reading.role == Role::Ledger);
+        dirs.map(|(dir, reading)| (dir, reading.available))
+            .max_by_key(|(_, available)| *available)
+            .unwrap_or_default()
+    }
+
     /// The segments of one kind, in order.
     fn list_of(&self, kind: Kind) -> Result<Vec<SegmentId>> {
         Ok(self.list()?.into_iter().filter(|id| id.kind == kind).collect())
@@ -201,6 +210,10 @@ pub enum Advice {
 
 /// The checksum of every stored record. The salt keeps what a recycled segment held from passing.
 pub fn checksum(salt: u32, parts: &[&[u8]]) -> u32 {
+    if cfg!(fuzzing) {
+        // Or the fuzzer would never get past one.
+        return 0;
+    }
     parts.iter().fold(salt, |crc, part| crc32c::crc32c_append(crc, part))
 }
 

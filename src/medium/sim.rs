@@ -314,7 +314,9 @@ impl Segment for SimSegment {
         let was_dead = disk.dead;
         let outcome = disk.step("write", &self.place, true);
         if outcome.is_err() {
-            let written = if was_dead { 0 } else { disk.rng.usize(..bytes.len().max(1)) };
+            // Short of its padding too: nothing is lost with that.
+            let significant = bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0);
+            let written = if was_dead { 0 } else { disk.rng.usize(..=significant) };
             // Spoiled, so that a write cut short by death is absent for certain, and not just probably.
             let spoiled = bytes.get(written).filter(|_| disk.dead && !was_dead).map(|byte| !byte);
             bytes.truncate(written);

@@ -14,6 +14,7 @@ pub const HELP: &str = "\
 #
 #   gc                  collect and compact now
 #   checkpoint          move the cached entries from the journal to entry logs
+#   scrub               read everything back, and report damage in .bookie/events
 #   read-only on|off    refuse every change, also after the next mount; or stop that
 #   set KEY VALUE       change a setting until the next mount
 #   reload              read the config file again
@@ -28,6 +29,7 @@ pub const HELP: &str = "\
 pub enum Command<'a> {
     Gc,
     Checkpoint,
+    Scrub,
     ReadOnly(bool),
     Set(&'a str, &'a str),
     Reload,
@@ -50,6 +52,7 @@ pub fn parse(input: &[u8]) -> std::result::Result<Vec<Command<'_>>, String> {
         Some(match (&verb.to_ascii_lowercase()[..], rest) {
             (b"gc", b"") => Command::Gc,
             (b"checkpoint", b"") => Command::Checkpoint,
+            (b"scrub", b"") => Command::Scrub,
             (b"read-only", b"on" | b"off") => Command::ReadOnly(rest == b"on"),
             (b"set", _) => {
                 setting().map(|(key, value)| Command::Set(key, value.trim_matches([' ', '=', '"'])))?
@@ -73,28 +76,30 @@ pub fn parse(input: &[u8]) -> std::result::Result<Vec<Command<'_>>, String> {
 
 impl Reports {
     /// Carries out the commands in `input` in turn. If one cannot be parsed, none is carried out.
-    pub fn control(&self, call: &Call, input: &[u8]) -> Result<()> {
+    pub fn control(&self, call: &Call, input: &[u8], answer: impl FnOnce(Result<()>)) {
+        // Each line has a receipt of its own, and all must last until the kernel has the answer.
+        let mut lines = Vec::new();
         let outcome = parse(input).map_err(Error::Invalid).and_then(|commands| {
             (0u64..).zip(commands).try_for_each(|(line, command)| {
-                // Each line has a receipt of its own.
-                let call = Call::new(
-                    call.request | line << 48,
+                let call = lines.push_mut(Call::new(
+                    call.request | line << 44,
                     call.resent,
                     (call.uid, call.gid, call.pid),
                     call.now,
-                );
-                let outcome = self.fs.patiently(|| self.execute(&call, &command));
-                self.fs.answered(&call);
-                outcome
+                ));
+                self.fs.patiently(|| self.execute(call, &command))
             })
         });
-        if let Err(error @ (Error::Invalid(_) | Error::NotFound)) = &outcome {
-            let (program, process) = call.program();
-            let text = format!("EINVAL: control by {program} ({process}): {error}");
-            self.fs.bookie.events.fold(Kind::Refused, error.to_string(), text);
-            return Err(Error::Invalid(error.to_string()));
-        }
-        outcome
+        answer(outcome.map_err(|error| match error {
+            Error::Invalid(_) | Error::NotFound => {
+                let (program, process) = call.program();
+                let text = format!("EINVAL: control by {program} ({process}): {error}");
+                self.fs.bookie.events.fold(Kind::Refused, error.to_string(), text);
+                Error::Invalid(error.to_string())
+            }
+            other => other,
+        }));
+        lines.iter().for_each(|call| self.fs.answered(call));
     }
 
     fn execute(&self, call: &Call, command: &Command) -> Result<()> {
@@ -111,6 +116,10 @@ impl Reports {
         match command {
             Command::Gc => bookie.collect_now().map_err(storage),
             Command::Checkpoint => bookie.checkpoint().map_err(storage),
+            Command::Scrub => {
+                bookie.scrub();
+                Ok(())
+            }
             Command::ReadOnly(on) => {
                 let switched =
                     bookie.begin().commit(Access::Control, vec![Change::ReadOnly(*on)]).map_err(Error::from);

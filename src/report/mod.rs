@@ -10,6 +10,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+#[cfg(any(test, fuzzing))]
+pub use control::parse as parse_control;
 pub use snapshot::Snapshot;
 pub use status::render as render_status;
 

@@ -194,9 +194,10 @@ impl Space {
         let index = self.dirs.iter().filter(is_full).find(|dir| dir.reading.role == Role::Index);
         let (mut reason, dir) = match ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
             Some(dir) => (dir.why_full(&self.settings), dir),
-            None => {
-                (format!("{}; free space on that disk", self.flags.stalled.as_ref()?), self.dir(DirId(0)))
-            }
+            None => (
+                format!("{}; free space on that disk", self.flags.stalled.as_ref()?),
+                self.ledger_dirs().max_by_key(|dir| dir.available())?,
+            ),
         };
         let (left, min_free) = (dir.available(), self.settings.min_free(dir.reading.total()));
         // What a compaction has borrowed does not make a full store read-only.

@@ -14,7 +14,8 @@ use crate::medium::{DirId, Kind, Medium, Segment, SegmentId};
 pub enum Spender {
     /// Leaves the last spare, without which deleting a ledger could free nothing.
     Checkpoint,
-    Compaction,
+    /// May take the last spare, if a log of so many bytes that it frees can take its place.
+    Compaction { returns: u64 },
 }
 
 pub struct Reserve {
@@ -35,13 +36,18 @@ impl Reserve {
         self.spares.len() as u64 * self.sizes.spare_log()
     }
 
+    /// Whether a file of this size is large enough to be a spare.
+    fn would_serve(&self, size: u64) -> bool {
+        size >= self.sizes.entry_log * 7 / 8
+    }
+
     fn unused_id(&self, dir: DirId) -> SegmentId {
         let highest = self.spares.iter().map(|spare| spare.number).max();
         SegmentId { kind: Kind::SpareLog, number: highest.map_or(0, |highest| highest + 1), dir }
     }
 
     /// Whether a new log in `dir` would come out of the reserve.
-    pub fn is_needed(&self, space: &Space, dir: DirId) -> bool {
+    fn is_needed(&self, space: &Space, dir: DirId) -> bool {
         space.dir(dir).available() < self.sizes.spare_log()
     }
 
@@ -53,7 +59,8 @@ impl Reserve {
         id: SegmentId,
         spender: Spender,
     ) -> Result<Arc<dyn Segment>> {
-        let spendable = self.count(id.dir) > u64::from(spender == Spender::Checkpoint);
+        let replaces_it = matches!(spender, Spender::Compaction { returns } if self.would_serve(returns));
+        let spendable = self.count(id.dir) > u64::from(!replaces_it);
         match self.spares.iter().position(|spare| spare.dir == id.dir) {
             Some(position) if spendable && self.is_needed(space, id.dir) => {
                 let spare = self.spares.remove(position);
@@ -68,7 +75,7 @@ impl Reserve {
         // A small file would only pass for a spare, unless the disk lets it grow.
         let is_fit = |file: Arc<dyn Segment>| {
             file.allocate(self.sizes.spare_log()).is_ok()
-                || file.size().is_ok_and(|size| size >= self.sizes.entry_log * 7 / 8)
+                || file.size().is_ok_and(|size| self.would_serve(size))
         };
         let spare = self.unused_id(log.dir);
         if self.count(log.dir) < self.sizes.spare_logs

@@ -351,3 +351,29 @@ fn a_failed_sync_is_never_retried() {
     assert!(log.sync_all().is_err());
     assert_eq!(s.sh("cat m/log m/.bookie/state"), "kept\nread-only");
 }
+
+#[test]
+fn small_deletions_on_a_full_disk_leave_the_catalog_room_to_record_a_large_one() {
+    let s = scratch!("root");
+    s.disk("store", "tmpfs", 64);
+    s.mount("");
+    s.sh("head -c 20M /dev/urandom > m/big; touch m/{1..600}; echo checkpoint > m/.bookie/control");
+    s.take_last_byte("store");
+    s.sh("for n in {1..150}; do rm m/$n; echo checkpoint > m/.bookie/control || :; done; rm m/big");
+    s.await_state("writable");
+}
+
+#[test]
+fn the_catalog_leaves_a_directory_that_another_program_has_filled() {
+    let s = scratch!("root");
+    ["first", "second"].into_iter().for_each(|disk| s.disk(disk, "tmpfs", 64));
+    s.mount("ledger-dirs=$D/first/l:$D/second/l,check-interval=10ms");
+    s.take_last_byte("first");
+    s.sh("for n in {1..4000}; do echo $n > m/$n; ((n % 100)) || echo checkpoint > m/.bookie/control; done");
+    s.kill_daemon();
+    s.mount("");
+    assert_eq!(
+        s.sh("cat m/4000 m/.bookie/state; ls m | wc -l; ls second/l/*.catalog | wc -l"),
+        "4000\nwritable\n4000\n1"
+    );
+}

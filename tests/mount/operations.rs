@@ -25,6 +25,10 @@ fn the_shell_writes_as_it_would_anywhere() {
         ("python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"s\")'; stat -c %F s > f", "socket"),
         ("echo a > f; echo b > g; mv -n g f || :; sync . f", "a"),
         ("umask 027; mkdir d; touch d/g; stat -c %a d d/g > f", "750\n640"),
+        (
+            "mkfifo p; mkdir d; exec 3<> p 4< d; rm -r p d; stat -Lc '%F %h' /dev/fd/{3,4} > f",
+            "fifo 0\ndirectory 0",
+        ),
         ("echo a > f; chmod a-w f; chmod u+w f; echo b >> f", "a\nb"),
         ("exec 3>> g; mkdir d; mv g d/h; echo a >&3; mv d/h f; rmdir d; echo b >&3", "a\nb"),
         ("touch $(printf 'n%.0s' {1..255}); touch $(printf 'n%.0s' {1..256}) && exit 1; echo a > f", "a"),
@@ -76,6 +80,10 @@ fn what_would_change_a_stored_byte_fails_and_changes_none() {
         ("shred m/f", "Operation not permitted"),
         ("truncate -s 1 m/f", "Operation not permitted"),
         ("fallocate --punch-hole -l 4096 m/f", "supported"),
+        (
+            "python3 -c 'import os; f = os.open(\"m/g\", os.O_RDWR | os.O_CREAT); os.ftruncate(f, 8); os.write(f, b\"x\")'",
+            "not permitted",
+        ),
         ("setfattr -n user.x -v y m/f", "Operation not supported"),
         ("python3 -c 'import mmap; f = open(\"m/f\", \"r+b\"); mmap.mmap(f.fileno(), 0)'", "No such device"),
     ] {

@@ -73,6 +73,7 @@ fn nothing_shortens_min_age() {
         "mv m/audit/b m/b; rm m/b",
         "ln m/audit/c m/c; rm m/audit/c; rm m/c",
         "mv m/audit/dir m/dir; rm m/dir/f",
+        "exec 3>> m/audit/u; rm m/audit/u; echo x >&3; exec 3>&-; until ls m/.bookie/retired/unlinked~*; do :; done; rm m/.bookie/retired/unlinked~*",
         ": > m/audit/d; rm m/.bookie/retired/d~*",
         "echo y >> m/audit/y; mv m/audit/y m/audit/e; rm m/.bookie/retired/e~*",
     ] {
@@ -80,7 +81,7 @@ fn nothing_shortens_min_age() {
     }
     s.sh("echo x >> m/canary; grep -q 'by rm .*min-age=1h protects it' m/.bookie/events");
     wait_for("retention to pass by", || !s.path("m/canary").exists());
-    assert_eq!(s.sh("awk '$5 == 2' m/.bookie/ledgers | wc -l"), "7");
+    assert_eq!(s.sh("awk '$5 == 2' m/.bookie/ledgers | wc -l"), "8");
 }
 
 #[test]

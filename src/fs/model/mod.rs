@@ -13,7 +13,7 @@ use self::world::World;
 use super::stream::protocol::Request;
 use super::{Call, OpenMode, Write};
 use crate::ids::{Ino, Time};
-use crate::medium::sim::SyncSite;
+use crate::medium::sim::{Sim, SyncSite};
 
 const STEPS: u32 = 1500;
 
@@ -30,6 +30,13 @@ fn run(seed: u64, skipped_sync: Option<SyncSite>) -> Result<World, String> {
     let mut world = World::new(seed, skipped_sync)?;
     (0..STEPS).try_for_each(|step| world.step().map_err(|why| format!("seed {seed}, step {step}: {why}")))?;
     Ok(world)
+}
+
+/// A disk as a run leaves it.
+pub fn used_disk() -> Sim {
+    let sim = run(0, None).unwrap().sim;
+    sim.disk().restart();
+    sim
 }
 
 #[test]

@@ -78,9 +78,15 @@ fn new_table() -> Table {
 }
 
 fn open(sim: &Sim, settings: &Settings, table: &Table, warm: bool) -> crate::error::Result<Fs> {
+    let kept = table.clone();
     let bookie = Bookie::open(
         Arc::new(sim.clone()),
-        Options { settings: settings.clone(), warm, ..Options::default() },
+        Options {
+            settings: settings.clone(),
+            warm,
+            on_replayed: Some(Box::new(move |end| kept.void_receipts_from(end))),
+            ..Options::default()
+        },
     )?;
     Ok(Fs::new(Arc::new(bookie), table.clone()))
 }

@@ -1,0 +1,68 @@
+//! `bookiefs check`
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::config::{Settings, Sources};
+use crate::offline::Survey;
+use crate::text;
+
+// As fsck's.
+const REPAIRED: u8 = 1;
+const DAMAGED: u8 = 4;
+pub const FAILED: u8 = 8;
+pub const USAGE: u8 = 16;
+
+/// Verify a store that is not mounted; exits 0 if sound, 1 if repaired, 4 if damaged, 8 if it cannot tell
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    store: Store,
+    /// Salvage what is intact, set the damaged files aside, and rebuild the index
+    #[arg(long)]
+    repair: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Store {
+    pub store: PathBuf,
+    /// Where its directories are, if they have moved or the store's COOKIE is lost
+    #[arg(short, value_name = "KEY=VALUE,...")]
+    options: Vec<String>,
+}
+
+impl Store {
+    pub fn survey(&self) -> Result<(Survey, Settings)> {
+        let mut sources = Sources::default();
+        self.options.iter().try_for_each(|options| sources.add_options(options))?;
+        let (settings, progress) = (sources.settings()?, super::progress_bar("verifying"));
+        Ok((Survey::take(&crate::daemon::resolve(&self.store)?, &settings, &progress)?, settings))
+    }
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let (survey, settings) = args.store.survey()?;
+    // The exit code and the repair matter even if nobody reads on.
+    let say = |line: &str| _ = writeln!(std::io::stdout(), "{line}");
+    survey.notes.iter().chain(&survey.findings).for_each(|line| say(line));
+    let (sound, totals) = (survey.findings.is_empty(), survey.catalog.totals);
+    if args.repair {
+        let set_aside = survey
+            .repair(settings)
+            .context("the repair did not finish; `bookiefs export` needs no room in the store")?;
+        set_aside.iter().for_each(|path| say(&format!("set aside: {path}")));
+    }
+    let (code, verdict) = match (sound, args.repair) {
+        (true, _) => (0, "sound"),
+        (false, true) => {
+            (REPAIRED, "repaired; lost bytes give EIO, and `bookiefs read` and `export` pass over them")
+        }
+        (false, false) => {
+            (DAMAGED, "damaged; nothing was changed, and with --repair the outcome is as listed")
+        }
+    };
+    say(&format!("{} ledgers, {}: {verdict}", totals.ledgers, text::size(totals.bytes)));
+    Ok(code)
+}

@@ -1,0 +1,103 @@
+//! Checking, repairing and exporting a store that is not mounted.
+//!
+//! All three start from a [`Survey`]: everything that can still be read, put together into a store
+//! that is whole, with a finding for each thing that was not. A survey writes nothing.
+
+mod blocks;
+mod export;
+mod mend;
+mod records;
+mod repair;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use self::blocks::Source;
+use crate::catalog::Catalog;
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::ids::LedgerId;
+use crate::medium::{Layout, Local, SegmentId, StoreLock};
+
+/// Told how many bytes are done, and of how many.
+pub type Progress<'a> = &'a dyn Fn(u64, u64);
+
+pub struct Survey {
+    /// What is wrong, and what is lost: a sentence each.
+    pub findings: Vec<String>,
+    /// What is worth knowing, and needs no repair.
+    pub notes: Vec<String>,
+    pub catalog: Catalog,
+    /// By ledger: intact blocks, in order, none overlapping another.
+    blocks: BTreeMap<LedgerId, Vec<Source>>,
+    /// The segments that a repair keeps a copy of.
+    damaged: BTreeSet<SegmentId>,
+    /// The catalog may lack edits, so the entry logs know better than it does.
+    catalog_is_suspect: bool,
+    /// Ledgers that are known to have been deleted on purpose.
+    deleted: BTreeSet<LedgerId>,
+    layout: Layout,
+    medium: Arc<Local>,
+    _lock: StoreLock,
+}
+
+impl Survey {
+    /// `settings` matter only if the store no longer knows where its directories are.
+    pub fn take(store: &Path, settings: &Settings, progress: Progress) -> Result<Survey> {
+        let lock = StoreLock::take(store)?;
+        let (layout, findings) = Layout::salvage(store, settings)?;
+        let medium = Arc::new(Local::new(&layout, false)?);
+        let (notes, catalog, blocks, damaged, deleted) = Default::default();
+        let mut survey = Survey {
+            findings,
+            notes,
+            catalog,
+            blocks,
+            damaged,
+            catalog_is_suspect: false,
+            deleted,
+            layout,
+            medium,
+            _lock: lock,
+        };
+        survey.read_catalog()?;
+        survey.read_journal()?;
+        survey.read_logs(progress)?;
+        survey.mend();
+        survey.verify_digests()?;
+        survey.notes.extend(
+            survey.known_losses().map(|loss| loss + ", as an earlier repair found").collect::<Vec<_>>(),
+        );
+        if survey.layout.index_dir().is_some_and(|dir| !crate::index::was_closed_intact(&dir)) {
+            survey
+                .notes
+                .push("the index is missing, changed or was not closed; the next mount sees to that".into());
+        }
+        Ok(survey)
+    }
+
+    /// The ranges that an earlier repair found lost.
+    pub fn known_losses(&self) -> impl Iterator<Item = String> {
+        let gaps = self
+            .catalog
+            .ledgers_after(LedgerId(0))
+            .flat_map(|(id, _)| self.catalog.gaps_from(id, 0).map(move |gap| (id, gap)));
+        let losses =
+            gaps.filter(|(_, (_, gap))| gap.lost).map(|(id, (start, gap))| self.loss(id, start..gap.end));
+        losses.filter(|loss| !self.findings.contains(loss))
+    }
+
+    fn loss(&self, ledger: LedgerId, bytes: std::ops::Range<u64>) -> String {
+        format!(
+            "{}: bytes {} to {} are lost",
+            self.catalog.describe_ledger(ledger),
+            bytes.start,
+            bytes.end - 1
+        )
+    }
+
+    fn found(&mut self, error: &Error) {
+        self.findings.push(error.finding());
+    }
+}
