@@ -101,6 +101,12 @@ pub fn tune_allocator() {
     }
 }
 
+/// Lowers the priority of the calling thread alone.
+pub fn yield_to_others() {
+    // SAFETY: the call takes no pointers.
+    unsafe { libc::nice(10) };
+}
+
 /// Returns the heap's free pages to the kernel.
 pub fn release_free_memory() {
     // SAFETY: the call takes no pointers.

@@ -62,7 +62,8 @@ impl Bookie {
         run("gc", Bookie::run_collector);
         run("index", Bookie::run_indexer);
         run("scrub", Bookie::run_scrubber);
-        run("read-ahead", Bookie::run_read_ahead);
+        // Expanding blocks is what limits a cold read, and one core is not enough for it.
+        (0..2).for_each(|_| run("read-ahead", Bookie::run_read_ahead));
     }
 
     fn run_syncer(&self) {
@@ -180,6 +181,7 @@ impl Bookie {
     }
 
     fn run_read_ahead(&self) {
+        crate::sys::yield_to_others();
         loop {
             let (ledger, offset) = self.read_cache.next_read_ahead();
             self.read_ahead(ledger, offset);

@@ -8,6 +8,7 @@ mod requests;
 pub mod session;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -34,6 +35,8 @@ pub struct Adapter {
     /// For reports, so that a slow disk cannot keep `status` from saying so.
     reporter: Lane,
     linger: Linger,
+    /// There has been a write since the last large read.
+    writing: AtomicBool,
     on_full: FullHook,
     on_init: Box<dyn Fn(session::Handshake) + Send + Sync>,
 }

@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use fuser::*;
@@ -23,6 +24,8 @@ use crate::space::Refusal;
 
 /// Through the page cache a write can arrive in pieces, and a reader beside a writer can see NULs.
 const DIRECT: FopenFlags = FopenFlags::FOPEN_DIRECT_IO.union(FopenFlags::FOPEN_NOFLUSH);
+
+const SMALL_READ: u32 = 32 << 10;
 
 fn ino(number: INodeNo) -> Ino {
     Ino(number.0)
@@ -434,7 +437,12 @@ impl Filesystem for Adapter {
         }
         // Only a direct read names its owner.
         let (ino, range, direct) = (ino(number), (offset, size), owner.is_some());
-        if let Some(reply) = read(&self.fs, ino, range, direct, Patience::MemoryOnly, reply) {
+        // Copying a large answer takes as long as several appends, which must not queue behind it.
+        let reply = match size > SMALL_READ && self.writing.swap(false, Ordering::Relaxed) {
+            true => Some(reply),
+            false => read(&self.fs, ino, range, direct, Patience::MemoryOnly, reply),
+        };
+        if let Some(reply) = reply {
             let fs = self.fs.clone();
             return self.readers.run(move || drop(read(&fs, ino, range, direct, Patience::MayWait, reply)));
         }
@@ -464,6 +472,7 @@ impl Filesystem for Adapter {
                 })
             });
         }
+        self.writing.store(true, Ordering::Relaxed);
         let write = fs::Write {
             handle: HandleId(handle.0),
             offset: (flags.0 & libc::O_APPEND == 0).then_some(offset),

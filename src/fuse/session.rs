@@ -84,6 +84,7 @@ pub fn attach(
         commands: Lane::new("command", 4),
         reporter: Lane::new("reporter", 1),
         linger: Linger::new(device.try_clone()?.into()),
+        writing: false.into(),
         on_full,
         on_init: Box::new(move |handshake| {
             on_init(handshake);
