@@ -118,6 +118,7 @@ pub fn many_ledgers(base: &Path) {
 pub fn replay(base: &Path) {
     let (peer, text) = (Peer::new(Kind::Bookiefs, base), log_text(1, 4096));
     peer.bookiefs("unmount");
+    fs::remove_dir_all(&peer.store).unwrap();
     peer.mount("journal-size=1GiB,write-cache=2GiB,checkpoint-interval=1h");
     reads::fill(&peer.dir.join("log"), &text, 320 * MIB);
     assert_eq!(peer.status()["bytes"]["live"], 0);

@@ -46,6 +46,14 @@ impl Error {
         }
     }
 
+    /// Whether stored bytes are wrong or unreadable, as opposed to out of our reach.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Error::Io { cause, .. } => cause.raw_os_error() == Some(libc::EIO),
+            other => matches!(other, Error::Damaged { .. }),
+        }
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }

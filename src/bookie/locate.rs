@@ -160,7 +160,7 @@ impl Bookie {
         };
         let reader = self.log_reader(log).inspect_err(report).ok()?;
         match reader.rows(from, to).inspect_err(report) {
-            Err(Error::Damaged { .. }) => reader.salvage_rows(from, to).ok(),
+            Err(error) if error.is_damage() => reader.salvage_rows(from, to).ok(),
             rows => rows.ok(),
         }
     }

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::ids::LedgerId;
 use crate::index::Place;
 use crate::medium::Advice;
-use crate::text::MIB;
+use crate::text::{KIB, MIB};
 
 const READ_AHEAD: u64 = 4 * MIB;
 static ZEROS: [u8; MAX_ENTRY as usize / 16] = [0; _];
@@ -186,8 +186,17 @@ impl Bookie {
         let window = self.read_ahead_window();
         let places = self.places(ledger, offset, offset + 4 * window);
         let missing = || places.iter().filter(|place| !self.read_cache.holds_or_loads(&place.row.span));
-        for place in missing() {
-            self.log_reader(place.log).iter().for_each(|reader| reader.will_read(&place.row));
+        // One large read beats many small ones, even if it takes in some other ledgers' blocks.
+        // The kernel takes a hint only as far as the device's read-ahead goes, so each is kept short.
+        let close = |a: &&Place, b: &&Place| {
+            a.log == b.log
+                && (a.row.at..a.row.at + u64::from(a.row.len) + 64 * KIB).contains(&b.row.at)
+                && a.row.at >> 18 == b.row.at >> 18
+        };
+        for run in missing().collect::<Vec<_>>().chunk_by(close) {
+            self.log_reader(run[0].log)
+                .iter()
+                .for_each(|reader| reader.will_read(&run[0].row, &run[run.len() - 1].row));
         }
         // An error is left for the reader to meet and report.
         let _ = missing()

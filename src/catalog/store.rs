@@ -99,12 +99,13 @@ impl Store {
 
     /// Visits the changes of every intact frame of a segment, whatever lies between them.
     pub fn salvage(medium: &dyn Medium, id: SegmentId, mut visit: impl FnMut(Change)) -> Result<()> {
-        let (mut store, mut at) = (Store::at_start(medium, id)?, 0);
-        while at < store.file.size()? {
+        let (file, mut at) = (medium.open(id)?, 0);
+        while at < file.size()? {
             // The first frame may be what is damaged. The checksum has the segment's number too.
-            store.salt = Frames::salt_of(&*store.file, at).unwrap_or_default();
-            let frame = store.frames().read(at).ok().flatten();
-            at = frame.as_ref().map_or(at + store.sector, |frame| frame.end);
+            let read =
+                |salt| Frames { file: &*file, number: id.number, salt, sector: medium.sector() }.read(at);
+            let frame = Frames::salt_of(&*file, at).and_then(read).ok().flatten();
+            at = frame.as_ref().map_or(at + medium.sector(), |frame| frame.end);
             frame
                 .and_then(|frame| Change::decode_all(&frame.changes))
                 .into_iter()

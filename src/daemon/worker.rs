@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::mman::{MlockAllFlags, mlockall, munlockall};
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 
@@ -108,6 +109,8 @@ fn open(plan: &Plan, uplink: &Uplink, table: Table, failure: Option<String>) -> 
 fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send + 'static) -> Result<()> {
     let _ = nix::sys::prctl::set_name(c"bookiefs");
     sys::tune_allocator();
+    // Pages the program in, so that the first read of a kind does not wait for its own code.
+    let _ = mlockall(MlockAllFlags::MCL_CURRENT).and_then(|()| munlockall());
     super::logging::init(&plan.mount.store, &plan.sources.settings()?, plan.foreground);
     die_on_panic(uplink.clone());
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;

@@ -39,7 +39,7 @@ impl Reader {
         let (mut rows, mut start) = (Vec::new(), from);
         while start < to {
             let mut window = vec![0; ((STRIDE + MAX_BLOCK) as u64).min(to - start) as usize];
-            let read = self.file.read_at(start, &mut window)?;
+            let read = self.file.read_around_errors(start, &mut window)?;
             let mut at = 0;
             while let Some(skipped) = window[at..read].windows(4).position(|word| word == BLOCK_MAGIC) {
                 at += skipped;
@@ -73,11 +73,34 @@ impl Reader {
         }
     }
 
-    pub fn will_read(&self, row: &Row) {
-        self.file.advise(Advice::WillRead, row.at, row.len.into());
+    /// From the start of `first` to the end of `last`.
+    pub fn will_read(&self, first: &Row, last: &Row) {
+        self.file.advise(Advice::WillRead, first.at, last.at + u64::from(last.len) - first.at);
     }
 
     fn damaged(&self, row: &Row) -> Error {
         Error::damaged(self.file.place(), format!("the block at byte {} is unreadable", row.at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::entry_log::{Codec, Span, Writer};
+    use crate::medium::sim::{Fault, Sim};
+    use crate::medium::{Kind, Medium};
+
+    #[test]
+    fn salvage_outlasts_a_read_error() {
+        let (sim, log) = (Sim::new(0), LogId(1));
+        let file = sim.create(Kind::EntryLog.id(1)).unwrap();
+        let (mut writer, mut block, mut encoded) =
+            (Writer::new(log, file.clone(), 0), Block::starting_at(&Span::default()), Vec::new());
+        block.push(&[7; 9000], 0);
+        format::encode_block(log, &block, Codec::Raw, &mut encoded);
+        writer.add(block.span, &encoded, log).unwrap();
+        let (len, reader) = (writer.finish(512).unwrap(), Reader { log, file });
+        sim.disk().next_fault = Some((0, Fault::Io));
+        assert_eq!(reader.salvage_rows(0, len).unwrap(), reader.rows(0, len).unwrap());
     }
 }

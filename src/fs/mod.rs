@@ -70,7 +70,7 @@ impl Fs {
 
     /// To be called once the kernel has the answer to `call`.
     pub fn answered(&self, call: &Call) {
-        call.receipt.take().into_iter().for_each(|receipt| self.table.tear_up(receipt));
+        call.receipt.take().into_iter().for_each(|(receipt, _)| self.table.tear_up(receipt));
     }
 
     /// Drops the last worker's receipts that no resent request has claimed: it did answer those.

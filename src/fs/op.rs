@@ -26,7 +26,7 @@ pub struct Call {
     pub gid: u32,
     pub pid: u32,
     pub now: Time,
-    pub(super) receipt: Cell<Option<Receipt>>,
+    pub(super) receipt: Cell<Option<(Receipt, u64)>>,
 }
 
 impl Call {
@@ -187,12 +187,14 @@ impl Op<'_> {
         Ok(self.txn.new_id(Access::Alter, &mut self.changes)?)
     }
 
-    /// The answer that an earlier worker had for this call, if that worker carried it out.
+    /// The answer for this call, if an earlier worker or an earlier try has committed its change.
     pub fn already_done(&mut self) -> Option<u64> {
-        let (receipt, answer) =
-            self.call.resent.then(|| self.open.inherited.remove(&self.call.request))??;
-        self.call.receipt.set(Some(receipt));
-        Some(answer)
+        if self.call.resent
+            && let Some(inherited) = self.open.inherited.remove(&self.call.request)
+        {
+            self.call.receipt.set(Some(inherited));
+        }
+        self.call.receipt.get().map(|(_, answer)| answer)
     }
 
     /// Commits what is staged as the call's one change. `answer` is for [`Op::already_done`].
@@ -220,7 +222,7 @@ impl Op<'_> {
         let receipt = table.write_receipt(receipt_cursor, self.call.request, self.txn.next_seq(), answer);
         let receipt = receipt.ok_or(Error::TooManyOpen)?;
         journal(&mut self.txn).inspect_err(|_| table.tear_up(receipt))?;
-        self.call.receipt.set(Some(receipt));
+        self.call.receipt.set(Some((receipt, answer)));
         Ok(())
     }
 }

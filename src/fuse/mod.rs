@@ -28,10 +28,10 @@ pub struct Adapter {
     rendered: Arc<Mutex<FxHashMap<u64, Arc<String>>>>,
     /// For changes that wait for a checkpoint.
     parked: Lane,
-    /// For reads from disk.
+    /// For reads from disk, and the other stream requests.
     readers: Lane,
-    /// For sealing, fencing and retiring, which can take long.
-    commands: Lane,
+    /// For sealing, which reads a whole ledger.
+    sealers: Lane,
     /// For reports, so that a slow disk cannot keep `status` from saying so.
     reporter: Lane,
     linger: Linger,

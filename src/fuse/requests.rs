@@ -615,10 +615,9 @@ impl Filesystem for Adapter {
             return reply.error(Errno::ENOTTY);
         }
         let Ok(asked) = postcard::from_bytes(input) else { return reply.error(Errno::EINVAL) };
-        let slow =
-            matches!(asked, protocol::Request::Seal | protocol::Request::Fence | protocol::Request::Retire);
+        let lane = if matches!(asked, protocol::Request::Seal) { &self.sealers } else { &self.readers };
         let (fs, call) = (self.fs.clone(), call(request));
-        (if slow { &self.commands } else { &self.readers }).run(move || {
+        lane.run(move || {
             let response = fs.patiently(|| fs.stream(&call, HandleId(handle.0), &asked));
             let mut output = Vec::new();
             crate::medium::encode(

@@ -81,7 +81,7 @@ pub fn attach(
         rendered: Arc::default(),
         parked: Lane::new("parked", 1),
         readers: Lane::new("reader", 4),
-        commands: Lane::new("command", 4),
+        sealers: Lane::new("sealer", 4),
         reporter: Lane::new("reporter", 1),
         linger: Linger::new(device.try_clone()?.into()),
         writing: false.into(),

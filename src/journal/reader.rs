@@ -11,7 +11,7 @@ use super::format::{Head, Kind, PREFIX, Record, SegmentHeader};
 use super::{JournalSegment, Position};
 use crate::error::{Error, Result};
 use crate::ids::Seq;
-use crate::medium::Medium;
+use crate::medium::{Medium, Segment};
 
 const WINDOW: u64 = 256 << 10;
 
@@ -20,11 +20,13 @@ struct Window {
     segment: JournalSegment,
     start: u64,
     bytes: Vec<u8>,
+    /// Sectors that cannot be read count as zeros.
+    salvaging: bool,
 }
 
 impl Window {
     fn new(segment: JournalSegment) -> Window {
-        Window { segment, start: 0, bytes: Vec::new() }
+        Window { segment, start: 0, bytes: Vec::new(), salvaging: false }
     }
 
     /// Fewer than `len` bytes at the end of the segment.
@@ -33,7 +35,8 @@ impl Window {
             let left = self.segment.header.capacity.saturating_sub(offset);
             self.bytes.resize(WINDOW.max(len as u64).min(left) as usize, 0);
             self.start = offset;
-            let read = self.segment.file.read_at(offset, &mut self.bytes);
+            let read = if self.salvaging { Segment::read_around_errors } else { Segment::read_at };
+            let read = read(&*self.segment.file, offset, &mut self.bytes);
             self.bytes.truncate(*read.as_ref().unwrap_or(&0));
             read?;
         }
@@ -157,14 +160,15 @@ impl JournalSegment {
     pub fn salvage(medium: &dyn Medium, number: u64) -> Result<Vec<Vec<u8>>> {
         let file = medium.open(crate::medium::Kind::Journal.id(number))?;
         let mut bytes = [0; SegmentHeader::SIZE];
-        file.read_at(0, &mut bytes)?;
+        file.read_around_errors(0, &mut bytes)?;
         let header = SegmentHeader {
             number,
             salt: SegmentHeader::likely_salt(&bytes, number),
             capacity: file.size()?,
             sector: 1,
         };
-        let (mut window, mut found) = (Window::new(JournalSegment { header, file }), Vec::new());
+        let (mut window, mut found) =
+            (Window { salvaging: true, ..Window::new(JournalSegment { header, file }) }, Vec::new());
         window.scan(0, |offset, len, _| found.push((offset, len)))?;
         found.into_iter().map(|(offset, len)| window.load(offset, len).map(<[u8]>::to_vec)).collect()
     }

@@ -90,9 +90,13 @@ impl Layout {
         let mut findings = Vec::new();
         let mut read = |dir: &Path| match Cookie::read(dir) {
             Ok(None) => {
-                Ok((findings.push(format!("{} is missing", text::path(&dir.join(cookie::NAME)))), None).1)
+                findings.push(format!("{} is missing", text::path(&dir.join(cookie::NAME))));
+                Ok(None)
             }
-            Err(error @ Error::Damaged { .. }) => Ok((findings.push(error.finding()), None).1),
+            Err(error) if error.is_damage() => {
+                findings.push(error.finding());
+                Ok(None)
+            }
             other => other,
         };
         let mut layout = Layout::new(store, read(store)?.filter(|cookie| cookie.role.is_none()));
@@ -106,7 +110,7 @@ impl Layout {
             ));
         }
         layout.place_given(settings)?;
-        for member in layout.manifest.dirs.clone() {
+        for (position, member) in layout.manifest.dirs.clone().into_iter().enumerate() {
             let dir = layout.path(&member);
             match if member.role == Role::Index && member.path.is_relative() {
                 Cookie::read(&dir).ok().flatten()
@@ -115,7 +119,13 @@ impl Layout {
             } {
                 Some(cookie) if cookie == layout.cookie_of(&member) => {}
                 Some(_) => return Err(foreign(&dir, member.role)),
-                None => layout.unclaimed.push(member.id),
+                None => {
+                    // It may be the bare mount point of a disk that is away. Should that disk come
+                    // back, it must be refused, and not have its logs cleared as debris.
+                    let id = if contents(&dir)?.is_empty() { Uuid::new_v4() } else { member.id };
+                    layout.manifest.dirs[position].id = id;
+                    layout.unclaimed.push(id);
+                }
             }
         }
         Ok((layout, findings))
@@ -169,6 +179,13 @@ impl Layout {
         } else if let (Role::Journal, Some(known)) = (role, known) {
             let way_out = format!("is not this store's journal; move {} there first", text::path(&known));
             return Err(unusable(given, &way_out));
+        } else if role == Role::Ledger
+            && contents(given)?.iter().any(|path| path.extension().is_some_and(|it| it == "log"))
+        {
+            return Err(unusable(
+                given,
+                "already holds something else: logs that this store does not list; name a new or empty directory",
+            ));
         } else if role == Role::Ledger && self.members(role).count() == MAX_LEDGER_DIRS {
             return Err(unusable(
                 given,

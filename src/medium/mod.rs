@@ -187,6 +187,22 @@ pub trait Segment: Send + Sync {
     /// A hint about the bytes from `offset` on.
     fn advise(&self, _advice: Advice, _offset: u64, _len: u64) {}
 
+    /// As [`Segment::read_at`], with zeros for the sectors that the device cannot read.
+    fn read_around_errors(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        const SECTOR: usize = 4096;
+        match self.read_at(offset, buffer) {
+            Err(error) if error.is_damage() && buffer.len() > SECTOR => {
+                let sectors = (offset..).step_by(SECTOR).zip(buffer.chunks_mut(SECTOR));
+                sectors.map(|(at, sector)| self.read_around_errors(at, sector)).sum()
+            }
+            Err(error) if error.is_damage() => {
+                buffer.fill(0);
+                Ok(buffer.len())
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Reads exactly `len` bytes. `len` may come from storage, so a large one is checked first.
     fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
         let short =

@@ -41,25 +41,32 @@ impl Survey {
         let found = self.medium.list_of(Kind::EntryLog)?;
         let listed = std::mem::take(&mut self.catalog.logs);
         let strays = found.iter().any(|id| !listed.contains_key(&LogId(id.number)));
+        let mut trust_lengths = !self.catalog_is_suspect;
         for (log, row) in listed.iter().filter(|(log, _)| !found.iter().any(|id| id.number == log.0)) {
             self.found(&Error::damaged(
                 self.medium.place(crate::entry_log::segment_id(*log, row.dir)),
                 "it is missing",
             ));
             // As in a mount: a log missing and another unknown is how a lost compaction edit looks.
-            self.catalog_is_suspect |= strays;
+            trust_lengths &= !strays;
         }
         let length = |id: &SegmentId| match listed.get(&LogId(id.number)) {
-            _ if self.catalog_is_suspect => {
-                Some(self.medium.open(*id).and_then(|file| file.size()).unwrap_or(0))
-            }
+            _ if !trust_lengths => Some(self.medium.open(*id).and_then(|file| file.size()).unwrap_or(0)),
             row => row.map(|row| row.len),
         };
         let logs: Vec<_> = found.iter().filter_map(|id| Some((*id, length(id)?))).collect();
         let (mut done, total) = (0, logs.iter().map(|(_, len)| len).sum());
         for (id, len) in logs {
             self.catalog.apply(Change::Log(LogId(id.number), Some(Log { dir: id.dir, len })));
+            if listed.get(&LogId(id.number)).is_some_and(|row| row.dir != id.dir) {
+                self.findings
+                    .push(format!("{} is in another directory than the catalog says", self.medium.place(id)));
+            }
             if let Err(error) = self.read_log(id, len, &|at| progress(done + at, total)) {
+                // Being denied a file, or short of memory, is no reason to give its blocks up.
+                if !error.is_damage() {
+                    return Err(error);
+                }
                 self.found(&error);
                 self.damaged.insert(id);
             }
@@ -75,7 +82,8 @@ impl Survey {
         let reader = Reader { log: LogId(id.number), file: self.medium.open(id)? };
         let (rows, mut outcome) = match reader.rows(0, len) {
             Ok(rows) => (rows, Ok(())),
-            Err(error) => (reader.salvage_rows(0, len)?, Err(error)),
+            Err(error) if error.is_damage() => (reader.salvage_rows(0, len)?, Err(error)),
+            Err(error) => return Err(error),
         };
         for row in rows {
             let ledger = row.span.ledger;

@@ -25,6 +25,11 @@ impl Survey {
             DirBuilder::new().recursive(true).mode(0o700).create(path).during("create", text::path(path))
         };
         private(target)?;
+        // That of a new filesystem would be in the way of the store's. It goes only if it is empty.
+        let obstacle = target.join("lost+found");
+        if self.catalog.names.lookup(Ino::ROOT, b"lost+found").is_some() && obstacle.exists() {
+            fs::remove_dir(&obstacle).during("replace", text::path(&obstacle))?;
+        }
         let mut pending = vec![(Ino::ROOT, target.to_owned())];
         if self.catalog.names.list(Ino::RETIRED, 0).next().is_some() {
             pending.push((Ino::RETIRED, target.join(".bookie/retired")));
@@ -32,7 +37,10 @@ impl Survey {
         }
         let total = self.blocks.values().flatten().map(|source| u64::from(source.span().bytes)).sum();
         let (mut made, mut failures, mut done) = (BTreeMap::<Ino, PathBuf>::new(), Vec::new(), 0);
-        let mut advance = |bytes| (done += bytes, progress(done, total)).1;
+        let mut advance = |bytes| {
+            done += bytes;
+            progress(done, total);
+        };
         while let Some((dir, path)) = pending.pop() {
             for (_, name, ino) in self.catalog.names.list(dir, 0) {
                 let (path, Some(inode)) = (path.join(OsStr::from_bytes(name)), self.catalog.inode(ino))

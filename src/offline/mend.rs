@@ -33,8 +33,23 @@ impl Survey {
         let lost = self.mend_ledgers();
         self.mend_inodes();
         self.mend_names();
+        self.mend_cursors();
         for (id, bytes) in lost {
             self.findings.push(self.loss(id, bytes));
+        }
+    }
+
+    /// The ids of entries that were lost from a file's end will be used again, and must be delivered then.
+    fn mend_cursors(&mut self) {
+        for (key, mut cursor) in std::mem::take(&mut self.catalog.cursors) {
+            let Some(end) = self.catalog.ledgers_of(key.file).map(|(_, ledger)| ledger.next_entry).max()
+            else {
+                continue;
+            };
+            cursor.next = cursor.next.min(end);
+            cursor.acked.iter_mut().for_each(|acked| acked.end = acked.end.min(end));
+            cursor.acked.retain(|acked| !acked.is_empty());
+            self.catalog.cursors.insert(key, cursor);
         }
     }
 

@@ -22,13 +22,13 @@ impl Survey {
         let medium = self.medium.clone();
         match Store::load(&*medium) {
             Ok((_, catalog)) => self.catalog = catalog,
+            Err(error) if !error.is_damage() => return Err(error),
             Err(error) => {
                 self.found(&error);
                 self.catalog_is_suspect = true;
                 for id in medium.list_of(Kind::Catalog)? {
                     self.damaged.insert(id);
-                    Store::salvage(&*medium, id, |change| self.apply(change))
-                        .unwrap_or_else(|error| self.found(&error));
+                    Store::salvage(&*medium, id, |change| self.apply(change))?;
                 }
             }
         }
@@ -37,7 +37,7 @@ impl Survey {
 
     pub(super) fn read_journal(&mut self) -> Result<()> {
         let (medium, mark) = (self.medium.clone(), self.catalog.mark);
-        let read = |visit: &mut dyn FnMut(&Record)| {
+        let read = |visit: &mut dyn FnMut(&Record)| -> Result<()> {
             let mut reader = journal::Reader::new(&*medium, mark)?;
             while let Some((record, ..)) = reader.next()? {
                 visit(&record);
@@ -45,6 +45,9 @@ impl Survey {
             Ok(())
         };
         let Err(error) = read(&mut |_| {}) else { return read(&mut |record| self.replay(record)) };
+        if !error.is_damage() {
+            return Err(error);
+        }
         let segments = medium.list_of(Kind::Journal)?;
         // A mark that the journal has left behind is how the loss of the last edit looks.
         if segments.first().is_some_and(|first| first.number > mark.segment) && !self.catalog_is_suspect {
@@ -57,8 +60,7 @@ impl Survey {
         let (mut expected, mut run) = ((mark.segment > 0).then_some(mark.seq.0), mark.run);
         for id in segments.into_iter().filter(|id| id.number >= mark.segment) {
             self.damaged.insert(id);
-            let records = JournalSegment::salvage(&*medium, id.number)
-                .unwrap_or_else(|error| (self.found(&error), Vec::new()).1);
+            let records = JournalSegment::salvage(&*medium, id.number)?;
             for record in records.iter().filter_map(|bytes| Record::parse(bytes)) {
                 // The remains of a torn tail belong to an earlier run, or repeat a number.
                 if record.head.run < run || expected.is_some_and(|expected| record.head.seq.0 < expected) {

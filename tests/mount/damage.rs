@@ -52,7 +52,10 @@ fn unreadable(path: &Path, expected: &[u8]) -> Vec<u64> {
                 len > 0 && buffer[..len] == expected[offset as usize..][..len],
                 "wrong bytes in {path:?} at {offset}"
             ),
-            refused => failed.push((assert_eq!(errno(refused), Some(libc::EIO)), offset).1),
+            refused => {
+                assert_eq!(errno(refused), Some(libc::EIO));
+                failed.push(offset);
+            }
         }
     }
     failed
@@ -208,4 +211,37 @@ fn export_gives_the_tree_as_it_was_from_a_crashed_store_on_a_full_disk() {
     s.fails("bookiefs export store out", "not an empty directory");
     s.fails("bookiefs export out elsewhere", "holds no bookiefs store");
     assert_eq!(s.run("bookiefs check").status.code(), Some(16));
+}
+
+#[test]
+fn a_disk_that_was_away_during_a_repair_is_not_erased_when_it_returns() {
+    let s = scratch!();
+    s.mount("ledger-dirs=$D/a:$D/b,entry-log-size=1MiB");
+    s.sh("head -c 5M /dev/urandom | tee data > m/log; bookiefs unmount m");
+    s.sh("mv $(ls b/*.log | head -1) a/; bookiefs check store --repair || test $? = 1; bookiefs mount store m; cmp data m/log; bookiefs unmount m");
+    s.sh("ls b/*.log > before; mv b away; mkdir b; bookiefs check store --repair || test $? = 1; rm -r b; mv away b");
+    s.fails("bookiefs mount store m", "is not this store's ledger directory");
+    s.sh("ls b/*.log | cmp - before");
+}
+
+#[test]
+fn a_lost_catalog_is_exported_under_lost_and_found() {
+    let s = scratch!();
+    let files = populate(&s, true);
+    s.fails(
+        "rm store/ledgers/*.catalog; mkdir -p out/lost+found; bookiefs export store out",
+        "lost+found/33",
+    );
+    assert!(fs::read(s.path("out/lost+found/33")).unwrap() == files["a"]);
+}
+
+#[test]
+fn a_cursor_delivers_the_entry_that_takes_a_lost_ones_id() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("echo kept >> m/log; echo doomed >> m/log; bookiefs read m/log --cursor c; sync m/log");
+    s.kill_daemon();
+    s.sh("flock store sed -i s/doomed/rotten/ store/journal/*1.journal; bookiefs check store --repair || test $? = 1");
+    s.mount("");
+    assert_eq!(s.sh("echo new >> m/log; bookiefs read m/log --cursor c"), "new");
 }

@@ -138,6 +138,7 @@ fn a_gap_of_a_tebibyte_takes_no_space() {
         s.sh("head -c 5 m/f; tail -c 7 m/f | tr '\\0' 0; stat -c '%s %b' m/f; cp m/f copy; tail -c 5 copy");
     assert_eq!(seen, format!("head\n00tail\n{} 1\ntail", (1u64 << 40) + 5));
     s.fails("echo x | dd of=m/f bs=1 seek=100 conv=notrunc", "Operation not permitted");
+    s.fails("bookiefs seal m/f", "too many zeros");
     assert!(s.status()["bytes"]["live"].as_u64() < Some(200));
 }
 

@@ -53,7 +53,8 @@ fn readers_never_see_a_nul_through_copytruncate_and_rolls() {
 fn age_rolls_and_deletes_only_where_a_rule_says_so() {
     let s = scratch!();
     s.mount_with_config("[[rule]]\npath = 'tmp/'\nmax-age = '300ms'\n[[rule]]\npath = 'rolled'\nroll-age = '100ms'\nretired-max-age = '1s'");
-    let mut held = s.sh("mkdir m/tmp").is_empty().then(|| s.appender("m/tmp/held", 0)).unwrap();
+    s.sh("mkdir m/tmp");
+    let mut held = s.appender("m/tmp/held", 0);
     held.write_all(b"x\n").unwrap();
     s.sh("echo x | tee m/kept m/tmp/old");
     wait_for("a roll", || s.sh("echo x >> m/rolled; ls m/.bookie/retired").starts_with("rolled~"));

@@ -207,6 +207,10 @@ fn other_users_get_what_the_modes_allow_and_cursors_of_their_own() {
         s.sh(&other("read m/log 2>&1")),
         "bookiefs: gap in m/log: entries 0 to 0 are in a retired ledger that you may not read\npublic"
     );
+    assert!(
+        s.sh(&format!("bookiefs seal m/dropbox; {}", other("info m/dropbox"))).ends_with("none"),
+        "a digest tells of the content"
+    );
     s.fails(&other("read m/dropbox"), "not open for reading");
     ["seal", "fence", "retire"]
         .into_iter()

@@ -41,8 +41,9 @@ pub fn used_disk() -> Sim {
 
 #[test]
 fn no_crash_or_fault_breaks_a_promise() {
-    let crashes: u64 =
-        seeds(0..24).map(|seed| run(seed, None).unwrap_or_else(|why| panic!("{why}")).crashes).sum();
+    let crashes: u64 = seeds(0..if std::env::var_os("BOOKIEFS_SOAK").is_some() { 2500 } else { 100 })
+        .map(|seed| run(seed, None).unwrap_or_else(|why| panic!("{why}")).crashes)
+        .sum();
     println!("{crashes} crashes, and no promise broken");
     assert!(crashes > 0);
 }
@@ -58,7 +59,10 @@ fn taking_out_any_sync_is_caught() {
     let sites: BTreeSet<SyncSite> =
         (0..3).flat_map(|seed| run(seed, None).unwrap().sim.disk().sync_sites.clone()).collect();
     assert!(sites.len() >= 15, "the runs reach too few syncs: {sites:?}");
-    let caught = |site: &SyncSite| seeds(0..150).find_map(|seed| run(seed, Some(*site)).err());
+    // A run that fails with every sync in place would prove nothing.
+    let caught = |site: &SyncSite| {
+        seeds(0..150).find_map(|seed| run(seed, Some(*site)).err().filter(|_| run(seed, None).is_ok()))
+    };
     let missed: Vec<_> = sites
         .iter()
         .filter(|site| caught(site).inspect(|why| println!("without {site:?}: {why:.150}")).is_none())

@@ -9,10 +9,13 @@ use crate::fs::op::Subject;
 use crate::fs::{Call, Error, Fs, Result};
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
-use crate::text::MIB;
+use crate::text::{self, MIB};
+
+/// Gaps cost their maker nothing, and hashing them holds up other users' seals.
+const MAX_GAPS: u64 = 16 << 30;
 
 /// The SHA-256 of a ledger's bytes, gaps included.
-pub fn digest(bookie: &Bookie, ledger: LedgerId) -> std::result::Result<[u8; 32], ReadError> {
+fn digest(bookie: &Bookie, ledger: LedgerId) -> std::result::Result<[u8; 32], ReadError> {
     let (mut hasher, mut offset) = (Sha256::new(), 0);
     loop {
         let mut pieces = Vec::new();
@@ -36,11 +39,19 @@ impl Fs {
     /// Ends the ledger, and then works out its digest, so that writers are not kept waiting for that.
     pub fn seal(&self, call: &Call, ino: Ino) -> Result<LedgerInfo> {
         let sealed = self.run(call, "seal", Subject::Inode(ino), |op| {
-            let (id, ledger) = op.ledger(ino)?;
+            let id =
+                op.already_done().map_or_else(|| op.ledger(ino).map(|(id, _)| id), |id| Ok(LedgerId(id)))?;
+            let ledger = op.catalog().ledger(id).ok_or(Error::Stale)?;
             let info = op.describe(id, ledger, true);
+            if op.catalog().gaps_from(id, 0).map(|(start, gap)| gap.end - start).sum::<u64>() > MAX_GAPS {
+                return Err(Error::forbidden(format!(
+                    "its gaps add up to over {}, too many zeros to hash; retire it instead",
+                    text::size(MAX_GAPS)
+                )));
+            }
             if !ledger.is_sealed() {
                 op.changes.push(Change::Ledger(id, Some(ledger.marked(|marks| marks.sealed = true))));
-                op.commit_step(Access::Alter)?;
+                op.commit(Access::Alter, id.0)?;
                 op.stir(ino);
             }
             Ok(info)

@@ -26,7 +26,13 @@ impl Fs {
             return Err(Error::Invalid("the file is not open for reading".into()));
         }
         match request {
-            Request::Info => self.op(call).info(ino).map(|info| Response::Ledgers(vec![info])),
+            Request::Info => {
+                let info = self.op(call).info(ino)?;
+                Ok(Response::Ledgers(vec![LedgerInfo {
+                    digest: info.digest.filter(|_| opened.reads),
+                    ..info
+                }]))
+            }
             Request::Earlier { after } => {
                 let op = self.op(call);
                 let earlier = op.history(ino)?.filter(|(id, ledger)| id > after && ledger.inode != ino);
