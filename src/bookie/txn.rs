@@ -6,7 +6,7 @@ use parking_lot::MutexGuard;
 
 use super::{Bookie, Core, write_cache};
 use crate::catalog::{Catalog, Change, Gap};
-use crate::config::Settings;
+use crate::config::{MAX_ENTRY, Settings};
 use crate::entry_log::Span;
 use crate::ids::{LedgerId, Seq, Time};
 use crate::journal::format::{EntryHead, MAX_CHANGES};
@@ -134,6 +134,10 @@ impl Txn<'_> {
         };
         self.record(Access::Append, changes, Some((head, data)))?;
         self.core.commit.note_entry(ledger, id);
+        if data.len() as u64 >= MAX_ENTRY / 2 {
+            // Bulk data goes to the disk twice. This way the journal's copy overlaps the checkpoint's.
+            self.hasten_sync();
+        }
         self.bookie.stats.entries.inc();
         self.bookie.stats.entry_bytes.inc_by(data.len() as u64);
         Ok(())
@@ -151,7 +155,9 @@ impl Txn<'_> {
             Priority::Normal
         };
         let limit = self.settings().write_cache;
-        if priority == Priority::Normal && self.core.cache.memory() >= limit {
+        // Halves, so that one fills while the other is stored. Unequal parts would take turns stalling.
+        let cache = &self.core.cache;
+        if priority == Priority::Normal && (cache.memory() >= limit || cache.active.memory >= limit / 2) {
             return Err(self.wait_for_checkpoint());
         }
         let mut encoded = Vec::new();
