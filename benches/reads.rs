@@ -105,7 +105,7 @@ pub fn large_store(base: &Path) {
 
 pub fn listing(base: &Path) {
     let peer = Peer::new(Kind::Bookiefs, base);
-    let per_name = [10_000, 100_000].map(|count| {
+    let per_name = [25_000, 50_000, 100_000, 200_000].map(|count| {
         let dir = peer.dir.join(count.to_string());
         fs::create_dir(&dir).unwrap();
         (0..count).for_each(|file| drop(File::create(dir.join(file.to_string())).unwrap()));
@@ -113,9 +113,8 @@ pub fn listing(base: &Path) {
             / count as f64
     });
     println!(
-        "listing 100,000 names: {:.2} µs a name, {:.2} times the cost with 10,000",
-        per_name[1] * 1e6,
-        per_name[1] / per_name[0]
+        "listing 25, 50, 100 and 200 thousand names: {:.2?} µs a name",
+        per_name.map(|seconds| seconds * 1e6)
     );
     let file = File::create(peer.dir.join("gap")).unwrap();
     let [small, huge] = [1 << 10, 1 << 40]

@@ -151,25 +151,30 @@ impl Bookie {
     fn checkpoint_cached(&self, keeper: &mut Keeper) -> Result<()> {
         self.measure();
         self.may_write()?;
-        let leftover = self.core.lock().cache.frozen.clone();
-        if let Some((generation, mark)) = leftover {
-            self.latch(self.store_generation(keeper, &generation, mark))?;
-        }
-        if let Some((generation, mark)) = self.freeze() {
+        // An earlier attempt may have left a generation, which goes first.
+        let rounds = 1 + usize::from(self.core.lock().cache.frozen.is_some());
+        for (generation, mark) in (0..rounds).filter_map(|_| self.freeze()) {
             self.latch(self.store_generation(keeper, &generation, mark))?;
         }
         self.latch(self.upkeep(keeper))
     }
 
+    /// Ends the active generation, unless one is waiting to be stored already. Returns the one that waits.
     fn freeze(&self) -> Option<(Arc<Generation>, Position)> {
         let core = &mut *self.core.lock();
         let mark = core.journal.as_ref()?.position();
         // Until a run's first change is durable, the mark must not claim that run's number.
         let mark = Position { run: mark.run - u32::from(!core.commit.run_begun), ..mark };
-        if mark.seq > core.catalog.mark.seq {
+        if mark.seq > core.catalog.mark.seq && core.cache.frozen.is_none() {
             core.cache.freeze(&core.catalog, mark);
         }
         core.cache.frozen.clone()
+    }
+
+    /// Lets the simulation make changes in the middle of a checkpoint, as other threads do.
+    #[cfg(test)]
+    pub fn begin_checkpoint(&self) {
+        self.freeze();
     }
 
     fn store_generation(&self, keeper: &mut Keeper, generation: &Generation, mark: Position) -> Result<()> {

@@ -71,8 +71,12 @@ impl Bookie {
     }
 
     /// Makes all that is committed durable, and answers those who waited for that.
-    #[track_caller]
+    #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> Result<()> {
+        #[cfg(test)]
+        if self.medium.skips_sync() {
+            return Ok(());
+        }
         let one_at_a_time = self.syncing.lock();
         let mut core = self.core.lock();
         let waiters = std::mem::take(&mut core.commit.waiters);
@@ -87,11 +91,7 @@ impl Bookie {
             let queue = &mut core.commit;
             std::mem::swap(&mut queue.syncing, &mut queue.unsynced);
             drop(core);
-            for segment in &batch.segments {
-                if outcome.is_ok() {
-                    outcome = segment.sync();
-                }
-            }
+            outcome = batch.segments.iter().try_for_each(|segment| segment.sync());
             core = self.core.lock();
             match (&outcome, &mut core.journal) {
                 (Ok(()), Some(journal)) => {

@@ -202,6 +202,21 @@ impl Bookie {
         );
     }
 
+    /// Frees what a crash left beyond a log's committed length. Doing it here spares a mount from opening every log.
+    fn cut_debris(&self, log: LogId) -> Result<()> {
+        let keeper = self.keeper.lock();
+        let row = self.core.lock().catalog.logs.get(&log).copied();
+        // While space is short, the excess may be the rest of a spare, which is better kept.
+        let Some(Log { len, .. }) = row.filter(|_| self.urgency().is_none() && self.may_write().is_ok())
+        else {
+            return Ok(());
+        };
+        let file = self.log_reader(log)?.file;
+        let outcome = if file.size()? > len { file.cut(len) } else { Ok(()) };
+        drop(keeper);
+        outcome
+    }
+
     /// How live each log is, and how many logs cannot be read.
     fn survey(&self, collector: &mut Collector) -> (Vec<Candidate>, usize) {
         let logs = self.core.lock().catalog.logs.clone();
@@ -209,6 +224,8 @@ impl Bookie {
         let mut candidates = Vec::new();
         for (&log, &Log { dir, len }) in &logs {
             if let Entry::Vacant(unknown) = collector.summaries.entry(log) {
+                // If this fails, the debris stays until the log is collected.
+                let _ = self.cut_debris(log);
                 match self.log_reader(log).and_then(|reader| reader.rows(0, len)) {
                     Ok(rows) => _ = unknown.insert(Summary::new(len, rows)),
                     Err(error) => self.report_kept(log, &error),

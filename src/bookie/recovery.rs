@@ -173,8 +173,6 @@ impl Bookie {
         keeper.store.retire_others(&*self.medium)?;
         for log in logs {
             keeper.reserve.discard(&*self.medium, *log)?;
-            // Were it to come back after a crash, its number might belong to a new log by then.
-            self.medium.sync_names(*log)?;
         }
         self.upkeep(keeper)
     }

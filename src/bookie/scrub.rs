@@ -27,15 +27,18 @@ impl Bookie {
             let mut offset = 0;
             while offset < size {
                 let gap = self.core.lock().catalog.gap_at(id, offset);
-                offset = match gap.ok_or(()).map_err(|()| self.block_at(id, offset, Patience::FromDisk)) {
-                    Ok(gap) => gap.end,
-                    Err(Ok(block)) => {
+                if let Some(gap) = gap {
+                    offset = gap.end;
+                    continue;
+                }
+                offset = match self.block_at(id, offset, Patience::FromDisk) {
+                    Ok(block) => {
                         bytes += u64::from(block.span.bytes);
                         self.throttle(&mut pace, block.span.bytes.into(), false);
                         block.span.end()
                     }
-                    Err(Err(ReadError::Damaged(end))) => end.max(offset + 1),
-                    Err(Err(_)) => size,
+                    Err(ReadError::Damaged(end)) => end.max(offset + 1),
+                    Err(_) => size,
                 };
             }
             ledger = id;

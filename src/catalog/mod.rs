@@ -39,7 +39,7 @@ pub struct Catalog {
     /// By the file that each began in.
     pub retired: BTreeSet<(Ino, LedgerId)>,
     pub totals: Totals,
-    /// Rises whenever a name is removed, so a path may have changed.
+    /// Rises whenever a name is removed or replaced, so a path may have changed.
     pub names_revision: u64,
     /// Rises whenever `logs` changes.
     pub logs_revision: u64,

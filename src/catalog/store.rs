@@ -68,8 +68,6 @@ impl Store {
         })?;
         self.snapshot_end = self.frames().write(self.end, FrameKind::Snapshot, &buffer)?;
         self.end = self.snapshot_end;
-        // The edit vouches for the snapshot, so it must not reach the disk first.
-        self.file.sync()?;
         self.append(&[])
     }
 
@@ -229,12 +227,10 @@ impl Store {
         self.retire_others(medium)
     }
 
-    /// Turns any other catalog segment into the spare. This must be durable before the next edit:
-    /// if the old segment came back and this one were damaged, the old would pass for current.
+    /// Turns any other catalog segment into the spare.
     pub fn retire_others(&self, medium: &dyn Medium) -> Result<()> {
         for id in medium.list_of(Kind::Catalog)?.into_iter().filter(|id| *id != self.id) {
             medium.recycle(id, spare(id.dir)).map(drop).or_else(|_| medium.delete(id))?;
-            medium.sync_names(id)?;
         }
         Ok(())
     }

@@ -42,7 +42,14 @@ impl Fs {
     }
 
     /// Visits what comes after the place `after`, `.` and `..` first, while `visit` says true.
-    pub fn list(&self, dir: Ino, after: u64, mut visit: impl FnMut(Listed) -> bool) -> Result<()> {
+    /// Without `sizes` those are 0, which saves looking up each ledger.
+    pub fn list(
+        &self,
+        dir: Ino,
+        after: u64,
+        sizes: bool,
+        mut visit: impl FnMut(Listed) -> bool,
+    ) -> Result<()> {
         let call = Call::default();
         let op = self.op(&call);
         op.inode(dir).map_err(|_| Error::NotFound)?;
@@ -51,7 +58,12 @@ impl Fs {
         let dots =
             [(1, &b"."[..], dir), (2, &b".."[..], parent)].into_iter().filter(|(place, ..)| *place > after);
         for (place, name, ino) in dots.chain(names.list(dir, after)) {
-            if !visit(Listed { place, name, attr: op.attr(ino)? }) {
+            let attr = if sizes {
+                op.attr(ino)?
+            } else {
+                Attr { ino, inode: op.inode(ino)?.clone(), size: 0, data_bytes: 0 }
+            };
+            if !visit(Listed { place, name, attr }) {
                 break;
             }
         }

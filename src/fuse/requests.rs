@@ -75,7 +75,7 @@ impl Adapter {
     }
 
     /// `add` says false once the reply is full.
-    fn list(&self, dir: Ino, after: u64, mut add: impl FnMut(Listed) -> bool) -> fs::Result<()> {
+    fn list(&self, dir: Ino, after: u64, sizes: bool, mut add: impl FnMut(Listed) -> bool) -> fs::Result<()> {
         if dir == report::DIR {
             let files = report::File::ALL.iter().map(|(file, name, _)| (*name, file.ino()));
             for (place, (name, ino)) in (1..).zip([(".", dir), ("..", Ino::ROOT)].into_iter().chain(files)) {
@@ -93,7 +93,7 @@ impl Adapter {
                 .is_none_or(|attr| add(Listed { place: Names::FIRST_PLACE, name: BOOKIE_DIR, attr }))
         };
         let mut room = true;
-        self.fs.list(dir, after, |listed| {
+        self.fs.list(dir, after, sizes, |listed| {
             room = (listed.place < Names::FIRST_PLACE || add_reports(&mut add)) && add(listed);
             room
         })?;
@@ -537,7 +537,7 @@ impl Filesystem for Adapter {
         let add = |it: Listed| {
             !reply.add(INodeNo(it.attr.ino.0), it.place, convert::kind(&it.attr), OsStr::from_bytes(it.name))
         };
-        match self.list(ino(dir), after, add) {
+        match self.list(ino(dir), after, false, add) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(error.into()),
         }
@@ -555,7 +555,7 @@ impl Filesystem for Adapter {
             let (ttl, attr) = (convert::ttl(&attr), convert::attr(&attr));
             !reply.add(attr.ino, place, OsStr::from_bytes(name), &ttl, &attr, Generation(0))
         };
-        match self.list(ino(dir), after, add) {
+        match self.list(ino(dir), after, true, add) {
             Ok(()) => reply.ok(),
             Err(error) => reply.error(error.into()),
         }

@@ -139,6 +139,13 @@ pub trait Medium: Send + Sync {
     /// Where a person would find the segment.
     fn place(&self, id: SegmentId) -> String;
 
+    /// Whether the simulation has taken out the sync that is being called.
+    #[cfg(test)]
+    #[track_caller]
+    fn skips_sync(&self) -> bool {
+        false
+    }
+
     /// A number that the past contents of a segment cannot have used.
     fn salt(&self) -> u32 {
         uuid::Uuid::new_v4().as_fields().0

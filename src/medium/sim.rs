@@ -21,6 +21,8 @@ pub type SyncSite = (&'static str, u32);
 pub enum Fault {
     /// The process dies part-way through the operation, and does nothing more.
     Death,
+    /// The same, at the next sync of a directory: those are too few to be hit by chance.
+    DeathAtNames,
     Io,
     NoSpace,
 }
@@ -111,6 +113,7 @@ impl Disk {
         let mut errno = self.dead.then_some(Errno::EIO);
         match &mut self.next_fault {
             _ if self.dead => {}
+            Some((_, Fault::DeathAtNames)) => {}
             Some((0, Fault::NoSpace)) if !needs_space => {}
             Some((0, fault)) => {
                 errno = Some(if *fault == Fault::NoSpace { Errno::ENOSPC } else { Errno::EIO });
@@ -245,6 +248,11 @@ impl Medium for Sim {
 
     fn sync_names(&self, id: SegmentId) -> Result<()> {
         let disk = &mut *self.disk();
+        if let Some((_, Fault::DeathAtNames)) = disk.next_fault
+            && disk.rng.bool()
+        {
+            disk.next_fault = Some((0, Fault::Death));
+        }
         disk.step("sync", &id.name(), false)?;
         if !disk.skips(Location::caller()) {
             let here =
@@ -276,6 +284,11 @@ impl Medium for Sim {
 
     fn place(&self, id: SegmentId) -> String {
         id.name()
+    }
+
+    #[cfg(test)]
+    fn skips_sync(&self) -> bool {
+        self.disk().skips(Location::caller())
     }
 
     fn salt(&self) -> u32 {

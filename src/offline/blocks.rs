@@ -38,8 +38,14 @@ impl Source {
 
 impl Survey {
     pub(super) fn read_logs(&mut self, progress: Progress) -> Result<()> {
-        let found = self.medium.list_of(Kind::EntryLog)?;
-        let listed = std::mem::take(&mut self.catalog.logs);
+        let (all, listed) = (self.medium.list_of(Kind::EntryLog)?, std::mem::take(&mut self.catalog.logs));
+        // A power cut can bring back debris whose number has since gone to a log in another directory.
+        let has_namesake = |id: &SegmentId| {
+            listed
+                .get(&LogId(id.number))
+                .is_some_and(|row| row.dir != id.dir && all.contains(&SegmentId { dir: row.dir, ..*id }))
+        };
+        let found: Vec<_> = all.iter().filter(|id| !has_namesake(id)).copied().collect();
         let strays = found.iter().any(|id| !listed.contains_key(&LogId(id.number)));
         let mut trust_lengths = !self.catalog_is_suspect;
         for (log, row) in listed.iter().filter(|(log, _)| !found.iter().any(|id| id.number == log.0)) {

@@ -377,3 +377,15 @@ fn the_catalog_leaves_a_directory_that_another_program_has_filled() {
         "4000\nwritable\n4000\n1"
     );
 }
+
+#[test]
+fn what_a_crash_left_beyond_a_logs_committed_length_is_cut() {
+    let s = scratch!();
+    s.mount("");
+    let size = s.sh("echo kept >> m/log; bookiefs unmount m; stat -c %s store/ledgers/*.log; head -c 1M /dev/urandom | tee -a store/ledgers/*.log > /dev/null");
+    s.mount("");
+    assert_eq!(
+        s.sh("bookiefs gc m > /dev/null; cat m/log; stat -c %s store/ledgers/*.log"),
+        format!("kept\n{size}")
+    );
+}

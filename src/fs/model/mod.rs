@@ -32,6 +32,19 @@ fn run(seed: u64, skipped_sync: Option<SyncSite>) -> Result<World, String> {
     Ok(world)
 }
 
+fn tempt_stale_records(skipped_sync: Option<SyncSite>) -> Result<(), String> {
+    // One of these lengths makes a record end on a sector.
+    (0..40).try_for_each(|seed| {
+        (440..500)
+            .try_for_each(|len| World::new(seed * 1000 + len as u64, skipped_sync)?.tempt_a_stale_record(len))
+    })
+}
+
+#[test]
+fn the_remains_of_a_torn_tail_never_pass_for_new_records() {
+    tempt_stale_records(None).unwrap();
+}
+
 /// A disk as a run leaves it.
 pub fn used_disk() -> Sim {
     let sim = run(0, None).unwrap().sim;
@@ -56,12 +69,16 @@ fn one_seed_replays_one_run() {
 
 #[test]
 fn taking_out_any_sync_is_caught() {
-    let sites: BTreeSet<SyncSite> =
-        (0..3).flat_map(|seed| run(seed, None).unwrap().sim.disk().sync_sites.clone()).collect();
-    assert!(sites.len() >= 15, "the runs reach too few syncs: {sites:?}");
+    let sites: BTreeSet<SyncSite> = (0..3)
+        .flat_map(|seed| run(seed, None).unwrap().sim.disk().sync_sites.clone())
+        .filter(|(file, _)| !file.contains("/model/"))
+        .collect();
+    assert!(sites.len() >= 12, "the runs reach too few syncs: {sites:?}");
     // A run that fails with every sync in place would prove nothing.
     let caught = |site: &SyncSite| {
-        seeds(0..150).find_map(|seed| run(seed, Some(*site)).err().filter(|_| run(seed, None).is_ok()))
+        seeds(0..400)
+            .find_map(|seed| run(seed, Some(*site)).err().filter(|_| run(seed, None).is_ok()))
+            .or_else(|| tempt_stale_records(Some(*site)).err())
     };
     let missed: Vec<_> = sites
         .iter()

@@ -197,8 +197,11 @@ impl World {
             [self.rng.usize(1..200), self.rng.usize(1..12_000)]
                 [usize::from(self.rng.u32(..3) == 0)]
         ];
-        let random = if self.rng.bool() { data.len() - 1 } else { data.len().min(9) - 1 };
-        self.rng.fill(&mut data[..random]);
+        // Random at the end, or an older entry's bytes could complete one that death cut short.
+        // That would be no fault, but the oracle takes such a write for absent.
+        let last = data.len() - 1;
+        let random = if self.rng.bool() { last } else { last.min(8) };
+        self.rng.fill(&mut data[last - random..last]);
         let node = self.node(file.ino).clone();
         let size = node.content.size;
         let offset = [None, None, None, Some(file.next), Some(size), Some(self.rng.u64(..size + 3000))]

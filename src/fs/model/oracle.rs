@@ -45,7 +45,23 @@ pub struct Oracle {
 #[derive(Debug, PartialEq)]
 pub struct View {
     named: BTreeMap<(Ino, u8), (Ino, u16, u32, Content)>,
-    retired: Vec<Content>,
+    /// Each with the time that it ages from.
+    retired: Vec<(Content, Time)>,
+}
+
+impl View {
+    /// What only this view has, and what only the other.
+    pub fn unlike(&self, expected: &View) -> String {
+        let only = |one: &View, other: &View| {
+            let named: Vec<_> =
+                one.named.iter().filter(|(name, file)| other.named.get(name) != Some(file)).collect();
+            format!(
+                "{named:?} and retired {:?}",
+                one.retired.iter().filter(|it| !other.retired.contains(it)).collect::<Vec<_>>()
+            )
+        };
+        format!("found {}, expected {}", only(self, expected), only(expected, self))
+    }
 }
 
 impl Oracle {
@@ -65,8 +81,12 @@ impl Oracle {
 
     pub fn view(&self) -> View {
         let seen = |ino: &Ino| (*ino, self.nodes[ino].mode, self.links(*ino), self.nodes[ino].content);
-        let mut retired: Vec<_> =
-            self.nodes.values().filter(|node| node.retired).map(|node| node.content).collect();
+        let mut retired: Vec<_> = self
+            .nodes
+            .values()
+            .filter(|node| node.retired)
+            .map(|node| (node.content, node.aged_from))
+            .collect();
         retired.sort();
         View { named: self.names.iter().map(|(name, ino)| (*name, seen(ino))).collect(), retired }
     }
@@ -95,9 +115,12 @@ pub fn content(fs: &Fs, ino: Ino, rng: &mut fastrand::Rng) -> Result<Content, St
 pub fn view(fs: &Fs, rng: &mut fastrand::Rng) -> Result<View, String> {
     let (mut view, mut dirs) =
         (View { named: BTreeMap::new(), retired: Vec::new() }, vec![Ino::ROOT, Ino::RETIRED]);
+    let last_append = |ino| {
+        fs.bookie.begin().catalog().ledger_of(ino).map(|(_, ledger)| ledger.last_time).unwrap_or_default()
+    };
     while let Some(dir) = dirs.pop() {
         let mut listed = Vec::new();
-        let listing = fs.list(dir, 2, |it| {
+        let listing = fs.list(dir, 2, true, |it| {
             listed.push((it.name[0], it.attr));
             true
         });
@@ -106,7 +129,10 @@ pub fn view(fs: &Fs, rng: &mut fastrand::Rng) -> Result<View, String> {
             let content = content(fs, attr.ino, rng)?;
             dirs.extend(attr.inode.is_dir().then_some(attr.ino));
             match dir {
-                Ino::RETIRED => view.retired.push(content),
+                Ino::RETIRED => view.retired.push((
+                    content,
+                    if content.entries == 0 { attr.inode.ctime } else { last_append(attr.ino) },
+                )),
                 _ => {
                     _ = view.named.insert((dir, name), (attr.ino, attr.inode.mode, attr.inode.links, content))
                 }

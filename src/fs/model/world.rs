@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::oracle::{self, Node, Oracle};
 use crate::bookie::{self, Bookie, Effort, Options};
 use crate::config::{ConfigFile, Settings, Sources};
-use crate::fs::{Call, Error, Fs, HandleId, Result, Table};
+use crate::fs::{Call, Error, Fs, HandleId, OpenMode, Result, Table, Write};
 use crate::ids::{Ino, Time};
 use crate::medium::Medium;
-use crate::medium::sim::{Fault, Sim, SyncSite};
+use crate::medium::sim::{Disk, Fault, Sim, SyncSite};
 use crate::text::KIB;
 
 pub type Verdict<T = ()> = std::result::Result<T, String>;
@@ -141,6 +141,7 @@ impl World {
                 bookie.measure();
             }
             190..195 => self.compare()?,
+            195..240 => bookie.begin_checkpoint(),
             _ => self.operate()?,
         }
         let dead = self.sim.disk().dead;
@@ -160,7 +161,7 @@ impl World {
 
     fn arm_fault(&mut self, within: u32) {
         let fault =
-            [Fault::Death, Fault::Death, Fault::Death, Fault::Io, Fault::NoSpace][self.rng.usize(..5)];
+            [Fault::Death, Fault::Death, Fault::DeathAtNames, Fault::Io, Fault::NoSpace][self.rng.usize(..5)];
         self.sim.disk().next_fault = Some((self.rng.u32(..within), fault));
     }
 
@@ -202,7 +203,7 @@ impl World {
     fn compare(&mut self) -> Verdict {
         self.sim.disk().next_fault = None;
         let (found, expected) = (oracle::view(&self.fs, &mut self.rng)?, self.oracle.view());
-        if found == expected { Ok(()) } else { Err(format!("found {found:?}, expected {expected:?}")) }
+        if found == expected { Ok(()) } else { Err(found.unlike(&expected)) }
     }
 
     fn crash(&mut self, mut kind: Crash) -> Verdict {
@@ -240,8 +241,14 @@ impl World {
         let found = oracle::view(&self.fs, &mut self.rng)?;
         let possible = if may_go_back { &self.history[..] } else { std::slice::from_ref(&self.oracle) };
         let state = possible.iter().rfind(|state| state.view() == found);
-        self.oracle =
-            state.ok_or_else(|| format!("{found:?} never existed, or is older than the last sync"))?.clone();
+        self.oracle = state
+            .ok_or_else(|| {
+                format!(
+                    "this never existed, or is older than the last sync: {}",
+                    found.unlike(&self.oracle.view())
+                )
+            })?
+            .clone();
         // What recovery shows must be durable from now on.
         self.history = vec![self.oracle.clone()];
         self.forget_orphans();
@@ -257,6 +264,38 @@ impl World {
                 || open.iter().any(|file| file.ino == *ino)
         };
         self.oracle.nodes.retain(|ino, node| node.retired || reachable(ino));
+    }
+
+    /// A power cut keeps a later record and loses an earlier one. The next run then writes a record
+    /// that ends just where the survivor starts, which chance alone would hardly ever arrange.
+    pub fn tempt_a_stale_record(&mut self, len: usize) -> Verdict {
+        let (call, mode) = (Call::default(), OpenMode { read: true, write: true, truncate: false });
+        let fail = |error: Error| error.to_string();
+        self.fs.bookie.sync().map_err(|error| error.to_string())?;
+        let ino =
+            self.fs.create(&call, Ino::ROOT, len.to_string().as_bytes(), 0o644, mode).map_err(fail)?.0.ino;
+        self.fs.bookie.sync().map_err(|error| error.to_string())?;
+        let mut append_after = |restart: fn(&mut Disk), lens: &[usize]| {
+            restart(&mut self.sim.disk());
+            self.fs =
+                open(&self.sim, &self.settings, &new_table(), false).map_err(|error| error.to_string())?;
+            let before = self.fs.attr(ino).map_err(fail)?.size;
+            let write = Write {
+                handle: self.fs.open(&call, ino, mode).map_err(fail)?.handle,
+                offset: None,
+                drop_privileges: false,
+            };
+            lens.iter()
+                .try_for_each(|len| self.fs.write(&call, ino, write, &vec![1; *len]).map(drop))
+                .map_err(fail)?;
+            Ok::<_, String>(before)
+        };
+        append_after(Disk::restart, &[len, 9])?;
+        let kept = append_after(Disk::cut_power, &[len])?;
+        match append_after(Disk::restart, &[])? {
+            size if size == kept + len as u64 => Ok(()),
+            _ => Err("an entry that a power cut took has come back".into()),
+        }
     }
 
     pub fn fingerprint(&self) -> u32 {
