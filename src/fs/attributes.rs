@@ -14,6 +14,16 @@ pub struct Attr {
     pub size: u64,
     /// The size without the gaps.
     pub data_bytes: u64,
+    /// It is open for reading. A reader can get an entry before the kernel has heard that the write
+    /// is done, so a size that the kernel remembers would tell `tail` that the file was truncated.
+    pub being_read: bool,
+}
+
+impl Attr {
+    /// With no size.
+    pub fn bare(ino: Ino, inode: Inode) -> Attr {
+        Attr { ino, inode, size: 0, data_bytes: 0, being_read: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -92,7 +102,13 @@ impl Op<'_> {
             (Body::Directory, _) => (4096, 0),
             _ => (0, 0),
         };
-        Ok(Attr { ino, inode, size, data_bytes: size.saturating_sub(gaps) })
+        Ok(Attr {
+            ino,
+            inode,
+            size,
+            data_bytes: size.saturating_sub(gaps),
+            being_read: self.open.has_readers(ino),
+        })
     }
 
     /// Stages a change of size: nothing, a gap, or a retirement.

@@ -69,7 +69,8 @@ impl Fs {
         self.run(call, "create", Subject::Name(dir, name), |op| {
             op.open.reserve()?;
             let ino = op.make(dir, name, NewNode::File, mode)?;
-            Ok((op.attr(ino)?, op.open_handle(ino, access)?))
+            let handle = op.open_handle(ino, access)?;
+            Ok((op.attr(ino)?, handle))
         })
     }
 

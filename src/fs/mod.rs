@@ -93,7 +93,8 @@ impl Fs {
         }
     }
 
-    fn invalidate(&self, inodes: impl IntoIterator<Item = Ino>) {
+    /// Has the kernel ask for these attributes again. Not for the thread that reads requests.
+    pub fn invalidate(&self, inodes: impl IntoIterator<Item = Ino>) {
         inodes
             .into_iter()
             .for_each(|ino| self.kernel.get().into_iter().for_each(|kernel| kernel.invalidate(ino)));

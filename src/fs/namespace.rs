@@ -58,11 +58,7 @@ impl Fs {
         let dots =
             [(1, &b"."[..], dir), (2, &b".."[..], parent)].into_iter().filter(|(place, ..)| *place > after);
         for (place, name, ino) in dots.chain(names.list(dir, after)) {
-            let attr = if sizes {
-                op.attr(ino)?
-            } else {
-                Attr { ino, inode: op.inode(ino)?.clone(), size: 0, data_bytes: 0 }
-            };
+            let attr = if sizes { op.attr(ino)? } else { Attr::bare(ino, op.inode(ino)?.clone()) };
             if !visit(Listed { place, name, attr }) {
                 break;
             }

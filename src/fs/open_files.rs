@@ -11,6 +11,7 @@ use crate::ids::Ino;
 #[derive(Default)]
 pub(super) struct Opened {
     handles: u32,
+    readers: u32,
     writers: u32,
     /// The kernel's tokens for the handles that wait for an entry.
     pub followers: Vec<u64>,
@@ -54,11 +55,16 @@ impl OpenFiles {
     fn count(&mut self, handle: &Handle) {
         let opened = self.inodes.entry(handle.ino).or_default();
         opened.handles += 1;
+        opened.readers += u32::from(handle.reads);
         opened.writers += u32::from(handle.writes);
     }
 
     pub fn is_open(&self, ino: Ino) -> bool {
         self.inodes.contains_key(&ino)
+    }
+
+    pub fn has_readers(&self, ino: Ino) -> bool {
+        self.inodes.get(&ino).is_some_and(|opened| opened.readers > 0)
     }
 
     pub fn has_writers(&self, ino: Ino) -> bool {
@@ -97,6 +103,7 @@ impl OpenFiles {
         self.free_slots.push(id.slot());
         let opened = self.inodes.entry(handle.ino).or_default();
         opened.handles -= 1;
+        opened.readers -= u32::from(handle.reads);
         opened.writers -= u32::from(handle.writes);
         if opened.handles == 0 {
             self.inodes.remove(&handle.ino);

@@ -65,6 +65,10 @@ pub fn ttl(attr: &Attr) -> Duration {
     Duration::from_secs(if attr.ino == Ino::RETIRED || attr.inode.links == 0 { 0 } else { 10 })
 }
 
+pub fn attr_ttl(attr: &Attr) -> Duration {
+    if attr.being_read { Duration::ZERO } else { ttl(attr) }
+}
+
 pub fn kind(attr: &Attr) -> FileType {
     match attr.inode.body {
         Body::File(_) => FileType::RegularFile,
@@ -98,14 +102,14 @@ pub fn attr(attr: &Attr) -> FileAttr {
 
 pub fn answer_entry(reply: ReplyEntry, outcome: Result<Attr>) {
     match outcome {
-        Ok(found) => reply.entry(&ttl(&found), &attr(&found), Generation(0)),
+        Ok(found) => reply.entry_with_ttls(&attr_ttl(&found), &ttl(&found), &attr(&found), Generation(0)),
         Err(error) => reply.error(error.into()),
     }
 }
 
 pub fn answer_attr(reply: ReplyAttr, outcome: Result<Attr>) {
     match outcome {
-        Ok(found) => reply.attr(&ttl(&found), &attr(&found)),
+        Ok(found) => reply.attr(&attr_ttl(&found), &attr(&found)),
         Err(error) => reply.error(error.into()),
     }
 }

@@ -385,7 +385,17 @@ impl Filesystem for Adapter {
             Ok(fs::Opened { handle, .. }) => reply.opened(FileHandle(handle.0), DIRECT),
             Err(error) => reply.error(Errno::from(error)),
         };
-        self.change(call(request), move |fs, call| fs.open(call, ino(number), mode), answer);
+        let (fs, call, ino) = (self.fs.clone(), call(request), ino(number));
+        if !mode.read {
+            return self.change(call, move |fs, call| fs.open(call, ino, mode), answer);
+        }
+        // The kernel must forget the size that it knows before this reader can get ahead of it.
+        self.readers.run(move || {
+            let opened = fs.patiently(|| fs.open(&call, ino, mode));
+            fs.invalidate([ino]);
+            answer(opened);
+            fs.answered(&call);
+        });
     }
 
     fn create(
@@ -405,7 +415,8 @@ impl Filesystem for Adapter {
         }
         let (name, access) = (name.to_owned(), convert::open_mode(flags));
         let answer = |outcome: fs::Result<(Attr, HandleId)>| match outcome {
-            Ok((attr, handle)) => reply.created(
+            Ok((attr, handle)) => reply.created_with_ttls(
+                &convert::attr_ttl(&attr),
                 &convert::ttl(&attr),
                 &convert::attr(&attr),
                 Generation(0),
@@ -552,7 +563,7 @@ impl Filesystem for Adapter {
         mut reply: ReplyDirectoryPlus,
     ) {
         let add = |Listed { place, name, attr }: Listed| {
-            let (ttl, attr) = (convert::ttl(&attr), convert::attr(&attr));
+            let (ttl, attr) = (convert::attr_ttl(&attr), convert::attr(&attr));
             !reply.add(attr.ino, place, OsStr::from_bytes(name), &ttl, &attr, Generation(0))
         };
         match self.list(ino(dir), after, true, add) {

@@ -103,7 +103,7 @@ impl Reports {
             None => (Some(Body::Directory).filter(|_| ino == DIR)?, 0o555),
         };
         let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
-        Some(Attr { ino, inode: Inode::new(body, mode, uid, gid, self.started), size: 0, data_bytes: 0 })
+        Some(Attr::bare(ino, Inode::new(body, mode, uid, gid, self.started)))
     }
 
     /// `retired/` is found by name but never listed, so that nothing that walks the tree meets it.

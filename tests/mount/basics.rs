@@ -167,3 +167,24 @@ fn a_store_can_move_and_its_log_stays_bounded() {
         "7"
     );
 }
+
+#[test]
+fn a_file_is_never_smaller_than_what_has_been_read_of_it() {
+    let s = scratch!();
+    s.mount("");
+    let (log, stop) = (s.appender("m/log", libc::O_DSYNC), AtomicBool::new(false));
+    let watch = |mut file: fs::File| {
+        let mut read = 0;
+        while !stop.load(std::sync::atomic::Ordering::Relaxed) {
+            read += std::io::copy(&mut file, &mut std::io::sink()).unwrap();
+            assert!(file.metadata().unwrap().len() >= read);
+        }
+    };
+    std::thread::scope(|scope| {
+        let _stop = Stop(&stop);
+        for file in [(); 3].map(|()| fs::File::open(s.path("m/log")).unwrap()) {
+            scope.spawn(move || watch(file));
+        }
+        (0..5000).for_each(|_| (&log).write_all(b"line\n").unwrap());
+    });
+}

@@ -22,7 +22,7 @@ impl Fs {
         let opened = self.open.lock().get(handle)?;
         let ino = opened.ino;
         let controls = matches!(request, Request::Seal | Request::Fence | Request::Retire);
-        if !opened.reads && !controls && !matches!(request, Request::Info) {
+        if !opened.reads && !controls && !matches!(request, Request::Info | Request::Earlier { .. }) {
             return Err(Error::Invalid("the file is not open for reading".into()));
         }
         match request {
