@@ -14,6 +14,14 @@ pub enum Error {
     /// The store is not ours to use as it stands. The text is a whole sentence.
     #[error("{0}")]
     Unusable(String),
+    /// The cluster does not answer. The text is a whole sentence.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    #[error("{0}")]
+    Unreachable(String),
+    /// Another host has the volume now. The text is a whole sentence.
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    #[error("{0}")]
+    Superseded(String),
 }
 
 impl Error {
@@ -52,6 +60,16 @@ impl Error {
             Error::Io { cause, .. } => cause.raw_os_error() == Some(libc::EIO),
             other => matches!(other, Error::Damaged { .. }),
         }
+    }
+
+    /// Whether it comes of the state of a cluster, and says nothing of what is stored.
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Error::Unreachable(_) | Error::Superseded(_))
+    }
+
+    /// The message for a store that this error has made read-only.
+    pub fn verdict(&self) -> String {
+        if self.is_remote() { self.to_string() } else { format!("{self}; check the disk, then mount again") }
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -53,6 +53,8 @@ pub fn run(target: &str, bytes: &[u8]) {
         }
         "cookie" => _ = Cookie::decode("COOKIE".as_ref(), bytes),
         "ioctl" => _ = postcard::from_bytes::<crate::fs::stream::protocol::Request>(bytes),
+        #[cfg(feature = "cluster")]
+        "bookkeeper" => crate::bookkeeper::decode_all_ways(bytes),
         "control" => _ = crate::report::parse_control(bytes),
         "settings" => {
             let (mut options, mut file) = (Sources::default(), Sources::default());

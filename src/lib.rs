@@ -25,6 +25,9 @@ mod journal;
 
 mod medium;
 
+#[cfg(feature = "cluster")]
+mod bookkeeper;
+
 mod config;
 
 mod error;

@@ -52,6 +52,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
 impl Bookie {
     /// Errors are not handled here: each has already become the store's state, or an event.
     pub fn start(self: &Arc<Bookie>) {
+        self.medium.insist(true);
         let run = |name, work: fn(&Bookie)| {
             let bookie = self.clone();
             spawn(name, move || work(&bookie));
@@ -109,8 +110,10 @@ impl Bookie {
                 .fill
                 .sample(sum_by_device(space.ledger_dirs(), used, |dir| dir.reading.used.max(used(dir))));
             let refusing = matches!(space.state(), State::Full(_) | State::Exhausted(_));
+            // The readings are also what ends the wait for a cluster that does not answer.
+            let watchful = refusing || space.dirs().iter().any(|dir| dir.reading.is_cluster);
             let interval = space.settings.check_interval;
-            self.monitor_wanted.wait(if refusing { interval.min(WHILE_REFUSING) } else { interval });
+            self.monitor_wanted.wait(if watchful { interval.min(WHILE_REFUSING) } else { interval });
             self.measure();
         }
     }

@@ -137,6 +137,12 @@ impl Keeper {
 impl Bookie {
     /// Stores all that is cached by now. If there is no room, it stays cached, and the state says so.
     pub fn checkpoint(&self) -> Result<()> {
+        // An earlier one may be waiting the outage out.
+        self.core
+            .lock()
+            .space
+            .outage()
+            .map_or(Ok(()), |outage| Err(Error::Unreachable(outage.to_string())))?;
         let keeper = &mut *self.keeper.lock();
         let mut outcome = self.checkpoint_cached(keeper);
         if outcome.as_ref().is_err_and(|error| error.is_no_space()) {
@@ -201,7 +207,9 @@ impl Bookie {
             core.cache.frozen = None;
         });
         if output.passed_over > 0 {
-            self.measure_and(|core| core.space.meet_threshold(output.passed_over));
+            let core = &mut *self.core.lock();
+            core.space.meet_threshold(output.passed_over);
+            self.judge(core);
         }
         self.stats.checkpoints.inc();
         [&self.gc_wanted, &self.index_wanted].into_iter().for_each(Signal::raise);

@@ -13,6 +13,8 @@ type Waiter = Box<dyn FnOnce(&Result<()>) + Send>;
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: Vec<Waiter>,
+    /// Those whom the sync that is under way will answer.
+    served: Vec<Waiter>,
     /// A sync is wanted soon, though nobody waits for it.
     hastened: bool,
     /// The syncer found nothing to do, and waits with no deadline.
@@ -30,6 +32,12 @@ pub(super) struct Queue {
 impl Queue {
     pub fn note_entry(&mut self, ledger: LedgerId, entry: EntryId) {
         self.unsynced.entry(ledger).or_insert(entry);
+    }
+
+    /// For when no sync can be expected to end soon. What they waited for is still sent, once it can be.
+    pub fn take_all_waiters(&mut self) -> Vec<Waiter> {
+        self.hastened |= !self.waiters.is_empty();
+        self.served.drain(..).chain(self.waiters.drain(..)).collect()
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -56,12 +64,15 @@ impl Bookie {
     pub fn after_sync(&self, done: impl FnOnce(&Result<()>) + Send + 'static) {
         let mut core = self.core.lock();
         let at_once = match (&core.journal, &core.space.flags.failure) {
-            (Some(journal), _) if !journal.is_durable() => {
-                core.commit.waiters.push(Box::new(done));
-                drop(core);
-                self.sync_wanted.notify_one();
-                return;
-            }
+            (Some(journal), _) if !journal.is_durable() => match core.space.outage() {
+                Some(outage) => Err(Error::Unreachable(outage.to_string())),
+                None => {
+                    core.commit.waiters.push(Box::new(done));
+                    drop(core);
+                    self.sync_wanted.notify_one();
+                    return;
+                }
+            },
             // What an earlier worker failed to sync, this one cannot vouch for.
             (None, Some(failure)) => Err(Error::Unusable(failure.clone())),
             _ => Ok(()),
@@ -79,7 +90,7 @@ impl Bookie {
         }
         let one_at_a_time = self.syncing.lock();
         let mut core = self.core.lock();
-        let waiters = std::mem::take(&mut core.commit.waiters);
+        core.commit.served = std::mem::take(&mut core.commit.waiters);
         core.commit.hastened = false;
         let failure = core.commit.failure.clone();
         let journal = core.journal.as_mut().filter(|journal| !journal.is_durable());
@@ -110,6 +121,7 @@ impl Bookie {
                 _ => {}
             }
         }
+        let waiters = std::mem::take(&mut core.commit.served);
         drop((core, one_at_a_time));
         waiters.into_iter().for_each(|done| done(&outcome));
         outcome

@@ -10,7 +10,7 @@ use crate::entry_log::{self, Block, Codec, Reader, Row, Writer, format};
 use crate::error::{Error, Result};
 use crate::ids::{LedgerId, LogId};
 use crate::medium::{Segment, SegmentId};
-use crate::space::Spender;
+use crate::space::{Dir, Spender};
 
 /// With the log that could not be read, if that is the cause.
 type Failure = (Option<LogId>, Error);
@@ -161,19 +161,23 @@ impl Bookie {
             };
             self.latch(writer.add(span, &encoded, origin)).map_err(blameless)?;
             self.stats.compaction_bytes.inc_by(encoded.len() as u64);
-            self.throttle(&mut pace, read, true);
+            if !self.is_pressed() {
+                self.throttle(&mut pace, read);
+            }
         }
         Ok(growth)
     }
 
-    /// Keeps to `compaction-rate`, unless the work `frees_space` that writers are waiting for.
-    pub(super) fn throttle(&self, due: &mut Instant, bytes: u64, frees_space: bool) {
-        let core = self.core.lock();
-        let pressed =
-            core.space.ledger_dirs().all(|dir| dir.room(&core.space.settings) < 2 * self.sizes.entry_log);
-        let pressed = frees_space && (pressed || core.space.state().reason().is_some());
-        let Some(rate) = core.space.settings.compaction_rate.filter(|_| !pressed) else { return };
-        drop(core);
+    /// Whether writers are waiting for space, or soon will be.
+    fn is_pressed(&self) -> bool {
+        let space = &self.core.lock().space;
+        let is_tight = |dir: &Dir| dir.room(&space.settings) < 2 * self.sizes.entry_log;
+        space.state().reason().is_some() || space.ledger_dirs().all(is_tight)
+    }
+
+    /// Keeps to `compaction-rate`.
+    pub(super) fn throttle(&self, due: &mut Instant, bytes: u64) {
+        let Some(rate) = self.settings().compaction_rate else { return };
         *due = Instant::now().max(*due + Duration::from_secs_f64(bytes as f64 / rate as f64));
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     }

@@ -42,15 +42,11 @@ impl Bookie {
             (first, _) => self.search(ledger, target, first.map_or(size, |first| first.offset)),
         };
         // The search passes over whatever the index lacks. This walk does not: it gives an error.
-        while offset < size {
-            let gap = self.core.lock().catalog.gap_at(ledger, offset);
-            offset = match gap {
-                Some(gap) => gap.end,
-                None => match self.block_at(ledger, offset, Patience::MayWait)? {
-                    block if target.is_reached_by(&block.span) => return Ok(Some(block)),
-                    block => block.span.end(),
-                },
-            };
+        while let Some(block) = self.block_from(ledger, offset, size, Patience::MayWait)? {
+            if target.is_reached_by(&block.span) {
+                return Ok(Some(block));
+            }
+            offset = block.span.end();
         }
         Ok(None)
     }

@@ -196,9 +196,10 @@ impl Bookie {
     }
 
     fn report_kept(&self, log: LogId, error: &Error) {
-        self.report_damage(
+        self.report_unreadable(
             format!("log {log}"),
             format!("entry log {log} is kept, and cannot be collected: {error}"),
+            error,
         );
     }
 

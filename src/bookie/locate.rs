@@ -27,23 +27,40 @@ pub(super) struct Locator {
     /// This process built it from the logs' tables, so building it again would change nothing.
     built_here: bool,
     unflushed: bool,
+    /// Why it could not catch up last time, though the logs may be sound.
+    cut_short: Option<Error>,
     last_upkeep: Instant,
 }
 
 impl Locator {
     pub fn new(dir: Option<PathBuf>) -> Locator {
         let (logs, last_upkeep) = (BTreeMap::new(), Instant::now());
-        Locator { dir, index: None, logs, revision: None, built_here: false, unflushed: false, last_upkeep }
+        Locator {
+            dir,
+            index: None,
+            logs,
+            revision: None,
+            built_here: false,
+            unflushed: false,
+            cut_short: None,
+            last_upkeep,
+        }
     }
 }
 
 impl Bookie {
     pub(super) fn log_reader(&self, log: LogId) -> Result<Reader> {
-        self.read_cache.log_reader(log, || {
-            let dir = self.core.lock().catalog.logs.get(&log).map(|log| log.dir);
-            let dir = dir.ok_or_else(|| Error::Unusable(format!("entry log {log} has been compacted")))?;
-            Ok(Reader { log, file: self.medium.open(entry_log::segment_id(log, dir))? })
-        })
+        let row = || {
+            let row = self.core.lock().catalog.logs.get(&log).copied();
+            row.ok_or_else(|| Error::Unusable(format!("entry log {log} has been compacted")))
+        };
+        let open = || Ok(Reader { log, file: self.medium.open(entry_log::segment_id(log, row()?.dir))? });
+        self.read_cache.log_reader(log, row()?.len, open)
+    }
+
+    /// Why the index may lack a block that is there.
+    pub(super) fn index_trouble(&self) -> Option<Error> {
+        self.locator.lock().cut_short.clone()
     }
 
     /// The blocks in entry logs of `ledger` that end after `offset`, as far as those that start at `until`.
@@ -139,30 +156,40 @@ impl Bookie {
         if index.covered().iter().map(|(log, covered)| (*log, covered.len)).any(ahead) {
             return Err(Doubt("it is newer than the catalog".into()));
         }
+        locator.cut_short = None;
         for (&log, &Log { len, .. }) in &locator.logs {
             let covered = index.covered().get(&log).map_or(0, |covered| covered.len);
-            if covered < len
-                && let Some(rows) = self.rows_for_index(log, covered, len)
-            {
-                index.extend(log, &rows, len)?;
-                locator.unflushed = true;
+            if covered >= len {
+                continue;
+            }
+            let rows = self.read_tables(log, covered, len).or_else(|error| match error.is_damage() {
+                true => self.log_reader(log)?.salvage_rows(covered, len),
+                false => Err(error),
+            });
+            match rows {
+                Ok(rows) => {
+                    index.extend(log, &rows, len)?;
+                    locator.unflushed = true;
+                }
+                Err(error) if error.is_remote() => {
+                    locator.cut_short = Some(error);
+                    return Ok(());
+                }
+                Err(_) => {}
             }
         }
         locator.revision = revision;
         Ok(())
     }
 
-    pub(super) fn rows_for_index(&self, log: LogId, from: u64, to: u64) -> Option<Vec<Row>> {
-        let report = |error: &Error| {
-            if self.core.lock().catalog.logs.contains_key(&log) {
-                self.report_damage(format!("table {log}"), error.to_string());
+    /// Reports a table that cannot be read, unless that is because its log has just been compacted.
+    pub(super) fn read_tables(&self, log: LogId, from: u64, to: u64) -> Result<Vec<Row>> {
+        self.log_reader(log).and_then(|reader| reader.rows(from, to)).inspect_err(|error| {
+            let gone_there = self.medium.is_followed() && error.is_not_found();
+            if !gone_there && self.core.lock().catalog.logs.contains_key(&log) {
+                self.report_unreadable(format!("table {log}"), error.to_string(), error);
             }
-        };
-        let reader = self.log_reader(log).inspect_err(report).ok()?;
-        match reader.rows(from, to).inspect_err(report) {
-            Err(error) if error.is_damage() => reader.salvage_rows(from, to).ok(),
-            rows => rows.ok(),
-        }
+        })
     }
 
     /// Catches up, and now and then flushes the index, moves it back to disk or sheds its dead keys.

@@ -10,6 +10,7 @@ mod checkpoint;
 mod commit;
 mod compaction;
 mod entries;
+mod follow;
 mod gc;
 mod locate;
 mod read;
@@ -23,6 +24,7 @@ mod write_cache;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -80,6 +82,8 @@ pub struct Bookie {
     locator: Mutex<locate::Locator>,
     measuring: Mutex<()>,
     read_cache: read_cache::ReadCache,
+    /// When a follower last had all that was confirmed.
+    caught_up: Mutex<Instant>,
     on_failure: Option<FailureHook>,
 }
 
@@ -108,6 +112,8 @@ struct Keeper {
     open_log: Option<LogId>,
     last_dir: DirId,
     next_log: LogId,
+    /// How far a follower has read the journal.
+    followed: journal::Position,
 }
 
 impl Bookie {
@@ -135,7 +141,7 @@ impl Bookie {
     /// As [`Bookie::measure`], making `change` in the same instant as the readings take effect.
     fn measure_and(&self, change: impl FnOnce(&mut Core)) {
         // Held throughout, or readings from before a checkpoint could replace those from after it.
-        let _in_order = self.measuring.lock();
+        let in_order = self.measuring.lock();
         let readings = self.medium.readings();
         let mut core = self.core.lock();
         change(&mut core);
@@ -143,6 +149,11 @@ impl Bookie {
         core.catalog.logs.values().for_each(|log| *logs.entry(log.dir).or_default() += log.len);
         core.space.observe(readings, |dir| logs.get(&dir).copied().unwrap_or(0));
         self.judge(&mut core);
+        if let Some(outage) = core.space.outage() {
+            let waiters = core.commit.take_all_waiters();
+            drop((core, in_order));
+            waiters.into_iter().for_each(|done| done(&Err(Error::Unreachable(outage.to_string()))));
+        }
     }
 
     fn judge(&self, core: &mut Core) {
@@ -176,7 +187,7 @@ impl Bookie {
     /// Turns the store read-only for the rest of the mount: what reached the disk is no longer known.
     fn fail(&self, core: &mut Core, error: &Error) {
         if core.space.flags.failure.is_none() {
-            let failure = error.to_string();
+            let failure = error.verdict();
             self.on_failure.iter().for_each(|hook| hook(&failure));
             core.space.flags.failure = Some(failure);
             self.judge(core);
@@ -196,22 +207,25 @@ impl Bookie {
     fn may_write(&self) -> Result<()> {
         let core = self.core.lock();
         let space = &core.space;
-        let broken =
-            space.flags.failure.is_some() || space.dirs().iter().any(|dir| dir.reading.fault.is_some());
+        let broken = space.flags.failure.is_some()
+            || space.outage().is_some()
+            || space.dirs().iter().any(|dir| dir.reading.fault.is_some());
         match space.state().reason() {
             Some(reason) if broken || core.journal.is_none() => Err(Error::Unusable(reason.to_owned())),
             _ => Ok(()),
         }
     }
 
-    pub fn report_damage(&self, topic: String, text: String) {
-        self.stats.damage.inc();
-        self.events.fold(Kind::Damage, topic, text);
+    /// Records that something could not be read because of `cause`.
+    fn report_unreadable(&self, topic: String, text: String, cause: &Error) {
+        self.stats.damage.inc_by(u64::from(!cause.is_remote()));
+        self.events.fold(if cause.is_remote() { Kind::Notice } else { Kind::Damage }, topic, text);
     }
 
     /// Makes all that was accepted durable. Any later change waits for ever, for a new worker to take.
-    /// With `checkpoint`, the next mount has nothing to replay.
-    pub fn close(&self, checkpoint: bool) -> Result<()> {
+    /// Closed `for_good`, the next mount has nothing to replay, and may be on another host.
+    pub fn close(&self, for_good: bool) -> Result<()> {
+        self.medium.insist(false);
         let mut txn = self.begin();
         // Hands back the ids that were reserved. If that fails, they are merely skipped.
         let unused = Change::IdLimit(txn.core.ids.next);
@@ -219,11 +233,11 @@ impl Bookie {
         txn.core.closed = true;
         drop(txn);
         let mut outcome = self.sync();
-        if checkpoint && outcome.is_ok() && self.may_write().is_ok() {
+        if for_good && outcome.is_ok() && self.may_write().is_ok() {
             // With no room, the entries stay in the journal, and are as safe there.
             outcome = self.checkpoint().or_else(Error::unless_no_space);
         }
         self.close_index();
-        outcome
+        outcome.and_then(|()| if for_good { self.medium.close() } else { Ok(()) })
     }
 }

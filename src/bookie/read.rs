@@ -67,7 +67,11 @@ impl Bookie {
             let gap = self.core.lock().catalog.gap_at(ledger, at);
             let piece = match gap {
                 Some(gap) if gap.lost => {
-                    return Err(self.damage(ledger, at..gap.end, "a repair found them lost"));
+                    return Err(self.damage(
+                        ledger,
+                        at..gap.end,
+                        &Error::Unusable("a repair found them lost".into()),
+                    ));
                 }
                 Some(gap) => Piece::Zeros((gap.end.min(end) - at).min(ZEROS.len() as u64) as usize),
                 None => {
@@ -86,13 +90,24 @@ impl Bookie {
         Ok(())
     }
 
-    /// The block that holds `offset`, which must be neither in a gap nor past the end.
-    pub(super) fn block_at(
+    /// The block that holds `offset`, or the first after the gaps there. `None` if nothing but gaps lies before `end`.
+    pub(super) fn block_from(
         &self,
         ledger: LedgerId,
-        offset: u64,
+        mut offset: u64,
+        end: u64,
         patience: Patience,
-    ) -> Result<Arc<Block>, ReadError> {
+    ) -> Result<Option<Arc<Block>>, ReadError> {
+        let core = self.core.lock();
+        while let Some(gap) = core.catalog.gap_at(ledger, offset) {
+            offset = gap.end;
+        }
+        drop(core);
+        (offset < end).then(|| self.block_at(ledger, offset, patience)).transpose()
+    }
+
+    /// The block that holds `offset`, which must be neither in a gap nor past the end.
+    fn block_at(&self, ledger: LedgerId, offset: u64, patience: Patience) -> Result<Arc<Block>, ReadError> {
         let mut doubts = 0;
         loop {
             let core = self.core.lock();
@@ -133,17 +148,22 @@ impl Bookie {
                         },
                     ),
                     next => {
-                        let cause = Error::damaged("an entry log", "none that can be read holds them");
+                        let nowhere = || Error::damaged("an entry log", "none that can be read holds them");
+                        let cause = self.index_trouble().unwrap_or_else(nowhere);
                         (offset..next.map_or(next_cached, |next| next.row.span.offset), Err(cause))
                     }
                 },
             };
+            if self.medium.is_followed() && loaded.as_ref().is_err_and(|error| !error.is_remote()) {
+                self.follow();
+            }
             match loaded {
                 Ok(block) => return Ok(block),
+                Err(error) if error.is_remote() => return Err(self.damage(ledger, range, &error)),
                 // A checkpoint or a compaction moved the block meanwhile.
                 Err(_) if self.core.lock().catalog.logs_revision != revision && doubts < 8 => doubts += 1,
                 Err(_) if self.doubt_index() || doubts == 0 => doubts += 1,
-                Err(error) => return Err(self.damage(ledger, range, &error.to_string())),
+                Err(error) => return Err(self.damage(ledger, range, &error)),
             }
         }
     }
@@ -159,11 +179,11 @@ impl Bookie {
         reader.block(&place.row).map(Arc::new)
     }
 
-    fn damage(&self, ledger: LedgerId, bytes: Range<u64>, cause: &str) -> ReadError {
+    fn damage(&self, ledger: LedgerId, bytes: Range<u64>, cause: &Error) -> ReadError {
         let path = self.core.lock().catalog.describe_ledger(ledger);
         let text =
             format!("{path}: bytes {} to {} give EIO: {cause}", bytes.start, bytes.end.saturating_sub(1));
-        self.report_damage(format!("{ledger} {}", bytes.end), text);
+        self.report_unreadable(format!("{ledger} {}", bytes.end), text, cause);
         ReadError::Damaged(bytes.end)
     }
 

@@ -33,7 +33,7 @@ struct Blocks {
 pub struct ReadCache {
     blocks: Mutex<Blocks>,
     loaded: Condvar,
-    logs: Mutex<LruCache<LogId, Reader>>,
+    logs: Mutex<LruCache<LogId, (u64, Reader)>>,
     /// Ledgers and offsets from which to read ahead.
     ahead: Mutex<VecDeque<(LedgerId, u64)>>,
     ahead_wanted: Condvar,
@@ -127,9 +127,14 @@ impl ReadCache {
         block
     }
 
-    pub fn log_reader(&self, log: LogId, open: impl FnOnce() -> Result<Reader>) -> Result<Reader> {
+    /// A log is opened again when its committed `len` has changed, as a follower's handle does not see it grow.
+    pub fn log_reader(&self, log: LogId, len: u64, open: impl FnOnce() -> Result<Reader>) -> Result<Reader> {
         // Opened under the lock, or a log could be added just after `forget_log`, and keep its space.
-        self.logs.lock().try_get_or_insert(log, open).cloned()
+        let mut logs = self.logs.lock();
+        if logs.peek(&log).is_some_and(|(known, _)| *known != len) {
+            logs.pop(&log);
+        }
+        Ok(logs.try_get_or_insert(log, || open().map(|reader| (len, reader)))?.1.clone())
     }
 
     pub fn forget_log(&self, log: LogId) {

@@ -1,20 +1,22 @@
 //! Making a new store, and opening one: load the catalog, replay the journal, clear the debris.
 
 use std::sync::Arc;
+use std::time::Instant;
 
+use nix::errno::Errno;
 use parking_lot::{Condvar, Mutex};
 
 use super::read_cache::ReadCache;
-use super::txn::{ID_RANGE, Ids};
-use super::{Bookie, Core, Keeper, Options, locate};
+use super::txn::{Denied, ID_RANGE, Ids};
+use super::{Bookie, Core, Keeper, Options, follow, locate};
 use crate::catalog::{Body, Catalog, Change, Inode, Store};
 use crate::config::{Settings, Sizes};
 use crate::entry_log;
 use crate::error::{Error, Result};
 use crate::ids::{Ino, LogId, Seq, Time};
-use crate::journal::{self, Ring, format::Kind as RecordKind};
+use crate::journal::{self, JournalSegment, Position, Ring, format::Kind as RecordKind};
 use crate::medium::{Advice, Kind, Medium, Reading, Role, SegmentId};
-use crate::space::{Access, Reserve, Space};
+use crate::space::{Access, Refusal, Reserve, Space};
 
 /// The sizes for these devices.
 pub fn sizes(settings: &Settings, readings: &[Reading]) -> Sizes {
@@ -22,7 +24,9 @@ pub fn sizes(settings: &Settings, readings: &[Reading]) -> Sizes {
         let totals = readings.iter().filter(|reading| reading.role == role).map(Reading::total);
         totals.filter(|total| *total > 0).min().unwrap_or(u64::MAX)
     };
-    Sizes::resolve(settings, smallest(Role::Journal), smallest(Role::Ledger))
+    let sizes = Sizes::resolve(settings, smallest(Role::Journal), smallest(Role::Ledger));
+    // No space can be set aside on a bookie.
+    if readings.iter().any(|reading| reading.is_cluster) { Sizes { spare_logs: 0, ..sizes } } else { sizes }
 }
 
 /// Lays down an empty store, in place of whatever an interrupted attempt left.
@@ -41,7 +45,8 @@ pub fn format(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()>
         Change::NextLog(LogId(1)),
         Change::Mark(mark.unwrap_or_default()),
     ];
-    Store::create(medium, Kind::Catalog.id(1), |emit| rows.iter().try_for_each(emit)).map(drop)
+    Store::create(medium, Kind::Catalog.id(1), |emit| rows.iter().try_for_each(emit))?;
+    medium.mark_formatted()
 }
 
 /// Makes sure that what recovery is about to read is on the disk. A process that died may have left
@@ -78,20 +83,51 @@ fn unlisted_logs(medium: &dyn Medium, catalog: &Catalog) -> Result<Vec<SegmentId
     }
 }
 
+/// The holder of a volume may replace a segment between its being listed and its being opened.
+fn load_catalog(medium: &dyn Medium) -> Result<(Store, Catalog)> {
+    let mut retries = 0..if medium.is_followed() { 8 } else { 0 };
+    loop {
+        match Store::load(medium) {
+            Err(error) if !error.is_remote() && retries.next().is_some() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 impl Core {
+    pub(super) fn new(catalog: Catalog, settings: Arc<Settings>) -> Core {
+        Core {
+            catalog,
+            journal: None,
+            cache: Default::default(),
+            space: Space::new(settings),
+            commit: Default::default(),
+            ids: Ids { next: 0, durable_limit: 0 },
+            turn: 0,
+            deletions: 0,
+            closed: false,
+        }
+    }
+
     /// Entries beyond the write cache's size stay in the journal, and are served from there.
-    fn replay(&mut self, reader: &mut journal::Reader) -> Result<()> {
-        while let Some((record, segment, offset)) = reader.next()? {
-            let unreadable = || {
-                Error::damaged(segment.file.place(), format!("the record at byte {offset} makes no sense"))
-            };
-            let changes = Change::decode_all(record.changes).ok_or_else(unreadable)?;
-            let entry = if let RecordKind::Change { entry, .. } = record.head.kind { entry } else { None };
-            let spill = (self.cache.memory() >= self.space.settings.write_cache).then_some((segment, offset));
-            self.apply(changes, record.changes, entry.map(|head| (head, record.data)), spill);
+    pub(super) fn replay(&mut self, (record, segment, offset): journal::Found) -> Result<()> {
+        let unreadable =
+            || Error::damaged(segment.file.place(), format!("the record at byte {offset} makes no sense"));
+        let changes = Change::decode_all(record.changes).ok_or_else(unreadable)?;
+        let entry = if let RecordKind::Change { entry, .. } = record.head.kind { entry } else { None };
+        let spill = (self.cache.memory() >= self.space.settings.write_cache).then_some((segment, offset));
+        self.apply(changes, record.changes, entry.map(|head| (head, record.data)), spill);
+        Ok(())
+    }
+
+    /// Replays the journal from the mark. Returns its end, and the segment that that is in.
+    fn recover(&mut self, medium: &dyn Medium) -> Result<(Position, JournalSegment)> {
+        let mut reader = journal::Reader::new(medium, self.catalog.mark)?;
+        while let Some(found) = reader.next()? {
+            self.replay(found)?;
         }
         self.ids = Ids { next: self.catalog.id_limit, durable_limit: self.catalog.id_limit };
-        Ok(())
+        Ok((reader.position(), reader.segment().clone()))
     }
 }
 
@@ -103,10 +139,8 @@ impl Bookie {
         if writable {
             settle(&*medium, warm)?;
         }
-        let sizes = sizes(&settings, &medium.readings());
-        let (store, catalog) = Store::load(&*medium)?;
-        let debris = unlisted_logs(&*medium, &catalog)?;
-        let mut reader = journal::Reader::new(&*medium, catalog.mark)?;
+        let (sizes, read_cache) = (sizes(&settings, &medium.readings()), ReadCache::new(settings.read_cache));
+        let (store, catalog) = load_catalog(&*medium)?;
         let last_log = catalog.logs.last_key_value();
         let mut keeper = Keeper {
             store,
@@ -115,28 +149,25 @@ impl Bookie {
             open_log: last_log.map(|(id, _)| *id),
             last_dir: last_log.map(|(_, log)| log.dir).unwrap_or_default(),
             next_log: catalog.next_log,
+            followed: catalog.mark,
         };
-        let read_cache = ReadCache::new(settings.read_cache);
-        let mut core = Core {
-            catalog,
-            journal: None,
-            cache: Default::default(),
-            space: Space::new(Arc::new(settings)),
-            commit: Default::default(),
-            ids: Ids { next: 0, durable_limit: 0 },
-            turn: 0,
-            deletions: 0,
-            closed: false,
-        };
+        let (mut core, mut debris) = (Core::new(catalog, Arc::new(settings)), Vec::new());
         core.space.flags.failure = failure;
-        core.replay(&mut reader)?;
-        on_replayed.into_iter().for_each(|hook| hook(reader.position().seq));
-        if writable {
-            let (ring, ready) = Ring::open(&*medium, reader.position().segment)?;
-            keeper.ring = ring;
-            let journal =
-                core.journal.insert(journal::Writer::resume(reader.segment().clone(), reader.position()));
-            ready.into_iter().for_each(|segment| journal.add_ready(segment));
+        if medium.is_followed() {
+            // What stands in the way is met again, and reported, when following begins.
+            let _ = follow::read_on(&*medium, &mut keeper.followed, |found| core.replay(found));
+            on_replayed.into_iter().for_each(|hook| hook(keeper.followed.seq));
+        } else {
+            debris = unlisted_logs(&*medium, &core.catalog)?;
+            let (end, active) = core.recover(&*medium)?;
+            on_replayed.into_iter().for_each(|hook| hook(end.seq));
+            if writable {
+                let (ring, ready) = Ring::open(&*medium, end.segment)?;
+                let journal = core.journal.insert(journal::Writer::resume(active, end));
+                ready.into_iter().for_each(|segment| journal.add_ready(segment));
+                journal.clear_the_way()?;
+                keeper.ring = ring;
+            }
         }
         let bookie = Bookie {
             medium,
@@ -158,12 +189,17 @@ impl Bookie {
             locator: Mutex::new(locate::Locator::new(index_dir.filter(|_| writable))),
             measuring: Mutex::new(()),
             read_cache,
+            caught_up: Mutex::new(Instant::now()),
             on_failure,
         };
         bookie.measure();
         if writable {
-            // An error has made the store read-only, or left it short of space. It still serves.
-            let _ = bookie.latch(bookie.clear_debris(&debris));
+            // A disk's error has made the store read-only, or left it short of space. It still serves.
+            let cleared = bookie.clear_debris(&debris);
+            if let Some(error) = cleared.as_ref().err().filter(|error| error.is_remote()) {
+                return Err(error.clone());
+            }
+            let _ = bookie.latch(cleared);
         }
         Ok(bookie)
     }
@@ -185,13 +221,17 @@ impl Bookie {
         }
         let limit = Change::IdLimit(txn.core.ids.next + ID_RANGE);
         txn.core.commit.run_begun = true;
-        let written = txn.commit(Access::Control, vec![limit]).is_ok();
+        let written = txn.commit(Access::Control, vec![limit]);
         txn.core.commit.run_begun = false;
+        let has_segments = txn.core.journal.as_ref().is_some_and(|journal| journal.ready_segments() > 0);
         drop(txn);
-        if written {
-            self.sync()?;
-            self.measure_and(|core| core.commit.run_begun = true);
+        match written {
+            Ok(()) => self.sync().map(|()| self.measure_and(|core| core.commit.run_begun = true)),
+            // Where the journal's space could not be set aside. Changes must be refused, and not left to wait.
+            Err(Denied::Refused(Refusal::NoSpace(_))) if has_segments => {
+                Err(Error::io("write", "the journal", Errno::ENOSPC))
+            }
+            Err(_) => Ok(()),
         }
-        Ok(())
     }
 }

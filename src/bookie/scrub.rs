@@ -12,12 +12,15 @@ impl Bookie {
     pub fn scrub(&self) {
         let (damage_before, mut pace, mut bytes) = (self.stats.damage.get(), Instant::now(), 0);
         if let Err(error) = self.keeper.lock().store.verify() {
-            self.report_damage("catalog".into(), error.to_string());
+            self.report_unreadable("catalog".into(), error.to_string(), &error);
         }
         let logs = self.core.lock().catalog.logs.clone();
         for (log, row) in logs {
-            // This reports a table that cannot be read.
-            self.rows_for_index(log, 0, row.len);
+            if self.read_tables(log, 0, row.len).is_err_and(|error| error.is_remote()) {
+                return self
+                    .events
+                    .record(Kind::Notice, "a scrub was given up, as the cluster is out of reach".into());
+            }
         }
         let mut ledger = LedgerId(0);
         let next = |after| {
@@ -26,19 +29,14 @@ impl Bookie {
         while let Some((id, size)) = next(ledger) {
             let mut offset = 0;
             while offset < size {
-                let gap = self.core.lock().catalog.gap_at(id, offset);
-                if let Some(gap) = gap {
-                    offset = gap.end;
-                    continue;
-                }
-                offset = match self.block_at(id, offset, Patience::FromDisk) {
-                    Ok(block) => {
+                offset = match self.block_from(id, offset, size, Patience::FromDisk) {
+                    Ok(Some(block)) => {
                         bytes += u64::from(block.span.bytes);
-                        self.throttle(&mut pace, block.span.bytes.into(), false);
+                        self.throttle(&mut pace, block.span.bytes.into());
                         block.span.end()
                     }
                     Err(ReadError::Damaged(end)) => end.max(offset + 1),
-                    Err(_) => size,
+                    Ok(None) | Err(_) => size,
                 };
             }
             ledger = id;

@@ -58,6 +58,10 @@ impl Txn<'_> {
         &self.core.space.settings
     }
 
+    pub fn is_followed(&self) -> bool {
+        self.bookie.medium.is_followed()
+    }
+
     /// The most that the cached entries can take on disk.
     pub fn charged(&self) -> u64 {
         self.core.cache.charge()
@@ -92,7 +96,7 @@ impl Txn<'_> {
                 self.commit(access, vec![Change::IdLimit(next + ID_RANGE)])?;
             }
             self.hasten_sync();
-            return Err(Denied::Wait(self.core.turn));
+            return Err(self.wait());
         }
         if next + ID_RANGE / 2 > limit {
             changes.push(Change::IdLimit(next + ID_RANGE));
@@ -115,7 +119,7 @@ impl Txn<'_> {
         match self.core.space.admit(self.charged(), cost) {
             Admission::Fits => {}
             // Only a compaction is in the way, and it will say when it is done.
-            Admission::AfterCheckpoint if self.charged() == 0 => return Err(Denied::Wait(self.core.turn)),
+            Admission::AfterCheckpoint if self.charged() == 0 => return Err(self.wait()),
             Admission::AfterCheckpoint => return Err(self.wait_for_checkpoint()),
             Admission::TooLarge => {
                 self.core.space.meet_threshold(cost);
@@ -207,8 +211,12 @@ impl Txn<'_> {
         self.bookie.checkpoint_wanted.raise();
         match &self.space().flags.stalled {
             Some(why) => Denied::Refused(Refusal::NoSpace(format!("{why}; free space on that disk"))),
-            None => Denied::Wait(self.core.turn),
+            None => self.wait(),
         }
+    }
+
+    fn wait(&self) -> Denied {
+        self.space().outage().map_or(Denied::Wait(self.core.turn), Denied::Refused)
     }
 
     fn read_only(&self) -> Denied {

@@ -15,6 +15,8 @@ use crate::medium::{Advice, DirId, Kind, Medium, Segment, SegmentId, encode};
 const SNAPSHOT_FRAME: usize = 1 << 20;
 /// The least room for edits, in sectors. It is allocated ahead, so that a full disk still takes them.
 const EDIT_ROOM: u64 = 32;
+/// The same in bytes, for a medium whose sectors are tiny.
+const LEAST_EDIT_ROOM: u64 = 16 << 10;
 /// What a checkpoint's edit must leave allocated behind it, in sectors, for the edits that free space.
 const HEADROOM: u64 = 8;
 
@@ -113,6 +115,12 @@ impl Store {
         Ok(())
     }
 
+    /// For a follower: whether nothing has been added since this was loaded.
+    pub fn is_newest(&self, medium: &dyn Medium) -> Result<bool> {
+        Ok(medium.list_of(Kind::Catalog)?.last() == Some(&self.id)
+            && medium.open(self.id)?.size()? == self.file.size()?)
+    }
+
     /// Whether the next mount could read all that has been committed.
     pub fn verify(&self) -> Result<()> {
         self.file.advise(Advice::Uncache, 0, 0);
@@ -186,7 +194,7 @@ impl Store {
     }
 
     fn capacity(&self) -> u64 {
-        self.snapshot_end + (EDIT_ROOM * self.sector).max(self.snapshot_end / 2)
+        self.snapshot_end + (EDIT_ROOM * self.sector).max(LEAST_EDIT_ROOM).max(self.snapshot_end / 2)
     }
 
     fn append(&mut self, changes: &[u8]) -> Result<()> {

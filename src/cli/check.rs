@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use crate::config::{Settings, Sources};
+use crate::medium::{Intent, Layout};
 use crate::offline::Survey;
 use crate::text;
 
@@ -28,22 +29,23 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Store {
     pub store: PathBuf,
-    /// Where its directories are, if they have moved or the store's COOKIE is lost
+    /// Its directories, if they have moved or its COOKIE is lost; or the cluster and volume, if it is new
     #[arg(short, value_name = "KEY=VALUE,...")]
     options: Vec<String>,
 }
 
 impl Store {
-    pub fn survey(&self) -> Result<(Survey, Settings)> {
-        let mut sources = Sources::default();
+    pub fn survey(&self, intent: Intent) -> Result<(Survey, Settings)> {
+        let (store, mut sources) = (crate::daemon::resolve(&self.store)?, Sources::default());
+        Layout::recall(&store, &mut sources);
         self.options.iter().try_for_each(|options| sources.add_options(options))?;
         let (settings, progress) = (sources.settings()?, super::progress_bar("verifying"));
-        Ok((Survey::take(&crate::daemon::resolve(&self.store)?, &settings, &progress)?, settings))
+        Ok((Survey::take(&store, &settings, intent, &progress)?, settings))
     }
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (survey, settings) = args.store.survey()?;
+    let (survey, settings) = args.store.survey(if args.repair { Intent::Repair } else { Intent::Inspect })?;
     // The exit code and the repair matter even if nobody reads on.
     let say = |line: &str| _ = writeln!(std::io::stdout(), "{line}");
     survey.notes.iter().chain(&survey.findings).for_each(|line| say(line));

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::daemon::resolve;
+use crate::medium::Intent;
 use crate::text;
 
 /// Copy every ledger of a store that is not mounted to plain files; needs no FUSE, and writes nothing to the store
@@ -28,7 +29,7 @@ pub fn run(args: Args) -> Result<()> {
                 .is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| it.file_name() == "lost+found"))),
         "{shown} is not an empty directory; name a new one"
     );
-    let (survey, _) = args.store.survey()?;
+    let (survey, _) = args.store.survey(Intent::Inspect)?;
     let failures = survey.export(&dir, &super::progress_bar("exporting"))?;
     let trouble: Vec<String> =
         survey.findings.iter().cloned().chain(survey.known_losses()).chain(failures).collect();

@@ -15,6 +15,8 @@ mod status;
 mod stream;
 mod time;
 mod unmount;
+#[cfg(feature = "cluster")]
+mod volume;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -62,6 +64,8 @@ enum Command {
     Retire(seal::Args),
     Check(check::Args),
     Export(export::Args),
+    #[cfg(feature = "cluster")]
+    Volume(volume::Args),
     #[command(hide = true)]
     Manual(manual::Args),
     #[command(hide = true)]
@@ -95,6 +99,8 @@ pub fn main() -> ExitCode {
         Command::Retire(args) => done(seal::retire(args)),
         Command::Check(args) => (check::run(args), check::FAILED),
         Command::Export(args) => done(export::run(args)),
+        #[cfg(feature = "cluster")]
+        Command::Volume(args) => done(volume::run(args)),
         Command::Manual(args) => done(manual::run(args)),
         Command::Worker => done(daemon::worker::run()),
     };

@@ -11,6 +11,7 @@ Examples:
   bookiefs mount ~/store ~/logs -o capacity=64MiB
   bookiefs mount /srv/store /var/log/apps -o on-truncate=retire,retired-max-age=30d
   bookiefs mount /srv/store /var/log/apps --config /etc/bookiefs/apps.toml
+  bookiefs mount /srv/store /var/log/apps -o cluster=zk://zk1:2181/ledgers,volume=web1
 
 MOUNTPOINT/.bookie/config lists every setting with its value.";
 

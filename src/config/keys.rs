@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::cluster::{Address, count, volume_name};
 use super::value::{flag, ratio, show_ratio, show_size, show_time, size, time, unless};
 use super::{
     BadSetting, Compression, FullOn, LogTo, OnDelete, OnOverwrite, OnTruncate, Policy, Settings, WhenFull,
@@ -75,6 +76,12 @@ const KEYS: &[Key<Settings>] = keys! {
     Mount "ro" read_only: flag, |v: bool| v.to_string();
     Mount "allow-other" allow_other: flag, |v: bool| v.to_string();
     Mount "log-file" log_to: log_to, show_log_to;
+    Mount "cluster" cluster: |v| unless("none", v, Address::parse), |v| or("none", v, show);
+    Mount "volume" volume: |v| unless("none", v, volume_name), |v| or("none", v, show);
+    Mount "ensemble" ensemble: |v| unless("auto", v, count), |v| or("auto", v, show);
+    Mount "write-quorum" write_quorum: |v| unless("auto", v, count), |v| or("auto", v, show);
+    Mount "ack-quorum" ack_quorum: |v| unless("auto", v, count), |v| or("auto", v, show);
+    Mount "cluster-timeout" cluster_timeout: |v| time(v, Duration::from_secs(1)), show_time;
 };
 
 const PATH_KEYS: &[PathKey] = keys! {
@@ -117,11 +124,19 @@ const FOREIGN: &[(&str, &[&str], &[&str])] = &[
     ("minor-compaction", &["minorCompactionThreshold"], &[]),
     ("major-compaction", &["majorCompactionThreshold"], &[]),
     ("compaction-rate", &["compactionRateByBytes", "compactionRateByEntries"], &[]),
+    ("cluster", &["metadataServiceUri", "zkServers"], &["namesrvAddr"]),
+    ("ensemble", &["ensembleSize"], &[]),
+    ("write-quorum", &["writeQuorumSize"], &[]),
+    ("ack-quorum", &["ackQuorumSize"], &[]),
     ("retired-max-age", &[], &["fileReservedTime"]),
 ];
 
 fn or<T>(absent: &str, value: Option<T>, show: impl FnOnce(T) -> String) -> String {
     value.map_or_else(|| absent.into(), show)
+}
+
+fn show(value: impl ToString) -> String {
+    value.to_string()
 }
 
 fn age(value: &str) -> Result<Option<Duration>, String> {
@@ -195,6 +210,9 @@ pub fn path_key(name: &str) -> Result<&'static PathKey, String> {
 
 fn unknown(name: &str) -> String {
     let wanted = folded(name);
+    if wanted == "takeover" {
+        return "takeover is for one mount only, so it is no setting; give it with -o".into();
+    }
     for (ours, bookkeeper, rocketmq) in FOREIGN {
         for (system, theirs) in [("BookKeeper", bookkeeper), ("RocketMQ", rocketmq)] {
             if let Some(theirs) = theirs.iter().find(|theirs| folded(theirs) == wanted) {

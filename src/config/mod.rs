@@ -1,5 +1,6 @@
 //! The settings: one set of names for `-o`, the TOML file and the `set` command.
 
+mod cluster;
 mod keys;
 mod rules;
 mod sizes;
@@ -11,6 +12,9 @@ mod value;
 use std::path::PathBuf;
 use std::time::Duration;
 
+#[cfg(feature = "cluster")]
+pub use cluster::Quorums;
+pub use cluster::{Address, volume_name};
 pub use rules::{Policy, Rule};
 pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
 pub use source::{ConfigFile, Sources};
@@ -71,6 +75,14 @@ pub struct Settings {
     pub read_only: bool,
     pub allow_other: bool,
     pub log_to: LogTo,
+    pub cluster: Option<Address>,
+    pub volume: Option<String>,
+    ensemble: Option<u32>,
+    write_quorum: Option<u32>,
+    ack_quorum: Option<u32>,
+    pub cluster_timeout: Duration,
+    /// Not a setting, so that no config file can hold it: see [`Sources`].
+    pub takeover: bool,
     /// For the paths that no rule speaks of.
     pub policy: Policy,
     pub rules: Vec<Rule>,
@@ -108,6 +120,13 @@ impl Default for Settings {
             read_only: false,
             allow_other: nix::unistd::geteuid().is_root(),
             log_to: LogTo::Auto,
+            cluster: None,
+            volume: None,
+            ensemble: None,
+            write_quorum: None,
+            ack_quorum: None,
+            cluster_timeout: Duration::from_secs(30),
+            takeover: false,
             policy: Policy::default(),
             rules: Vec::new(),
         }
@@ -145,7 +164,7 @@ impl Settings {
             Some(((lower, low), (higher, high))) => Err(BadSetting(format!(
                 "{lower}={low} is above {higher}={high}; lower the one or raise the other"
             ))),
-            None => Ok(()),
+            None => self.validate_cluster(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where settings come from: the config file, then `-o`, then `set`, each winning over the last.
+//! Where settings come from: STORE, then the config file, then `-o`, then `set`, each winning over the last.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::keys::folded;
+use super::value::flag;
 use super::{BadSetting, Rule, Settings};
 use crate::text::{self, KIB};
 
@@ -27,10 +28,13 @@ pub struct ConfigFile {
 /// The settings as they were written, so that a new worker can be given the very same ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sources {
+    /// What STORE remembers.
+    remembered: Pairs,
     pub file: Option<ConfigFile>,
     options: Pairs,
     /// `noexec` was among the options.
     pub no_exec: bool,
+    takeover: bool,
 }
 
 impl ConfigFile {
@@ -132,6 +136,10 @@ impl Sources {
                 "rw" => self.set("ro", "false"),
                 "sync" => self.set("sync-interval", "0s"),
                 "noexec" => self.no_exec = true,
+                name if folded(name) == "takeover" => {
+                    self.takeover =
+                        flag(value.trim()).map_err(|why| BadSetting(format!("takeover={value:?} {why}")))?
+                }
                 name if name.starts_with("x-") || GENERIC.split(' ').any(|generic| generic == name) => {}
                 name => self.set(name, value),
             }
@@ -144,8 +152,13 @@ impl Sources {
         self.options.push((name.to_owned(), value.to_owned()));
     }
 
+    pub fn remember(&mut self, pairs: impl IntoIterator<Item = (&'static str, String)>) {
+        self.remembered = pairs.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    }
+
     pub fn settings(&self) -> Result<Settings, BadSetting> {
-        let mut settings = Settings::default();
+        let mut settings = Settings { takeover: self.takeover, ..Settings::default() };
+        self.remembered.iter().try_for_each(|(name, value)| settings.set(name, value))?;
         if let Some(file) = &self.file {
             file.apply(&mut settings)
                 .map_err(|why| BadSetting(format!("{}: {why}", text::path(&file.path))))?;

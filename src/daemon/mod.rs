@@ -16,9 +16,11 @@ use anyhow::Result;
 pub use preflight::resolve;
 
 use crate::config::Sources;
+use crate::medium::Layout;
 
 /// Mounts `store`. In the foreground this returns once it is unmounted, and otherwise once it serves.
-pub fn mount(store: &Path, mountpoint: &Path, sources: Sources, foreground: bool) -> Result<()> {
+pub fn mount(store: &Path, mountpoint: &Path, mut sources: Sources, foreground: bool) -> Result<()> {
+    Layout::recall(store, &mut sources);
     let mounted = preflight::mount(store, mountpoint, &sources)?;
     let ready = match foreground {
         true => None,

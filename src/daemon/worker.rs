@@ -19,12 +19,13 @@ use crate::error::Error;
 use crate::events::Kind;
 use crate::fs::{Fs, Table};
 use crate::ids::Time;
-use crate::medium::{Layout, Local, Medium};
+use crate::medium::{self, Intent, Layout};
 use crate::report::Reports;
 use crate::{index, sys, text};
 
 /// By then the kernel has long resent whatever the last worker left unanswered.
 const RESENDS_DONE: Duration = Duration::from_secs(60);
+const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 
 /// The way to the supervisor, for any thread.
 #[derive(Clone)]
@@ -68,7 +69,7 @@ fn check(plan: &Plan) -> Result<(Settings, Layout)> {
     let settings = plan.sources.settings()?;
     let layout = Layout::inspect(&plan.mount.store, &settings)?;
     ensure!(
-        plan.handshake.is_none() || !layout.is_new(),
+        plan.handshake.is_none() || !layout.is_new() || settings.read_only && !layout.is_blank(),
         "the store {} has vanished",
         text::path(&plan.mount.store)
     );
@@ -77,12 +78,14 @@ fn check(plan: &Plan) -> Result<(Settings, Layout)> {
 
 fn open(plan: &Plan, uplink: &Uplink, table: Table, failure: Option<String>) -> Result<Bookie> {
     let (settings, mut layout) = check(plan)?;
-    let writable = !settings.read_only && failure.is_none();
-    if writable {
-        layout.claim()?;
-    }
-    let medium = Arc::new(Local::new(&layout, writable)?);
-    if layout.is_new() {
+    let warm = plan.handshake.is_some();
+    let intent = match () {
+        _ if settings.read_only || failure.is_some() => Intent::Follow,
+        _ if warm => Intent::Resume,
+        _ => Intent::Mount,
+    };
+    let medium = medium::open(&mut layout, &settings, intent)?;
+    if intent.writes() && layout.is_new() {
         let cleanup = |_: &Error| medium.list().into_iter().flatten().for_each(|id| _ = medium.delete(id));
         bookie::format(&*medium, &settings, Time::now())
             .inspect_err(cleanup)
@@ -90,20 +93,16 @@ fn open(plan: &Plan, uplink: &Uplink, table: Table, failure: Option<String>) -> 
         layout.finish()?;
     }
     let uplink = uplink.clone();
-    let on_failure: bookie::FailureHook =
-        Box::new(move |failure| _ = uplink.send(News::Failure(failure.into())));
-    let (index_dir, warm) = (layout.index_dir(), plan.handshake.is_some());
-    Ok(Bookie::open(
-        medium,
-        Options {
-            settings,
-            index_dir,
-            warm,
-            failure,
-            on_failure: Some(on_failure),
-            on_replayed: Some(Box::new(move |end| table.void_receipts_from(end))),
-        },
-    )?)
+    let options = Options {
+        settings,
+        index_dir: layout.index_dir(),
+        warm,
+        failure,
+        on_failure: Some(Box::new(move |failure| _ = uplink.send(News::Failure(failure.into())))),
+        on_replayed: Some(Box::new(move |end| table.void_receipts_from(end))),
+    };
+    // A mount that is refused must not leave its volume held.
+    Ok(Bookie::open(medium.clone(), options).inspect_err(|_| _ = (!warm).then(|| medium.close()))?)
 }
 
 fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send + 'static) -> Result<()> {
@@ -120,9 +119,11 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let bookie = open(&plan, uplink, table.clone(), plan.failure.clone()).or_else(|error| {
         match error.downcast_ref() {
             // Programs have files open, and reading them is better than nothing.
-            Some(Error::Io { .. }) if plan.handshake.is_some() && plan.failure.is_none() => {
-                uplink.send(News::Failure(error.to_string()));
-                open(&plan, uplink, table.clone(), Some(error.to_string()))
+            Some(error @ (Error::Io { .. } | Error::Superseded(_)))
+                if plan.handshake.is_some() && plan.failure.is_none() =>
+            {
+                uplink.send(News::Failure(error.verdict()));
+                open(&plan, uplink, table.clone(), Some(error.verdict()))
             }
             Some(Error::Io { cause, .. }) if cause.raw_os_error() == Some(libc::EROFS) => {
                 bail!("{error}; mount it with -o ro")
@@ -167,6 +168,10 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
             }
         }
     });
+    if fs.bookie.medium.is_followed() {
+        let fs = fs.clone();
+        spawn("follow", move || follow(&fs));
+    }
     spawn("housekeeping", move || keep_house(&fs));
     log::info!("serving {} on {}", text::path(&worker.mount.store), text::path(&worker.mount.mountpoint));
     uplink.send(News::Ready);
@@ -185,6 +190,14 @@ fn die_on_panic(uplink: Uplink) {
             std::process::abort();
         }
     }));
+}
+
+fn follow(fs: &Fs) {
+    loop {
+        std::thread::sleep(FOLLOW_PAUSE);
+        fs.bookie.follow();
+        fs.wake_all();
+    }
 }
 
 /// Errors are left for the next round: they mean that nothing can be deleted just now.

@@ -17,12 +17,14 @@ pub struct Attr {
     /// It is open for reading. A reader can get an entry before the kernel has heard that the write
     /// is done, so a size that the kernel remembers would tell `tail` that the file was truncated.
     pub being_read: bool,
+    /// Another host changes it, and the kernel is not told.
+    pub followed: bool,
 }
 
 impl Attr {
     /// With no size.
     pub fn bare(ino: Ino, inode: Inode) -> Attr {
-        Attr { ino, inode, size: 0, data_bytes: 0, being_read: false }
+        Attr { ino, inode, size: 0, data_bytes: 0, being_read: false, followed: false }
     }
 }
 
@@ -108,6 +110,7 @@ impl Op<'_> {
             size,
             data_bytes: size.saturating_sub(gaps),
             being_read: self.open.has_readers(ino),
+            followed: self.txn.is_followed(),
         })
     }
 

@@ -60,9 +60,13 @@ pub fn time(time: TimeOrNow, now: Time) -> Time {
 }
 
 /// How long the kernel may keep an inode's name and attributes. It hears of each change that it did
-/// not make itself, except in `retired/`, which changes as a side effect of so much.
+/// not make itself, except in `retired/`, which changes as a side effect of so much, and on a follower.
 pub fn ttl(attr: &Attr) -> Duration {
-    Duration::from_secs(if attr.ino == Ino::RETIRED || attr.inode.links == 0 { 0 } else { 10 })
+    Duration::from_secs(if attr.followed || attr.ino == Ino::RETIRED || attr.inode.links == 0 {
+        0
+    } else {
+        10
+    })
 }
 
 pub fn attr_ttl(attr: &Attr) -> Duration {

@@ -77,7 +77,7 @@ impl Adapter {
     /// `add` says false once the reply is full.
     fn list(&self, dir: Ino, after: u64, sizes: bool, mut add: impl FnMut(Listed) -> bool) -> fs::Result<()> {
         if dir == report::DIR {
-            let files = report::File::ALL.iter().map(|(file, name, _)| (*name, file.ino()));
+            let files = self.reports.files().map(|(file, name, _)| (name, file.ino()));
             for (place, (name, ino)) in (1..).zip([(".", dir), ("..", Ino::ROOT)].into_iter().chain(files)) {
                 if place > after && !add(Listed { place, name: name.as_bytes(), attr: self.attr(ino)? }) {
                     break;

@@ -20,23 +20,28 @@ struct Window {
     segment: JournalSegment,
     start: u64,
     bytes: Vec<u8>,
+    /// Where the segment ends: on a volume that is short of its capacity, as a read then shows.
+    end: u64,
     /// Sectors that cannot be read count as zeros.
     salvaging: bool,
 }
 
 impl Window {
     fn new(segment: JournalSegment) -> Window {
-        Window { segment, start: 0, bytes: Vec::new(), salvaging: false }
+        Window { end: segment.header.capacity, segment, start: 0, bytes: Vec::new(), salvaging: false }
     }
 
     /// Fewer than `len` bytes at the end of the segment.
     fn load(&mut self, offset: u64, len: usize) -> Result<&[u8]> {
-        if offset < self.start || offset + len as u64 > self.start + self.bytes.len() as u64 {
-            let left = self.segment.header.capacity.saturating_sub(offset);
+        let left = self.end.saturating_sub(offset);
+        if offset < self.start || offset + left.min(len as u64) > self.start + self.bytes.len() as u64 {
             self.bytes.resize(WINDOW.max(len as u64).min(left) as usize, 0);
             self.start = offset;
             let read = if self.salvaging { Segment::read_around_errors } else { Segment::read_at };
             let read = read(&*self.segment.file, offset, &mut self.bytes);
+            if let Some(read) = read.as_ref().ok().filter(|read| **read < self.bytes.len()) {
+                self.end = offset + *read as u64;
+            }
             self.bytes.truncate(*read.as_ref().unwrap_or(&0));
             read?;
         }
@@ -55,7 +60,7 @@ impl Window {
     /// Visits the records from `offset` on. Each batch starts a sector, so a hole hides only the
     /// rest of its own batch.
     fn scan(&mut self, mut offset: u64, mut visit: impl FnMut(u64, usize, Head)) -> Result<()> {
-        while offset < self.segment.header.capacity {
+        while offset < self.end {
             offset = match self.record_at(offset)? {
                 Some((head, len)) => {
                     visit(offset, len, head);
@@ -67,6 +72,9 @@ impl Window {
         Ok(())
     }
 }
+
+/// A change, with its segment and its offset there.
+pub type Found<'a> = (Record<'a>, &'a JournalSegment, u64);
 
 pub struct Reader<'a> {
     medium: &'a dyn Medium,
@@ -88,8 +96,8 @@ impl<'a> Reader<'a> {
         &self.window.segment
     }
 
-    /// The next change with its segment and its offset there, or `None` at the end.
-    pub fn next(&mut self) -> Result<Option<(Record<'_>, &JournalSegment, u64)>> {
+    /// `None` at the end.
+    pub fn next(&mut self) -> Result<Option<Found<'_>>> {
         loop {
             let Some((offset, head, len)) = self.find_next()? else { return self.check_end().map(|()| None) };
             (self.at.offset, self.at.run) = (offset + len as u64, head.run);
@@ -123,6 +131,10 @@ impl<'a> Reader<'a> {
     }
 
     fn check_end(&mut self) -> Result<()> {
+        // A later segment would be opened at a later moment, when more had been written.
+        if self.medium.is_followed() {
+            return Ok(());
+        }
         let mut durable = Seq(0);
         self.window.scan(self.at.offset, |_, _, head| durable = durable.max(head.durable()))?;
         for number in self.at.segment + 1.. {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::sync::Arc;
 
-use super::format::{EntryHead, Head, Kind, PREFIX};
+use super::format::{EntryHead, Head, Kind};
 use super::{JournalSegment, Position};
 use crate::error::Error;
 use crate::ids::Seq;
@@ -60,6 +60,15 @@ impl Writer {
             scratch: Vec::new(),
             bytes_written: 0,
         }
+    }
+
+    /// Strikes out what a crash left where this run is going to write. Doing that may take a medium
+    /// a while, which an append must not.
+    pub fn clear_the_way(&self) -> Result<(), Error> {
+        let ready = self.ready.iter().map(|segment| (segment, segment.header.first_record()));
+        let mut starts = [(&self.active, self.at.offset)].into_iter().chain(ready);
+        starts
+            .try_for_each(|(segment, offset)| segment.file.strike_out(offset).or_else(Error::unless_no_space))
     }
 
     pub fn position(&self) -> Position {
@@ -121,7 +130,7 @@ impl Writer {
         let (file, offset) = (&self.active.file, self.at.offset);
         // What lay there before can complete a short write, and replay would then carry out a
         // change that was refused. So a record that failed is struck out.
-        let strike_out = |_: &Error| _ = file.append_at(offset, &[IoSlice::new(&[0; PREFIX])]);
+        let strike_out = |_: &Error| _ = file.strike_out(offset);
         let end = offset + (self.scratch.len() + data.len()) as u64;
         // A sector is first written whole, or the kernel would have to read it from the disk.
         let (header, zeros) = (&self.active.header, &[0; 4096]);

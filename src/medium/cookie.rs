@@ -26,6 +26,9 @@ pub struct Cookie {
     /// In STORE: set until the first journal and catalog are durable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// In STORE: the volume that has its segments, if they are not in its directories.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volume: Option<Bond>,
     /// In STORE: where its directories are.
     #[serde(default, rename = "dir", skip_serializing_if = "Vec::is_empty")]
     pub dirs: Vec<Member>,
@@ -39,9 +42,17 @@ pub struct Member {
     pub path: PathBuf,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bond {
+    pub cluster: String,
+    pub name: String,
+    /// Absent until the volume has been reached.
+    pub id: Option<Uuid>,
+}
+
 impl Cookie {
     pub fn new(store: Uuid, id: Uuid, role: Option<Role>) -> Cookie {
-        Cookie { format: FORMAT, store, id, role, unfinished: false, dirs: Vec::new() }
+        Cookie { format: FORMAT, store, id, role, unfinished: false, volume: None, dirs: Vec::new() }
     }
 
     pub fn read(dir: &Path) -> Result<Option<Cookie>> {

@@ -9,14 +9,17 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 use super::Role;
-use super::cookie::{self, Cookie, Member};
-use crate::config::Settings;
+use super::cookie::{self, Bond, Cookie, Member};
+use crate::config::{Settings, Sources};
 use crate::error::{During, Error, Result};
 use crate::text;
 
 const MAX_LEDGER_DIRS: usize = 256;
 const DEFAULTS: [(Role, &str); 3] =
     [(Role::Ledger, "ledgers"), (Role::Index, "index"), (Role::Journal, "journal")];
+/// On a volume, whose ledgers are on the cluster.
+const VOLUME_DEFAULTS: [(Role, &str); 2] = [(Role::Index, "index"), (Role::Journal, SPOOL)];
+const SPOOL: &str = "spool";
 
 /// One process at a time may change a store. The lock ends with the last descriptor that shares it.
 pub struct StoreLock(File);
@@ -74,10 +77,18 @@ impl Layout {
         Ok(layout)
     }
 
-    /// As [`Layout::inspect`], for a store that must exist already.
+    /// Adds the volume that STORE remembers to the settings, below all that were given.
+    pub fn recall(store: &Path, sources: &mut Sources) {
+        // A cookie that cannot be read is for `inspect` to report.
+        if let Some(bond) = Cookie::read(store).ok().flatten().and_then(|cookie| cookie.volume) {
+            sources.remember([("cluster", bond.cluster), ("volume", bond.name)]);
+        }
+    }
+
+    /// As [`Layout::inspect`], for a store that must exist already, here or on a cluster.
     pub fn existing(store: &Path, settings: &Settings) -> Result<Layout> {
         let layout = Layout::inspect(store, settings)?;
-        if layout.is_new() {
+        if layout.is_blank() {
             Err(unusable(store, "holds no bookiefs store; check the path"))
         } else {
             Ok(layout)
@@ -88,6 +99,9 @@ impl Layout {
     /// [`Layout::claim`] puts right.
     pub fn salvage(store: &Path, settings: &Settings) -> Result<(Layout, Vec<String>)> {
         let mut findings = Vec::new();
+        if let Some(Ok(layout)) = settings.cluster.as_ref().map(|_| Layout::inspect(store, settings)) {
+            return Ok((layout, findings));
+        }
         let mut read = |dir: &Path| match Cookie::read(dir) {
             Ok(None) => {
                 findings.push(format!("{} is missing", text::path(&dir.join(cookie::NAME))));
@@ -101,6 +115,12 @@ impl Layout {
         };
         let mut layout = Layout::new(store, read(store)?.filter(|cookie| cookie.role.is_none()));
         if layout.stored.is_none() {
+            if settings.cluster.is_none() && Layout::is_store_dir(&store.join(SPOOL)) {
+                return Err(unusable(
+                    store,
+                    "has lost the name of its volume; give it with -o cluster=...,volume=...",
+                ));
+            }
             layout.guess_manifest(settings);
         }
         if layout.is_new() {
@@ -133,7 +153,7 @@ impl Layout {
 
     /// Works the list of directories out from their own cookies, in the places given and the usual ones.
     fn guess_manifest(&mut self, settings: &Settings) {
-        let usual = DEFAULTS.map(|(_, name)| self.store.join(name));
+        let usual: Vec<_> = defaults(settings).iter().map(|(_, name)| self.store.join(name)).collect();
         for dir in usual.iter().chain(given(settings).map(|(_, dir)| dir)) {
             if let Ok(Some(Cookie { store, id, role: Some(role), .. })) = Cookie::read(dir) {
                 (self.manifest.store, self.manifest.id, self.manifest.unfinished) = (store, store, false);
@@ -149,12 +169,37 @@ impl Layout {
 
     /// Takes in the directories that the settings name, and the usual one for each role that has none.
     fn place_given(&mut self, settings: &Settings) -> Result<()> {
+        self.place_volume(settings)?;
         given(settings).try_for_each(|(role, path)| self.place(role, path))?;
-        for (role, name) in DEFAULTS {
+        for &(role, name) in defaults(settings) {
             if self.members(role).next().is_none() {
                 self.manifest.dirs.push(Member { role, id: Uuid::new_v4(), path: name.into() });
             }
         }
+        Ok(())
+    }
+
+    /// A cluster's address may change. The volume's id is what says that it is still the same.
+    fn place_volume(&mut self, settings: &Settings) -> Result<()> {
+        let given = settings.cluster.as_ref().zip(settings.volume.clone());
+        let id = match (&self.manifest.volume, &given) {
+            (Some(bond), Some((_, name))) if bond.name == *name => bond.id,
+            (Some(Bond { id: None, .. }), Some(_)) => None,
+            (Some(Bond { name, cluster, .. }), _) => {
+                let why = format!(
+                    "belongs to the volume {name} on {cluster}; for anything else, name a new directory"
+                );
+                return Err(unusable(&self.store, &why));
+            }
+            (None, Some(_)) if self.stored.is_some() => {
+                return Err(unusable(
+                    &self.store,
+                    "holds a local store; a volume needs a new or empty directory",
+                ));
+            }
+            (None, _) => None,
+        };
+        self.manifest.volume = given.map(|(cluster, name)| Bond { cluster: cluster.to_string(), name, id });
         Ok(())
     }
 
@@ -284,6 +329,11 @@ impl Layout {
         self.manifest.unfinished
     }
 
+    /// Whether there is nothing to read. A volume can be read through a STORE that is new.
+    pub fn is_blank(&self) -> bool {
+        self.is_new() && self.manifest.volume.is_none()
+    }
+
     /// The ledger directories first, in the order of their ids.
     pub fn dirs(&self) -> impl Iterator<Item = (Role, PathBuf)> {
         DEFAULTS
@@ -307,6 +357,32 @@ impl Layout {
     fn cookie_of(&self, member: &Member) -> Cookie {
         Cookie::new(self.manifest.store, member.id, Some(member.role))
     }
+}
+
+#[cfg(feature = "cluster")]
+impl Layout {
+    pub(super) fn store(&self) -> &Path {
+        &self.store
+    }
+
+    pub(super) fn store_id(&self) -> Uuid {
+        self.manifest.store
+    }
+
+    pub(super) fn volume_id(&self) -> Option<Uuid> {
+        self.manifest.volume.as_ref()?.id
+    }
+
+    /// Records which volume it is. One that is formatted needs no more from a new store.
+    pub(super) fn bind(&mut self, id: Uuid, is_formatted: bool) -> Result<()> {
+        self.manifest.volume.iter_mut().for_each(|bond| bond.id = Some(id));
+        self.manifest.unfinished = !is_formatted;
+        self.record()
+    }
+}
+
+fn defaults(settings: &Settings) -> &'static [(Role, &'static str)] {
+    if settings.cluster.is_some() { &VOLUME_DEFAULTS } else { &DEFAULTS }
 }
 
 /// What a directory holds, apart from what a new filesystem or an interrupted start leaves there.

@@ -51,30 +51,36 @@ impl Local {
         found.ok_or_else(|| Error::io("find the directory of", id.name(), Errno::ENOENT))
     }
 
-    /// Gives a segment a second name in `set-aside/`, under which it outlives its deletion, and returns that.
-    pub fn set_aside(&self, id: SegmentId) -> Result<String> {
-        let (_, dir) = self.dir(id)?;
-        let (from, to) = (dir.join(id.name()), dir.join("set-aside").join(id.name()));
-        Layout::create_private(&dir.join("set-aside"))?;
-        let kept = if to.exists() {
-            Ok(())
-        } else {
-            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
-        };
-        kept.and_then(|()| File::open(dir.join("set-aside"))?.sync_all())
-            .during("set aside", text::path(&from))?;
-        Ok(text::path(&to))
+    #[cfg(feature = "cluster")]
+    pub fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    pub fn file(&self, id: SegmentId, action: &'static str, flags: OFlag) -> Result<File> {
+        let access = if self.writable { OFlag::O_RDWR } else { OFlag::O_RDONLY };
+        let (flags, mode) = (flags | access | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
+        let opened = fcntl::openat(self.dir(id)?.0, id.name().as_str(), flags, mode);
+        opened.map(File::from).during(action, self.place(id))
     }
 
     fn open_with(&self, id: SegmentId, action: &'static str, flags: OFlag) -> Result<Arc<dyn Segment>> {
-        let access = if self.writable { OFlag::O_RDWR } else { OFlag::O_RDONLY };
-        let (flags, mode) = (flags | access | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
-        let place = self.place(id);
-        let file = File::from(
-            fcntl::openat(self.dir(id)?.0, id.name().as_str(), flags, mode).during(action, &place)?,
-        );
-        Ok(Arc::new(LocalSegment { file, place }))
+        Ok(Arc::new(LocalSegment { file: self.file(id, action, flags)?, place: self.place(id) }))
     }
+}
+
+pub fn write_all_at(file: &File, mut offset: u64, parts: &[IoSlice]) -> io::Result<()> {
+    let mut written = match nix::sys::uio::pwritev(file, parts, offset as i64) {
+        Err(Errno::EINTR) => 0,
+        other => other?,
+    };
+    // After a short write, the rest goes part by part.
+    for part in parts {
+        let done = written.min(part.len());
+        file.write_all_at(&part[done..], offset + done as u64)?;
+        written -= done;
+        offset += part.len() as u64;
+    }
+    Ok(())
 }
 
 fn cookie_identity(dir: &Path) -> io::Result<(u64, u64)> {
@@ -83,9 +89,7 @@ fn cookie_identity(dir: &Path) -> io::Result<(u64, u64)> {
 
 impl Dir {
     fn reading(&self) -> Reading {
-        let (role, path) = (self.role, self.path.clone());
-        let mut reading =
-            Reading { role, path, device: 0, used: 0, available: 0, free_inodes: None, fault: None };
+        let mut reading = Reading::new(self.role, self.path.clone());
         if let Err(error) = self.measure(&mut reading) {
             reading.fault = Some(format!("it has vanished or cannot be read ({error})"));
         }
@@ -157,6 +161,21 @@ impl Medium for Local {
         self.dirs.iter().map(Dir::reading).collect()
     }
 
+    /// Gives it a second name, in `set-aside/`.
+    fn set_aside(&self, id: SegmentId) -> Result<String> {
+        let (_, dir) = self.dir(id)?;
+        let (from, to) = (dir.join(id.name()), dir.join("set-aside").join(id.name()));
+        Layout::create_private(&dir.join("set-aside"))?;
+        let kept = if to.exists() {
+            Ok(())
+        } else {
+            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
+        };
+        kept.and_then(|()| File::open(dir.join("set-aside"))?.sync_all())
+            .during("set aside", text::path(&from))?;
+        Ok(text::path(&to))
+    }
+
     fn sector(&self) -> u64 {
         SECTOR
     }
@@ -203,19 +222,8 @@ impl Segment for LocalSegment {
         Ok(filled)
     }
 
-    fn append_at(&self, mut offset: u64, parts: &[IoSlice]) -> Result<()> {
-        let mut written = match nix::sys::uio::pwritev(&self.file, parts, offset as i64) {
-            Err(Errno::EINTR) => 0,
-            other => other.during("write", &self.place)?,
-        };
-        // After a short write, the rest goes part by part.
-        for part in parts {
-            let done = written.min(part.len());
-            self.file.write_all_at(&part[done..], offset + done as u64).during("write", &self.place)?;
-            written -= done;
-            offset += part.len() as u64;
-        }
-        Ok(())
+    fn append_at(&self, offset: u64, parts: &[IoSlice]) -> Result<()> {
+        write_all_at(&self.file, offset, parts).during("write", &self.place)
     }
 
     fn allocate(&self, size: u64) -> Result<()> {

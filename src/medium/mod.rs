@@ -6,6 +6,8 @@ mod local;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]
 pub mod sim;
+#[cfg(feature = "cluster")]
+pub mod volume;
 
 use std::io::IoSlice;
 use std::path::PathBuf;
@@ -16,8 +18,9 @@ use serde::{Deserialize, Serialize};
 #[cfg(any(test, fuzzing))]
 pub use cookie::Cookie;
 pub use layout::{Layout, StoreLock};
-pub use local::Local;
+use local::Local;
 
+use crate::config::Settings;
 use crate::error::{Error, Result};
 
 /// A ledger directory, by its place in the store's list, which only grows.
@@ -103,13 +106,102 @@ pub struct Reading {
     pub free_inodes: Option<u64>,
     /// Why the directory cannot be used at all.
     pub fault: Option<String>,
+    /// It is no directory, and stands for the bookies of a volume.
+    pub is_cluster: bool,
+    /// Why it takes no appends, whatever the thresholds say. With the way out.
+    pub full: Option<String>,
+    /// Why writes that were accepted are not getting through, so that nobody should wait for them. With the way out.
+    pub outage: Option<String>,
 }
 
 impl Reading {
+    pub fn new(role: Role, path: PathBuf) -> Reading {
+        let (free_inodes, fault, full, outage) = Default::default();
+        Reading {
+            role,
+            path,
+            device: 0,
+            used: 0,
+            available: 0,
+            free_inodes,
+            fault,
+            is_cluster: false,
+            full,
+            outage,
+        }
+    }
+
     /// As `df` counts it: without the blocks kept for root.
     pub fn total(&self) -> u64 {
         self.used + self.available
     }
+}
+
+/// A volume and its bookies, as `status.json` shows them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterReport {
+    pub address: String,
+    pub volume: String,
+    /// `holder`, `follower` or `superseded`.
+    pub role: String,
+    pub epoch: u64,
+    pub ensemble: u32,
+    pub write_quorum: u32,
+    pub ack_quorum: u32,
+    pub bookies: Vec<BookieReport>,
+}
+
+impl ClusterReport {
+    /// How many bookies are in each state.
+    pub fn census(&self) -> [(&'static str, usize); 3] {
+        ["writable", "read-only", "down"]
+            .map(|state| (state, self.bookies.iter().filter(|it| it.state == state).count()))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BookieReport {
+    pub id: String,
+    /// `writable`, `read-only` or `down`.
+    pub state: String,
+    pub usage: f64,
+    pub used_bytes: u64,
+    pub total_bytes: u64,
+}
+
+/// What a store is opened for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Intent {
+    Mount,
+    /// By a later worker of a mount.
+    Resume,
+    /// For reading, while another host may be writing.
+    Follow,
+    /// For reading, with nobody writing.
+    Inspect,
+    Repair,
+}
+
+impl Intent {
+    pub fn writes(self) -> bool {
+        matches!(self, Intent::Mount | Intent::Resume | Intent::Repair)
+    }
+}
+
+/// The medium of the store that `layout` describes. For writing, this makes the directories that are new.
+pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<dyn Medium>> {
+    if settings.cluster.is_some() {
+        #[cfg(feature = "cluster")]
+        return Ok(volume::Volume::open(layout, settings, intent)?);
+        #[cfg(not(feature = "cluster"))]
+        return Err(Error::Unusable(
+            "this bookiefs was built without the `cluster` feature; build it with".into(),
+        ));
+    }
+    if intent.writes() {
+        layout.claim()?;
+    }
+    Ok(Arc::new(Local::new(layout, intent.writes())?))
 }
 
 pub trait Medium: Send + Sync {
@@ -138,6 +230,31 @@ pub trait Medium: Send + Sync {
 
     /// Where a person would find the segment.
     fn place(&self, id: SegmentId) -> String;
+
+    /// Has a segment's bytes outlive its deletion, and says where.
+    fn set_aside(&self, id: SegmentId) -> Result<String>;
+
+    /// Called once a new store's first journal and catalog are durable.
+    fn mark_formatted(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn cluster(&self) -> Option<ClusterReport> {
+        None
+    }
+
+    /// Whether another host may be adding and deleting segments. One that is open then stays as it was.
+    fn is_followed(&self) -> bool {
+        false
+    }
+
+    /// Whether a write waits out an outage, however long. If not, it fails for good after a while.
+    fn insist(&self, _insist: bool) {}
+
+    /// Lets go of the store, so that another host can have it.
+    fn close(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether the simulation has taken out the sync that is being called.
     #[cfg(test)]
@@ -176,6 +293,11 @@ pub trait Segment: Send + Sync {
 
     /// Writes at `offset`, which the caller takes for the end: whatever lay at or beyond it is forfeit.
     fn append_at(&self, offset: u64, parts: &[IoSlice]) -> Result<()>;
+
+    /// Makes sure that no journal record is read at `offset`, where the next append will start.
+    fn strike_out(&self, offset: u64) -> Result<()> {
+        self.append_at(offset, &[IoSlice::new(&[0; 8])])
+    }
 
     /// Sets space aside so that appends up to `size` cannot run out of it.
     fn allocate(&self, size: u64) -> Result<()>;

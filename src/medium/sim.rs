@@ -265,17 +265,18 @@ impl Medium for Sim {
     fn readings(&self) -> Vec<Reading> {
         let disk = self.disk();
         let reading = |role: Role, device: u16, used: u64, size: u64| Reading {
-            role,
-            path: format!("/{}-{device}", role.word()).into(),
             device: device.into(),
             used,
             available: size.saturating_sub(used),
-            free_inodes: None,
-            fault: None,
+            ..Reading::new(role, format!("/{}-{device}", role.word()).into())
         };
         let ledgers =
             (0..LEDGER_DIRS).map(|dir| reading(Role::Ledger, dir, disk.used(Some(DirId(dir))), disk.size));
         ledgers.chain([reading(Role::Journal, LEDGER_DIRS, disk.used(None), 1 << 30)]).collect()
+    }
+
+    fn set_aside(&self, _: SegmentId) -> Result<String> {
+        unreachable!("no repair runs on the simulator")
     }
 
     fn sector(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! Checking, repairing and exporting a store that is not mounted.
 //!
 //! All three start from a [`Survey`]: everything that can still be read, put together into a store
-//! that is whole, with a finding for each thing that was not. A survey writes nothing.
+//! that is whole, with a finding for each thing that was not. A survey changes no segment.
 
 mod blocks;
 mod export;
@@ -18,7 +18,7 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::ids::LedgerId;
-use crate::medium::{Layout, Local, SegmentId, StoreLock};
+use crate::medium::{self, Intent, Layout, Medium, SegmentId, StoreLock};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a dyn Fn(u64, u64);
@@ -38,16 +38,35 @@ pub struct Survey {
     /// Ledgers that are known to have been deleted on purpose.
     deleted: BTreeSet<LedgerId>,
     layout: Layout,
-    medium: Arc<Local>,
-    _lock: StoreLock,
+    medium: Arc<dyn Medium>,
+    _hold: Hold,
+}
+
+/// Keeps mounts out: by STORE's lock, and on a volume by holding that.
+struct Hold {
+    medium: Arc<dyn Medium>,
+    _lock: Option<StoreLock>,
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if let Err(error) = self.medium.close() {
+            eprintln!("the volume stays held by this store: {error}");
+        }
+    }
 }
 
 impl Survey {
-    /// `settings` matter only if the store no longer knows where its directories are.
-    pub fn take(store: &Path, settings: &Settings, progress: Progress) -> Result<Survey> {
-        let lock = StoreLock::take(store)?;
-        let (layout, findings) = Layout::salvage(store, settings)?;
-        let medium = Arc::new(Local::new(&layout, false)?);
+    /// `settings` matter only if the store does not know where its directories or its volume are.
+    pub fn take(store: &Path, settings: &Settings, intent: Intent, progress: Progress) -> Result<Survey> {
+        if settings.cluster.is_some() && intent.writes() {
+            Layout::create_private(store)?;
+        }
+        let lock =
+            (settings.cluster.is_none() || store.exists()).then(|| StoreLock::take(store)).transpose()?;
+        let (mut layout, findings) = Layout::salvage(store, settings)?;
+        let medium = medium::open(&mut layout, settings, intent)?;
+        let hold = Hold { medium: medium.clone(), _lock: lock };
         let (notes, catalog, blocks, damaged, deleted) = Default::default();
         let mut survey = Survey {
             findings,
@@ -59,7 +78,7 @@ impl Survey {
             deleted,
             layout,
             medium,
-            _lock: lock,
+            _hold: hold,
         };
         survey.read_catalog()?;
         survey.read_journal()?;
@@ -69,7 +88,12 @@ impl Survey {
         survey.notes.extend(
             survey.known_losses().map(|loss| loss + ", as an earlier repair found").collect::<Vec<_>>(),
         );
-        if survey.layout.index_dir().is_some_and(|dir| !crate::index::was_closed_intact(&dir)) {
+        if survey
+            .layout
+            .index_dir()
+            .filter(|_| !survey.layout.is_new())
+            .is_some_and(|dir| !crate::index::was_closed_intact(&dir))
+        {
             survey
                 .notes
                 .push("the index is missing, changed or was not closed; the next mount sees to that".into());

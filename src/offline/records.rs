@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ids::Ino;
 use crate::journal::format::{Kind as RecordKind, Record};
 use crate::journal::{self, JournalSegment};
-use crate::medium::{Kind, Medium};
+use crate::medium::Kind;
 
 impl Survey {
     fn apply(&mut self, change: Change) {

@@ -1,8 +1,6 @@
 //! Stores a survey's result. One new catalog snapshot commits it all, so a repair that is cut short
 //! can simply be run again.
 
-use std::sync::Arc;
-
 use super::Survey;
 use super::blocks::Source;
 use crate::bookie::{self, Bookie, Options};
@@ -12,22 +10,19 @@ use crate::entry_log::{self, Codec, Writer, format};
 use crate::error::Result;
 use crate::ids::{LedgerId, LogId, Seq};
 use crate::journal::Ring;
-use crate::medium::{Kind, Local, Medium, SegmentId};
+use crate::medium::{Kind, Medium, SegmentId};
 
 impl Survey {
-    /// Returns where the damaged files have been set aside.
+    /// For a survey that was taken with that intent. Returns where the damaged files have been set aside.
     pub fn repair(mut self, settings: Settings) -> Result<Vec<String>> {
-        self.layout.claim()?;
-        // The directories' locks are the old medium's until it is gone.
-        drop(self.medium);
-        self.medium = Arc::new(Local::new(&self.layout, true)?);
         let set_aside = self.damaged.iter().map(|id| self.medium.set_aside(*id)).collect::<Result<_>>()?;
         if !self.findings.is_empty() {
             self.rewrite(&bookie::sizes(&settings, &self.medium.readings()))?;
         }
         let index_dir = self.layout.index_dir();
         index_dir.iter().for_each(|dir| crate::index::distrust(dir));
-        let bookie = Bookie::open(self.medium, Options { settings, index_dir, ..Options::default() })?;
+        let bookie =
+            Bookie::open(self.medium.clone(), Options { settings, index_dir, ..Options::default() })?;
         bookie.maintain_index();
         bookie.close(true).map(|()| set_aside)
     }

@@ -92,6 +92,14 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
         .iter()
         .filter(|disk| disk.role == Role::Ledger && matches!(&*disk.state, "ok" | "warn"));
     metrics.gauge("writable_dirs", "Ledger directories that take appends", writable.count() as f64);
+    if let Some(cluster) = &snapshot.cluster {
+        let census = cluster.census().map(|(state, count)| (label("state", state), count as f64));
+        metrics.gauges("bookies", "The cluster's bookies in each state", census);
+        let quorums =
+            [("ensemble", cluster.ensemble), ("write", cluster.write_quorum), ("ack", cluster.ack_quorum)];
+        let quorums = quorums.map(|(quorum, size)| (label("quorum", quorum), size.into()));
+        metrics.gauges("quorum_bookies", "The size of each of the volume's quorums", quorums);
+    }
     metrics.gauge("full_threshold_ratio", "The full-threshold setting", snapshot.full_threshold);
     metrics.gauge("ledgers", "Ledgers, retired ones included", snapshot.ledgers as f64);
 

@@ -34,15 +34,17 @@ pub enum File {
     Events,
     Cursors,
     Control,
+    Bookies,
 }
 
 impl File {
     /// Each with its name and mode. Those that name files, or act, are the mounting user's alone.
-    pub const ALL: &[(File, &str, u16)] = &[
+    const ALL: &[(File, &str, u16)] = &[
         (File::State, "state", 0o444),
         (File::Status, "status", 0o444),
         (File::StatusJson, "status.json", 0o444),
         (File::Disks, "disks", 0o444),
+        (File::Bookies, "bookies", 0o444),
         (File::Metrics, "metrics", 0o444),
         (File::Config, "config", 0o444),
         (File::Ledgers, "ledgers", 0o400),
@@ -96,6 +98,12 @@ impl Reports {
         Reports { fs, supervision, sources, on_sources: Box::new(on_sources), started: Time::now() }
     }
 
+    /// Each with its name and mode. Only a volume has `bookies`.
+    pub fn files(&self) -> impl Iterator<Item = (File, &'static str, u16)> + use<> {
+        let on_cluster = self.fs.bookie.settings().cluster.is_some();
+        File::ALL.iter().copied().filter(move |(file, ..)| on_cluster || *file != File::Bookies)
+    }
+
     /// As in `/proc`, the files have size 0 and are read until they end.
     pub fn attr(&self, ino: Ino) -> Option<Attr> {
         let (body, mode) = match File::ALL.iter().find(|(file, ..)| file.ino() == ino) {
@@ -108,7 +116,7 @@ impl Reports {
 
     /// `retired/` is found by name but never listed, so that nothing that walks the tree meets it.
     pub fn lookup(&self, name: &[u8]) -> Option<Attr> {
-        match File::ALL.iter().find(|(_, known, _)| known.as_bytes() == name) {
+        match self.files().find(|(_, known, _)| known.as_bytes() == name) {
             Some((file, ..)) => self.attr(file.ino()),
             None => self.fs.attr(Ino::RETIRED).ok().filter(|_| name == b"retired"),
         }
@@ -122,6 +130,7 @@ impl Reports {
             File::Status => status::render(&snapshot(), false),
             File::StatusJson => serde_json::to_string_pretty(&snapshot()).unwrap_or_default() + "\n",
             File::Disks => tables::disks(&snapshot()),
+            File::Bookies => tables::bookies(&snapshot()),
             File::Metrics => metrics::render(&snapshot(), &self.fs),
             File::Config => bookie.settings().to_toml(),
             File::Ledgers => tables::ledgers(bookie),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Supervision;
 use crate::bookie::{Bookie, Progress};
-use crate::medium::Role;
+use crate::medium::{ClusterReport, Role};
 use crate::space::Condition;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub supervision: Supervision,
     pub version: String,
     pub disks: Vec<Disk>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterReport>,
     pub warn_threshold: f64,
     pub low_water_mark: f64,
     pub full_threshold: f64,
@@ -61,6 +63,7 @@ pub struct Bytes {
 impl Snapshot {
     pub fn take(bookie: &Bookie, supervision: Supervision) -> Snapshot {
         let (fill_rate, gc) = (bookie.stats.fill.rate(), bookie.gc_progress());
+        let cluster = bookie.medium.cluster();
         let txn = bookie.begin();
         let (space, settings, totals) = (txn.space(), txn.settings(), txn.catalog().totals);
         let mut warnings = Vec::new();
@@ -89,6 +92,17 @@ impl Snapshot {
         if bookie.stats.damage.get() > 0 {
             warnings.push("damaged data has been found; .bookie/events says where".into());
         }
+        warnings.extend(cluster.as_ref().and_then(|cluster| {
+            let (needed, [(_, writable), ..]) = (cluster.ensemble, cluster.census());
+            (writable < needed as usize).then(|| {
+                format!("{writable} bookies are writable, and ensemble={needed}; see .bookie/bookies")
+            })
+        }));
+        warnings.extend(
+            bookie
+                .behind()
+                .map(|lag| format!("it has not caught up with the volume for {} s", lag.as_secs())),
+        );
         if supervision.supervisor_pid.is_none() {
             warnings.push(
                 "the supervisor has died, so nothing would replace the worker; mount again when you can"
@@ -105,6 +119,7 @@ impl Snapshot {
             supervision,
             version: env!("CARGO_PKG_VERSION").into(),
             disks,
+            cluster,
             warn_threshold: settings.warn_threshold(),
             low_water_mark: settings.low_water_mark(),
             full_threshold: settings.full_threshold,

@@ -6,6 +6,7 @@ use console::Style;
 
 use super::Snapshot;
 use crate::config::show_time;
+use crate::medium::ClusterReport;
 use crate::text::{self, percent, size};
 
 const BAR: usize = 20;
@@ -40,6 +41,14 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
             paint(&disk.state, &format!("{:<6}", disk.state)),
             text::escape(disk.path.as_bytes()),
         ));
+    }
+    if let Some(cluster) = &snapshot.cluster {
+        let ClusterReport { role, epoch, ensemble, write_quorum, ack_quorum, .. } = cluster;
+        let states = cluster.census().map(|(state, count)| format!("{count} {state}"));
+        lines.push(format!(
+            "volume  {role}, epoch {epoch}; ensemble {ensemble}, write-quorum {write_quorum}, ack-quorum {ack_quorum}"
+        ));
+        lines.push(format!("bookies {}", states.join(", ")));
     }
     let [warn, low, full] =
         [snapshot.warn_threshold, snapshot.low_water_mark, snapshot.full_threshold].map(percent);

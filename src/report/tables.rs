@@ -27,6 +27,20 @@ pub fn disks(snapshot: &Snapshot) -> String {
     table("role state usage used total limit path", rows)
 }
 
+pub fn bookies(snapshot: &Snapshot) -> String {
+    let rows = snapshot.cluster.iter().flat_map(|cluster| &cluster.bookies).map(|it| {
+        format!(
+            "{} {:.4} {} {} {}",
+            it.state,
+            it.usage,
+            it.used_bytes,
+            it.total_bytes,
+            text::escape(it.id.as_bytes())
+        )
+    });
+    table("state usage used total id", rows)
+}
+
 pub fn ledgers(bookie: &Bookie) -> String {
     let txn = bookie.begin();
     let catalog = txn.catalog();

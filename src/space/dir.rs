@@ -112,6 +112,11 @@ impl Dir {
         matches!(self.condition, Condition::Ok | Condition::Warn)
     }
 
+    /// Writes that stall for lack of space make it full, not failed.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.reading.outage.is_some() && self.reading.full.is_none()
+    }
+
     fn lacks_inodes(&self) -> bool {
         self.reading.free_inodes.is_some_and(|free| free < MIN_FREE_INODES)
     }
@@ -132,17 +137,24 @@ impl Dir {
             failure.contains(&format!(" {path}/")) || failure.contains(&format!(" {path}:"))
         });
         self.condition = match () {
-            _ if self.reading.fault.is_some() || blamed => Condition::Failed,
+            _ if self.reading.fault.is_some() || blamed || self.is_cut_off() => Condition::Failed,
             // The journal is allocated in full, so only its failure counts.
             _ if self.reading.role == Role::Journal => Condition::Ok,
-            _ if self.turned_away.is_some() || self.lacks_inodes() => Condition::Full,
+            _ if self.turned_away.is_some() || self.lacks_inodes() || self.reading.full.is_some() => {
+                Condition::Full
+            }
             _ if usage > settings.warn_threshold() => Condition::Warn,
             _ => Condition::Ok,
         };
     }
 
     pub fn title(&self) -> String {
-        format!("the {} directory {}", self.reading.role.word(), text::path(&self.reading.path))
+        let (role, path) = (self.reading.role.word(), text::path(&self.reading.path));
+        if self.reading.is_cluster {
+            format!("the volume {path}")
+        } else {
+            format!("the {role} directory {path}")
+        }
     }
 
     pub fn summary(&self, settings: &Settings) -> String {
@@ -156,6 +168,9 @@ impl Dir {
     }
 
     pub(super) fn why_full(&self, settings: &Settings) -> String {
+        if let Some(full) = &self.reading.full {
+            return full.clone();
+        }
         let Some(cost) = self.turned_away else {
             return format!(
                 "{} is on a device that has run out of inodes; delete files there (see df -i)",
@@ -165,6 +180,9 @@ impl Dir {
         let share = self.share(settings);
         let (whole, other_way) = match share.is_capacity {
             true => (format!("capacity={}", text::size(share.total)), "capacity"),
+            false if self.reading.is_cluster => {
+                (format!("a bookie's {}", text::size(share.total)), "full-threshold")
+            }
             false => (format!("its {} device", text::size(share.total)), "full-threshold"),
         };
         let to_free =

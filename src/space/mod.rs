@@ -23,7 +23,7 @@ use crate::text;
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub operator_read_only: bool,
-    /// The first I/O error. It holds until the next mount.
+    /// The first I/O error, with the way out. It holds until the next mount.
     pub failure: Option<String>,
     /// Why checkpoints find no room.
     pub stalled: Option<String>,
@@ -71,6 +71,12 @@ impl Space {
 
     pub fn ledger_dirs(&self) -> impl Iterator<Item = &Dir> {
         self.dirs.iter().filter(|dir| dir.reading.role == Role::Ledger)
+    }
+
+    /// Why nobody should wait for a sync or a checkpoint, as a refusal.
+    pub fn outage(&self) -> Option<Refusal> {
+        let (dir, outage) = self.dirs.iter().find_map(|dir| Some((dir, dir.reading.outage.clone()?)))?;
+        Some(dir.reading.full.clone().map_or(Refusal::ReadOnly(outage), Refusal::NoSpace))
     }
 
     /// Takes new readings. `logs` gives the bytes of entry logs in a ledger directory.
@@ -176,10 +182,10 @@ impl Space {
         let fault = |dir: &Dir| {
             Some(format!("{} has failed: {}; put it back", dir.title(), dir.reading.fault.as_ref()?))
         };
-        let failure =
-            self.flags.failure.as_ref().map(|failure| format!("{failure}; check the disk, then mount again"));
+        let outage = self.dirs.iter().find(|dir| dir.is_cut_off()).and_then(|dir| dir.reading.outage.clone());
         let operator = "the operator said so; to undo that, write `read-only off` to .bookie/control";
-        failure
+        outage
+            .or_else(|| self.flags.failure.clone())
             .or_else(|| self.dirs.iter().find_map(fault))
             .or_else(|| self.settings.read_only.then(|| "it is mounted with -o ro; mount it without".into()))
             .or_else(|| self.flags.operator_read_only.then(|| operator.into()))

@@ -11,13 +11,10 @@ fn space(options: &str) -> Space {
 /// Shows the space two ledger directories and an index directory, each on a device of 1000 MiB.
 fn show(space: &mut Space, used: [u64; 3]) -> &'static str {
     let reading = |device: usize| Reading {
-        role: if device == 2 { Role::Index } else { Role::Ledger },
-        path: format!("/d{device}").into(),
         device: device as u64,
         used: used[device] * MIB,
         available: (1000 - used[device]) * MIB,
-        free_inodes: None,
-        fault: None,
+        ..Reading::new(if device == 2 { Role::Index } else { Role::Ledger }, format!("/d{device}").into())
     };
     space.observe((0..3).map(reading).collect(), |dir| used[usize::from(dir.0)] * MIB);
     space.judge();

@@ -142,7 +142,7 @@ impl Fs {
         }
     }
 
-    /// Has the followers of an earlier worker poll again.
+    /// Has every follower poll again: after a change of workers, or when another host may have written.
     pub fn wake_all(&self) {
         let tokens = self.open.lock().all().filter_map(|(_, handle)| handle.poll).collect();
         self.wake(tokens);

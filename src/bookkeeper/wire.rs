@@ -1,0 +1,214 @@
+//! The messages that bookies exchange, as far as this client uses them, and the bytes of an entry.
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+
+use super::Mark;
+
+/// The SHA-1 of `ledger` and an empty password (`DigestManager.generateMasterKey`).
+const MASTER_KEY: &[u8; 20] =
+    b"\x85\x0b\xf1\x07\x1c\x5e\x3d\x8c\x24\x23\x56\x76\xf8\x81\x6a\xe0\xcb\xe2\xf1\x4f";
+/// As an entry id: the last one that the bookie has.
+pub const LAST: i64 = -1;
+
+/// The codes in a response.
+pub mod status {
+    pub const OK: i32 = 0;
+    pub const NO_LEDGER: i32 = 402;
+    pub const NO_ENTRY: i32 = 403;
+    pub const UNAUTHORIZED: i32 = 502;
+    pub const FENCED: i32 = 504;
+    pub const READ_ONLY: i32 = 505;
+    pub const TOO_MANY_REQUESTS: i32 = 506;
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Header {
+    #[prost(int32, required, tag = 1)]
+    version: i32,
+    #[prost(int32, required, tag = 2)]
+    operation: i32,
+    #[prost(uint64, required, tag = 3)]
+    pub transaction: u64,
+    /// A bookie that is read-only for lack of space still takes adds that have one.
+    #[prost(uint32, optional, tag = 4)]
+    priority: Option<u32>,
+}
+
+#[derive(Clone, Message)]
+pub struct Request {
+    #[prost(message, required, tag = 1)]
+    pub header: Header,
+    #[prost(message, optional, tag = 100)]
+    read: Option<Access>,
+    #[prost(message, optional, tag = 101)]
+    add: Option<Access>,
+    #[prost(message, optional, tag = 105)]
+    info: Option<InfoRequest>,
+}
+
+/// A read and an add share their fields' numbers.
+#[derive(Clone, Message)]
+struct Access {
+    #[prost(int64, required, tag = 1)]
+    ledger: i64,
+    #[prost(int64, required, tag = 2)]
+    entry: i64,
+    #[prost(bytes = "bytes", optional, tag = 3)]
+    master_key: Option<Bytes>,
+    #[prost(bytes = "bytes", optional, tag = 4)]
+    body: Option<Bytes>,
+    /// 1 makes a read fence the ledger, and an add pass the fence.
+    #[prost(int32, optional, tag = 100)]
+    flag: Option<i32>,
+}
+
+#[derive(Clone, Message)]
+struct InfoRequest {
+    #[prost(int64, optional, tag = 1)]
+    wanted: Option<i64>,
+}
+
+#[derive(Message)]
+pub struct Response {
+    #[prost(message, required, tag = 1)]
+    pub header: Header,
+    #[prost(int32, required, tag = 2)]
+    pub status: i32,
+    #[prost(message, optional, tag = 100)]
+    read: Option<ReadResponse>,
+    #[prost(message, optional, tag = 105)]
+    pub disk: Option<Disk>,
+}
+
+#[derive(Message)]
+struct ReadResponse {
+    #[prost(bytes = "bytes", optional, tag = 4)]
+    body: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Message)]
+pub struct Disk {
+    #[prost(uint64, tag = 2)]
+    pub total: u64,
+    #[prost(uint64, tag = 3)]
+    pub free: u64,
+}
+
+impl Disk {
+    pub fn used(self) -> u64 {
+        self.total.saturating_sub(self.free)
+    }
+
+    pub fn usage(self) -> f64 {
+        self.used() as f64 / self.total.max(1) as f64
+    }
+}
+
+impl Request {
+    fn new(operation: i32, urgent: bool) -> Request {
+        let header = Header { version: 3, operation, transaction: 0, priority: urgent.then_some(100) };
+        Request { header, ..Request::default() }
+    }
+
+    pub fn read(ledger: u64, entry: i64, fence: bool) -> Request {
+        let (master_key, flag) = (fence.then_some(Bytes::from_static(MASTER_KEY)), fence.then_some(1));
+        let read = Access { ledger: ledger as i64, entry, master_key, body: None, flag };
+        Request { read: Some(read), ..Request::new(1, fence) }
+    }
+
+    pub fn add(ledger: u64, entry: &Entry, recovering: bool, urgent: bool) -> Request {
+        let add = Access {
+            ledger: ledger as i64,
+            entry: entry.end.entry,
+            master_key: Some(Bytes::from_static(MASTER_KEY)),
+            body: Some(entry.body.clone()),
+            flag: recovering.then_some(1),
+        };
+        Request { add: Some(add), ..Request::new(2, urgent || recovering) }
+    }
+
+    /// Asks for the size of the bookie's disks, and how much is free.
+    pub fn disk() -> Request {
+        Request { info: Some(InfoRequest { wanted: Some(1 | 2) }), ..Request::new(8, false) }
+    }
+}
+
+/// What a bookie said to a read.
+pub enum Found {
+    Entry(Entry),
+    /// It does not have the entry, which is not the same as failing to read it.
+    Absent,
+    Garbled,
+    /// It could not tell, for this reason.
+    Unknown(String),
+}
+
+impl Found {
+    pub fn from(reply: super::Result<Response>, ledger: u64, entry: i64) -> Found {
+        match reply {
+            Ok(Response { status: status::OK, read, .. }) => read
+                .and_then(|read| Entry::verify(ledger, read.body?))
+                .filter(|found| entry == LAST || found.end.entry == entry)
+                .map_or(Found::Garbled, Found::Entry),
+            Ok(Response { status: status::NO_ENTRY | status::NO_LEDGER, .. }) => Found::Absent,
+            Ok(other) => Found::Unknown(format!("a bookie answers a read with error {}", other.status)),
+            Err(fault) => Found::Unknown(fault.to_string()),
+        }
+    }
+}
+
+/// Four big-endian numbers (ledger, entry, last add confirmed, length so far), a CRC32C of those and
+/// the data, and the data (`DigestManager`).
+#[derive(Clone)]
+pub struct Entry {
+    pub end: Mark,
+    /// The last entry that its writer knew to be confirmed when it made this one.
+    pub confirmed: i64,
+    body: Bytes,
+}
+
+fn digest(numbers: &[u8], data: &[u8]) -> u32 {
+    crc32c::crc32c_append(crc32c::crc32c(numbers), data)
+}
+
+impl Entry {
+    const NUMBERS: usize = 32;
+    const HEAD: usize = Entry::NUMBERS + 4;
+
+    pub fn new(ledger: u64, after: Mark, confirmed: i64, data: &[u8]) -> Entry {
+        let end = Mark { entry: after.entry + 1, length: after.length + data.len() as u64 };
+        let mut body = Vec::with_capacity(Entry::HEAD + data.len());
+        [ledger as i64, end.entry, confirmed, end.length as i64].into_iter().for_each(|it| body.put_i64(it));
+        body.put_u32(digest(&body, data));
+        body.put_slice(data);
+        Entry { end, confirmed, body: body.into() }
+    }
+
+    fn verify(ledger: u64, body: Bytes) -> Option<Entry> {
+        let (numbers, rest) = body.split_first_chunk::<{ Entry::NUMBERS }>()?;
+        let (stored, data) = rest.split_first_chunk()?;
+        let [of, entry, confirmed, length] =
+            [0, 1, 2, 3].map(|at| i64::from_be_bytes(numbers.as_chunks().0[at]));
+        let intact = u32::from_be_bytes(*stored) == digest(numbers, data);
+        let sensible = of == ledger as i64 && (-1..entry).contains(&confirmed) && length >= data.len() as i64;
+        (intact && sensible).then(|| Entry { end: Mark { entry, length: length as u64 }, confirmed, body })
+    }
+
+    pub fn data(&self) -> &[u8] {
+        &self.body[Entry::HEAD..]
+    }
+
+    /// The end of the entry before.
+    pub fn start(&self) -> Mark {
+        Mark { entry: self.end.entry - 1, length: self.end.length - self.data().len() as u64 }
+    }
+}
+
+/// For the fuzzer: takes `bytes` for a response, an entry and a ledger's node.
+#[cfg(any(test, fuzzing))]
+pub fn decode_all_ways(bytes: &[u8]) {
+    let _ = Response::decode(bytes).map(|response| Found::from(Ok(response), 1, LAST));
+    let _ = Entry::verify(1, Bytes::copy_from_slice(bytes)).map(|entry| entry.start());
+    let _ = super::metadata::Metadata::parse(1, bytes).map(|metadata| metadata.write_set(7).count());
+}

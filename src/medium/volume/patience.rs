@@ -1,0 +1,113 @@
+//! How long to go on trying while the cluster does not answer.
+//!
+//! A write that was given up may yet arrive, so nothing can be built on its failure. A serving mount
+//! therefore never gives one up. It reports an outage after `cluster-timeout`, by which the layers
+//! above turn their callers away, and carries on when the write goes through.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::bookkeeper::{self, Fault};
+use crate::config::show_time;
+use crate::error::{Error, Result};
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Patience {
+    place: String,
+    pub timeout: Duration,
+    insisting: AtomicBool,
+    /// Why no write will be tried again.
+    ending: OnceLock<Error>,
+    /// The writes that are being tried again: since when, and why.
+    stalls: Mutex<BTreeMap<u64, (Instant, String)>>,
+    next_stall: AtomicU64,
+    /// The first and the last failure of a run of reads. They share one wait, or a queue of them would take for ever.
+    failing_reads: Mutex<Option<(Instant, Instant)>>,
+}
+
+impl Patience {
+    pub fn new(place: String, timeout: Duration) -> Patience {
+        let (insisting, ending, stalls, next_stall, failing_reads) = Default::default();
+        Patience { place, timeout, insisting, ending, stalls, next_stall, failing_reads }
+    }
+
+    pub fn insist(&self, insist: bool) {
+        self.insisting.store(insist, Ordering::Relaxed);
+    }
+
+    /// Returns the first reason that was given.
+    pub fn end(&self, why: Error) -> Error {
+        self.ending.get_or_init(|| why).clone()
+    }
+
+    pub fn ending(&self) -> Option<&Error> {
+        self.ending.get()
+    }
+
+    /// Why a write has been waiting for longer than `cluster-timeout`, if one has.
+    pub fn stall(&self) -> Option<String> {
+        let stalls = self.stalls.lock();
+        stalls.values().find(|(since, _)| since.elapsed() > self.timeout).map(|(_, why)| why.clone())
+    }
+
+    pub fn outage(&self, why: &str) -> String {
+        format!(
+            "{} has been out of reach for over cluster-timeout={}: {why}",
+            self.place,
+            show_time(self.timeout)
+        )
+    }
+
+    pub fn explain(&self, fault: Fault) -> Error {
+        match fault {
+            Fault::Away(why) => Error::Unreachable(self.outage(&why)),
+            Fault::Lost(what) => Error::damaged(&self.place, what),
+            Fault::Fenced | Fault::Unfit(_) => Error::Unusable(format!("cannot use {}: {fault}", self.place)),
+        }
+    }
+
+    pub fn read<T>(&self, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            let (outcome, mut failing) = (attempt(), self.failing_reads.lock());
+            if !matches!(outcome, Err(Fault::Away(_))) {
+                *failing = None;
+                return outcome.map_err(|fault| self.explain(fault));
+            }
+            let run = failing.filter(|(_, last)| started.saturating_duration_since(*last) < self.timeout);
+            let since = run.map_or(started, |(first, _)| first.min(started));
+            *failing = Some((since, Instant::now()));
+            drop(failing);
+            if since.elapsed() > self.timeout {
+                return outcome.map_err(|fault| self.explain(fault));
+            }
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    /// Any error ends all writing.
+    pub fn write<T>(&self, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> Result<T> {
+        let (started, stall) = (Instant::now(), self.next_stall.fetch_add(1, Ordering::Relaxed));
+        let outcome = loop {
+            if let Some(ending) = self.ending() {
+                break Err(ending.clone());
+            }
+            match attempt() {
+                Err(Fault::Away(why))
+                    if self.insisting.load(Ordering::Relaxed) || started.elapsed() < self.timeout =>
+                {
+                    self.stalls.lock().insert(stall, (started, why));
+                    std::thread::sleep(PAUSE);
+                }
+                outcome => break outcome.map_err(|fault| self.end(self.explain(fault))),
+            }
+        };
+        self.stalls.lock().remove(&stall);
+        outcome
+    }
+}

@@ -1,0 +1,238 @@
+//! A volume's nodes in ZooKeeper, and what they hold. `docs/format.md` has the layout.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::patience::Patience;
+use crate::bookkeeper::{self, Client, Fault};
+use crate::config::{Address, Quorums, Settings};
+use crate::error::{Error, Result};
+use crate::ids::Time;
+use crate::medium::cookie::FORMAT;
+use crate::medium::{Intent, Kind, Layout, SegmentId};
+use crate::text;
+
+/// Where the nodes of deleted segments go while their ledgers must stay: for a while, and for good.
+pub const FENCED: &str = "fenced";
+pub const SET_ASIDE: &str = "set-aside";
+
+/// The volume's own node.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    pub id: Uuid,
+    /// The cluster's, when the volume was made.
+    pub instance: String,
+    /// For new ledgers.
+    pub quorums: Quorums,
+    /// Unset until the first journal and catalog are durable.
+    pub formatted: bool,
+    /// Some of its ledgers may be gone already.
+    pub destroying: bool,
+    /// Rises with each claim.
+    pub epoch: u64,
+    /// Tells the claim from any other, also on an earlier volume of this name.
+    pub token: Uuid,
+    pub holder: Option<Holder>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Holder {
+    pub store: Uuid,
+    host: String,
+    path: String,
+    since: String,
+}
+
+impl Holder {
+    pub fn here(layout: &Layout) -> Holder {
+        Holder::new(layout.store_id(), text::path(layout.store()))
+    }
+
+    pub fn new(store: Uuid, path: String) -> Holder {
+        let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
+        Holder { store, host, path, since: Time::now().to_string() }
+    }
+
+    /// A copy of a STORE has its id, but is in another place.
+    fn is(&self, other: &Holder) -> bool {
+        (self.store, &self.host, &self.path) == (other.store, &other.host, &other.path)
+    }
+}
+
+impl std::fmt::Display for Holder {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let [host, path, since] =
+            [&self.host, &self.path, &self.since].map(|it| it.replace(char::is_control, " "));
+        write!(out, "{host}:{path} since {since}")
+    }
+}
+
+/// A segment's node.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Node {
+    /// A ledger takes no entries once its writer is gone, so each writer adds a part.
+    pub parts: Vec<Part>,
+    /// The size that it was prepared for.
+    pub allocated: u64,
+    /// A repair has asked for its ledgers to outlive it.
+    pub keep: bool,
+}
+
+/// The segment's bytes from `start` to `end` are the ledger's first. It may have more, which do not count.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Part {
+    pub ledger: u64,
+    pub start: u64,
+    /// Absent while the ledger is open, as only the last can be.
+    pub end: Option<u64>,
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("plain data always encodes")
+}
+
+pub fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> bookkeeper::Result<T> {
+    serde_json::from_slice(bytes)
+        .map_err(|error| Fault::Unfit(format!("the node {path} is unreadable ({error})")))
+}
+
+/// Beside BookKeeper's root and not in it, where its tools take an unknown node for a mistake.
+pub fn volumes_dir(address: &Address) -> String {
+    format!("{}-bookiefs", address.root)
+}
+
+pub fn connect(address: &Address, patience: &Patience) -> Result<Arc<Client>> {
+    Client::connect(address).map_err(|fault| match fault {
+        Fault::Away(why) => Error::Unreachable(format!("{why}; check the address {address}")),
+        other => patience.explain(other),
+    })
+}
+
+/// Where a volume is, and the way there.
+pub struct Site {
+    pub client: Arc<Client>,
+    pub patience: Patience,
+    pub address: Address,
+    pub name: String,
+    /// Of the volume's node.
+    pub path: String,
+    /// For people.
+    pub place: String,
+}
+
+impl Site {
+    pub fn connect(address: &Address, name: &str, timeout: Duration) -> Result<Arc<Site>> {
+        let (place, path) = (format!("{address}/{name}"), format!("{}/{name}", volumes_dir(address)));
+        let patience = Patience::new(place.clone(), timeout);
+        let client = connect(address, &patience)?;
+        Ok(Arc::new(Site { client, patience, address: address.clone(), name: name.into(), path, place }))
+    }
+
+    pub fn dir(&self, kind: Kind) -> String {
+        format!("{}/{}", self.path, kind.extension())
+    }
+
+    pub fn node(&self, id: SegmentId) -> String {
+        format!("{}/{:010}", self.dir(id.kind), id.number)
+    }
+
+    /// The node that each of the holder's transactions checks. A claim deletes it.
+    pub fn epoch_node(&self, record: &Record) -> String {
+        format!("{}/epoch-{}-{}", self.path, record.epoch, record.token)
+    }
+
+    pub fn place_of(&self, id: SegmentId) -> String {
+        format!("{}/{}", self.place, id.name())
+    }
+
+    /// With its version.
+    pub fn record(&self) -> bookkeeper::Result<Option<(Record, i32)>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        self.client.zoo.catch_up()?;
+        let Some((bytes, version)) = self.client.zoo.get(&self.path)? else { return Ok(None) };
+        match decode(&self.path, &bytes)? {
+            Versioned { format: ..=FORMAT } => Ok(Some((decode(&self.path, &bytes)?, version))),
+            Versioned { format } => Err(Fault::Unfit(format!(
+                "it has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs"
+            ))),
+        }
+    }
+
+    /// Checks that what was `found` is the volume that STORE knows, if it knows one. May make up a new one.
+    pub fn expect(
+        &self,
+        found: Option<Record>,
+        known: Option<Uuid>,
+        intent: Intent,
+        settings: &Settings,
+    ) -> Result<Record> {
+        let (name, address) = (&self.name, &self.address);
+        let refuse = |why: String| Err(Error::Unusable(why));
+        match found {
+            _ if known.is_some() && known != found.as_ref().map(|record| record.id) => refuse(format!(
+                "this store's volume {name} is not on {address}; if it was destroyed, use a new or empty store"
+            )),
+            Some(record) if record.instance != self.client.instance => refuse(format!(
+                "{address} has been formatted since the volume {name} was made, so its ledgers are gone; remove \
+                 it with `bookiefs volume destroy`"
+            )),
+            Some(record) if record.destroying => {
+                refuse(format!("the volume {name} is half destroyed; run `bookiefs volume destroy` again"))
+            }
+            Some(record) if record.formatted || intent == Intent::Mount => Ok(record),
+            // With `takeover`, a name that is mistyped must not make an empty volume.
+            None if intent == Intent::Mount && !settings.takeover => Ok(Record {
+                format: FORMAT,
+                id: Uuid::new_v4(),
+                instance: self.client.instance.clone(),
+                quorums: settings.quorums(None),
+                formatted: false,
+                destroying: false,
+                epoch: 0,
+                token: Uuid::nil(),
+                holder: None,
+            }),
+            _ => Err(self.missing()),
+        }
+    }
+
+    pub fn missing(&self) -> Error {
+        let (name, address) = (&self.name, &self.address);
+        Error::Unusable(format!(
+            "there is no volume {name} on {address}; `bookiefs volume list` shows those that are"
+        ))
+    }
+
+    /// Whether `me` may claim the volume.
+    pub fn admit(&self, record: &Record, me: &Holder, intent: Intent, takeover: bool) -> Result<()> {
+        match &record.holder {
+            Some(holder) if holder.is(me) => Ok(()),
+            // A new worker has its mount's options, and must not take back what was taken from it.
+            _ if intent == Intent::Resume => Err(self.superseded(Some(record))),
+            Some(holder) if !takeover => Err(Error::Unusable(format!(
+                "the volume {} is held by {holder}; unmount it there, follow it with -o ro, or if that host is \
+                 gone, use -o takeover",
+                self.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// What a holder is told that finds `now` in place of its own claim.
+    pub fn superseded(&self, now: Option<&Record>) -> Error {
+        let what = match now.map(|record| &record.holder) {
+            Some(Some(holder)) => format!("has been taken over by {holder}"),
+            Some(None) => "has been taken over, and released since".into(),
+            None => "has been destroyed".into(),
+        };
+        Error::Superseded(format!("the volume {} {what}; unmount it here", self.name))
+    }
+}

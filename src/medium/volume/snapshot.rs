@@ -1,0 +1,100 @@
+//! Reading a segment, as far as it was confirmed at one moment.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use nix::errno::Errno;
+
+use super::record::{self, Node, Part, Site};
+use crate::bookkeeper::{Mark, Reader};
+use crate::error::{Error, Result};
+use crate::medium::{Segment, SegmentId};
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub site: Arc<Site>,
+    pub place: String,
+    pub node: Arc<Node>,
+    /// How far the last part's ledger is confirmed, if that is open.
+    pub tip: Mark,
+}
+
+impl Snapshot {
+    /// For a follower, which sees what comes later by taking another.
+    pub fn take(site: &Arc<Site>, id: SegmentId) -> Result<Snapshot> {
+        let (path, place) = (site.node(id), site.place_of(id));
+        let found = site.patience.read(|| {
+            let Some((bytes, _)) = site.client.zoo.get(&path)? else { return Ok(None) };
+            let node: Node = record::decode(&path, &bytes)?;
+            let open = node.parts.last().filter(|part| part.end.is_none());
+            let tip = open.map_or(Ok(Mark::START), |part| Reader::open(&site.client, part.ledger)?.end())?;
+            Ok(Some((Arc::new(node), tip)))
+        })?;
+        let (node, tip) = found.ok_or_else(|| Error::io("open", &place, Errno::ENOENT))?;
+        Ok(Snapshot { site: site.clone(), place, node, tip })
+    }
+
+    fn end_of(&self, part: &Part) -> u64 {
+        part.end.unwrap_or(part.start + self.tip.length)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.node.parts.last().map_or(0, |part| self.end_of(part))
+    }
+
+    fn read_only<T>(&self) -> Result<T> {
+        Err(Error::io("write", &self.place, Errno::EROFS))
+    }
+}
+
+impl Segment for Snapshot {
+    fn place(&self) -> &str {
+        &self.place
+    }
+
+    fn size(&self) -> Result<u64> {
+        Ok(self.len().max(self.node.allocated))
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let end = self.len().clamp(offset, offset + buffer.len() as u64);
+        for part in &self.node.parts {
+            let (from, to) = (offset.max(part.start), end.min(self.end_of(part)));
+            if from >= to {
+                continue;
+            }
+            let read = self.site.patience.read(|| {
+                let reader = Reader::open(&self.site.client, part.ledger)?;
+                let tip = if part.end.is_some() { reader.end()? } else { self.tip };
+                reader.read(
+                    tip,
+                    from - part.start,
+                    &mut buffer[(from - offset) as usize..(to - offset) as usize],
+                )
+            });
+            read.map_err(|error| match (error, self.site.patience.ending()) {
+                // The new holder deletes the ledgers that it is done with.
+                (Error::Damaged { .. }, Some(ending @ Error::Superseded(_))) => ending.clone(),
+                (Error::Damaged { what, .. }, _) => Error::damaged(&self.place, what),
+                (other, _) => other,
+            })?;
+        }
+        Ok((end - offset) as usize)
+    }
+
+    fn append_at(&self, _: u64, _: &[IoSlice]) -> Result<()> {
+        self.read_only()
+    }
+
+    fn allocate(&self, _: u64) -> Result<()> {
+        self.read_only()
+    }
+
+    fn cut(&self, _: u64) -> Result<()> {
+        self.read_only()
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.read_only()
+    }
+}
