@@ -20,7 +20,8 @@ usage: $0 up [BOOKIES]         start it, with 4 bookies unless told, and print i
        $0 fetch                only download BookKeeper
 BOOKIEFS_CLUSTER_DIR ($dir) holds its files.
 BOOKIEFS_CLUSTER_PORT ($port) is ZooKeeper's, and bookie N listens N above it.
-BOOKIEFS_CLUSTER_CONF holds more lines for each bookie's configuration.
+BOOKIEFS_CLUSTER_CONF holds more lines for each bookie's configuration, and
+BOOKIEFS_CLUSTER_JAVA more flags for java.
 END
     exit 2
 }
@@ -51,6 +52,8 @@ fetch() {
 
 jvm=(java -cp "$jars/*" -Xmx256m -XX:MaxDirectMemorySize=256m -XX:+UseSerialGC
     -Djava.net.preferIPv4Stack=true -Dio.netty.tryReflectionSetAccessible=true)
+read -ra flags <<<"${BOOKIEFS_CLUSTER_JAVA:-}"
+jvm+=("${flags[@]}")
 for package in java.nio java.io java.util.zip jdk.internal.misc; do
     jvm+=(--add-opens "java.base/$package=ALL-UNNAMED")
 done

@@ -94,6 +94,8 @@ mod tests {
             ("index", vec![1; 60]),
             ("cookie", b"format = 1\nrole = 'index'\n# crc32c 00000000\n".to_vec()),
             ("ioctl", vec![8, 1, b'c', 0, 1, 2, 1, 5, 7, 9]),
+            #[cfg(feature = "cluster")]
+            ("bookkeeper", b"BookieMetadataFormatVersion\t3\n\x17\x08\x01\x10\x01\x18\0\x20\0\x28\x01\x32\x05\x0a\x01b\x10\0\x38\x03\x48\x01\x60\x01".to_vec()),
             ("control", b"gc\nset capacity 1G\n# note\nretire a\\x20b\nread-only on".to_vec()),
             (
                 "settings",

@@ -164,15 +164,19 @@ impl Medium for Local {
     /// Gives it a second name, in `set-aside/`.
     fn set_aside(&self, id: SegmentId) -> Result<String> {
         let (_, dir) = self.dir(id)?;
-        let (from, to) = (dir.join(id.name()), dir.join("set-aside").join(id.name()));
-        Layout::create_private(&dir.join("set-aside"))?;
+        let (from, shelter) = (dir.join(id.name()), dir.join("set-aside"));
+        Layout::create_private(&shelter)?;
+        let mut names = (0..)
+            .map(|count| shelter.join(if count == 0 { id.name() } else { format!("{}.{count}", id.name()) }));
+        let identity = |path: &Path| fs::metadata(path).ok().map(|file| file.ino());
+        // An earlier attempt may have linked it already. Another file of that name must stay too.
+        let to = names.find(|to| !to.exists() || identity(to) == identity(&from)).unwrap_or_default();
         let kept = if to.exists() {
             Ok(())
         } else {
             fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
         };
-        kept.and_then(|()| File::open(dir.join("set-aside"))?.sync_all())
-            .during("set aside", text::path(&from))?;
+        kept.and_then(|()| File::open(&shelter)?.sync_all()).during("set aside", text::path(&from))?;
         Ok(text::path(&to))
     }
 

@@ -79,7 +79,7 @@ fn nginx_logs_every_request_once_through_ten_rotations() {
 fn nginx_does_not_notice_its_worker_being_killed_and_restarted() {
     let s = scratch!("root", "nginx");
     s.mount("");
-    under_nginx(&s, |_| crate::service::kill_and_restart(&s));
+    under_nginx(&s, |_| super::service::kill_and_restart(&s));
 }
 
 fn start_rsyslog(s: &Scratch) -> UnixDatagram {

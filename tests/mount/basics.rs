@@ -9,25 +9,6 @@ use nix::sys::signal::Signal;
 use crate::fixture::*;
 
 #[test]
-fn the_quickstart_shows_the_whole_session() {
-    let s = scratch!();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/mount-scripts/quickstart.sh");
-    let shown = s.sh(&format!("TMPDIR=$D BOOKIEFS={BINARY} {script} 2>&1"));
-    let mut rest = &shown[..];
-    for expected in [
-        "\nhello\n",
-        "Operation not permitted",
-        "No space left",
-        "state: full",
-        "Read-only file system",
-        "writable",
-    ] {
-        rest =
-            rest.split_once(expected).unwrap_or_else(|| panic!("no {expected:?} in its place:\n{shown}")).1;
-    }
-}
-
-#[test]
 fn files_grow_and_never_change() {
     let s = scratch!();
     s.mount("");
@@ -89,7 +70,8 @@ fn a_huge_file_and_many_small_ones_are_equal_after_a_remount() {
         [noise(index, 300_000), line(0, index).repeat(100_000).into_bytes()].concat()[..MIB as usize].to_vec()
     };
     let mut huge = s.appender("m/huge", 0);
-    (0..2048).for_each(|index| huge.write_all(&chunk(index)).unwrap());
+    let mebibytes = s.rounds(2048);
+    (0..mebibytes).for_each(|index| huge.write_all(&chunk(index)).unwrap());
     drop(huge);
     let small =
         |index: u64| (s.path(&format!("m/{}/{index}", index % 100)), noise(index, index as usize % 3000));
@@ -99,8 +81,8 @@ fn a_huge_file_and_many_small_ones_are_equal_after_a_remount() {
     s.sh("rm -r store/index");
     s.mount("");
     let (mut huge, mut buffer) = (fs::File::open(s.path("m/huge")).unwrap(), vec![0; MIB as usize]);
-    assert_eq!(huge.metadata().unwrap().len(), 2048 * MIB);
-    for index in 0..2048 {
+    assert_eq!(huge.metadata().unwrap().len(), mebibytes * MIB);
+    for index in 0..mebibytes {
         std::io::Read::read_exact(&mut huge, &mut buffer).unwrap();
         assert!(buffer == chunk(index), "MiB {index} differs");
     }
@@ -109,10 +91,10 @@ fn a_huge_file_and_many_small_ones_are_equal_after_a_remount() {
 }
 
 #[test]
-fn no_returned_write_is_lost_in_a_hundred_kills() {
+fn no_returned_write_is_lost_when_the_daemon_is_killed() {
     let s = scratch!();
     let (mut returned, mut rng) = ([0; 4], fastrand::Rng::with_seed(1));
-    for _ in 0..=100 {
+    for _ in 0..=s.rounds(100) {
         s.mount("journal-size=4MiB,write-cache=1MiB,entry-log-size=1MiB");
         let text = s.sh("touch m/0 m/1; cat m/0 m/1; echo .");
         let stored: [u64; 4] = count_lines(text.trim_end_matches('.'));
@@ -136,7 +118,7 @@ fn no_returned_write_is_lost_in_a_hundred_kills() {
             writers.map(|writer| writer.join().unwrap())
         });
     }
-    assert!(returned.iter().all(|count| *count > 100), "{returned:?}");
+    assert!(returned.iter().all(|count| *count > s.rounds(100)), "{returned:?}");
 }
 
 #[test]

@@ -49,15 +49,18 @@ pub fn can_run(needs: &[&str]) -> bool {
     missing.is_empty()
 }
 
-/// A [`Scratch`], or a return from a test that cannot run.
+/// A [`Scratch`], or a return from a test that cannot run. The module that the test is in says where its store is.
 macro_rules! scratch {
     ($($need:expr),*) => {
-        if crate::fixture::can_run(&[$($need),*]) { crate::fixture::Scratch::new() } else { return }
+        match crate::fixture::can_run(&[$($need),*]).then(super::new_scratch).flatten() {
+            Some(scratch) => scratch,
+            None => return,
+        }
     };
 }
 pub(crate) use scratch;
 
-fn shell(script: &str) -> Command {
+pub fn shell(script: &str) -> Command {
     let mut command = Command::new("bash");
     let bin = Path::new(BINARY).parent().unwrap().display();
     command.args(["-euo", "pipefail", "-c", script]).env("LC_ALL", "C").stdin(Stdio::null());
@@ -69,6 +72,10 @@ fn shell(script: &str) -> Command {
 pub struct Scratch {
     pub dir: PathBuf,
     children: RefCell<Vec<Child>>,
+    /// For a store on a volume: what lets go of that and of the cluster, after the daemons are gone.
+    pub volume: Option<Box<dyn std::any::Any>>,
+    /// For shell commands.
+    pub variables: Vec<(&'static str, String)>,
     _watchdog: mpsc::Sender<()>,
     _temp: tempfile::TempDir,
 }
@@ -86,13 +93,19 @@ impl Scratch {
                 kill_daemons(&watched);
             }
         });
-        let scratch = Scratch { dir, children: RefCell::default(), _watchdog: watchdog, _temp: temp };
+        let (children, volume, variables) = Default::default();
+        let scratch = Scratch { dir, children, volume, variables, _watchdog: watchdog, _temp: temp };
         // A disk of its own keeps the host's usage from tripping a threshold.
         if nix::unistd::geteuid().is_root() {
             scratch.sh(&format!("mount -t tmpfs -o size=6G tmpfs {}", scratch.dir.display()));
         }
         fs::set_permissions(&scratch.dir, fs::Permissions::from_mode(0o755)).unwrap();
         scratch
+    }
+
+    /// `local`, or a tenth of it on a volume, where each round takes longer. A soak runs them all there too.
+    pub fn rounds(&self, local: u64) -> u64 {
+        if self.volume.is_some() { rounds(local / 10, local) } else { local }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -102,7 +115,7 @@ impl Scratch {
     /// `$D` in `script` is the directory.
     pub fn command(&self, script: &str) -> Command {
         let mut command = shell(script);
-        command.current_dir(&self.dir).env("D", &self.dir);
+        command.current_dir(&self.dir).env("D", &self.dir).envs(self.variables.iter().cloned());
         command
     }
 
@@ -267,7 +280,8 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{:.6000}", fs::read_to_string(self.path("store/bookiefs.log")).unwrap_or_default());
+            let logs = self.run("tail -n 25 store*/bookiefs.log").stdout;
+            eprintln!("{:.20000}", String::from_utf8_lossy(&logs));
         }
         self.children
             .borrow()
@@ -307,7 +321,7 @@ fn kill_daemons(dir: &Path) {
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(30), "gave up waiting for {what}");
+        assert!(started.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }

@@ -389,3 +389,27 @@ fn what_a_crash_left_beyond_a_logs_committed_length_is_cut() {
         format!("kept\n{size}")
     );
 }
+
+#[test]
+fn clean_threshold_deletes_the_oldest_retired_ledgers_and_no_more() {
+    let s = scratch!();
+    s.mount("capacity=64MiB,on-delete=retire,clean-threshold=50%");
+    s.sh("head -c 10M /dev/urandom > m/live; for n in 1 2 3 4; do head -c 8M /dev/urandom > m/$n; rm m/$n; done; echo checkpoint > m/.bookie/control");
+    wait_for("cleaning", || s.status()["disks"][0]["usage"].as_f64() < Some(0.5));
+    assert_eq!(s.sh("ls m m/.bookie/retired | grep -oE '^(live|[0-9])' | xargs; grep -c 'above clean-threshold' m/.bookie/events"), "live 3 4\n2");
+}
+
+#[test]
+fn a_reader_is_told_when_clean_threshold_overrides_its_cursor() {
+    let s = scratch!();
+    s.mount("capacity=64MiB,retired-max-age=10ms");
+    s.sh("touch m/log; bookiefs read m/log --cursor c; dd if=/dev/urandom of=m/log bs=512k count=80; bookiefs retire m/log; echo kept >> m/log
+          echo x >> m/canary; bookiefs retire m/canary");
+    wait_for("retention to pass by", || s.status()["retired_ledgers"] == 1);
+    s.control("checkpoint\nset clean-threshold 0.5");
+    wait_for("cleaning", || s.report("events").contains("a cursor had not read it all"));
+    assert_eq!(
+        s.sh("bookiefs read m/log --cursor c 2>&1"),
+        "bookiefs: gap in m/log: entries 0 to 79 were deleted\nkept"
+    );
+}

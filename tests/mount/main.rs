@@ -5,8 +5,12 @@ mod fixture;
 mod apps;
 mod bad_input;
 mod basics;
+#[cfg(feature = "cluster")]
+mod cluster;
+mod compatibility;
 mod damage;
 mod full_disk;
+mod installing;
 mod operations;
 mod power_cuts;
 mod reports;
@@ -14,3 +18,7 @@ mod retention;
 mod service;
 mod soak;
 mod streams;
+
+fn new_scratch() -> Option<fixture::Scratch> {
+    Some(fixture::Scratch::new())
+}

@@ -57,7 +57,7 @@ fn control_changes_settings_and_config_reads_back() {
     for (bad, why) in [
         ("dance", "is no command"),
         ("set capacity 1", "the least is"),
-        ("set reserve 0", "unmount first"),
+        ("set journal-size 8M", "unmount first"),
         ("retire no", "no such file"),
     ] {
         s.fails(&format!("echo {bad} > m/.bookie/control"), "Invalid argument");

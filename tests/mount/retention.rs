@@ -86,15 +86,6 @@ fn nothing_shortens_min_age() {
 }
 
 #[test]
-fn clean_threshold_deletes_the_oldest_retired_ledgers_and_no_more() {
-    let s = scratch!();
-    s.mount("capacity=64MiB,on-delete=retire,clean-threshold=50%");
-    s.sh("head -c 10M /dev/urandom > m/live; for n in 1 2 3 4; do head -c 8M /dev/urandom > m/$n; rm m/$n; done; echo checkpoint > m/.bookie/control");
-    wait_for("cleaning", || s.status()["disks"][0]["usage"].as_f64() < Some(0.5));
-    assert_eq!(s.sh("ls m m/.bookie/retired | grep -oE '^(live|[0-9])' | xargs; grep -c 'above clean-threshold' m/.bookie/events"), "live 3 4\n2");
-}
-
-#[test]
 fn reload_and_sighup_take_a_good_config_and_leave_a_bad_one() {
     let s = scratch!();
     s.mount_with_config("");

@@ -150,21 +150,6 @@ fn acknowledgements_leave_holes_that_outlast_crashes_renames_and_a_full_disk() {
 }
 
 #[test]
-fn a_reader_is_told_when_clean_threshold_overrides_its_cursor() {
-    let s = scratch!();
-    s.mount("capacity=64MiB,retired-max-age=10ms");
-    s.sh("touch m/log; bookiefs read m/log --cursor c; dd if=/dev/urandom of=m/log bs=512k count=80; bookiefs retire m/log; echo kept >> m/log
-          echo x >> m/canary; bookiefs retire m/canary");
-    wait_for("retention to pass by", || s.status()["retired_ledgers"] == 1);
-    s.control("checkpoint\nset clean-threshold 0.5");
-    wait_for("cleaning", || s.report("events").contains("a cursor had not read it all"));
-    assert_eq!(
-        s.sh("bookiefs read m/log --cursor c 2>&1"),
-        "bookiefs: gap in m/log: entries 0 to 79 were deleted\nkept"
-    );
-}
-
-#[test]
 fn nothing_lands_after_the_entry_that_seal_or_fence_reported() {
     let s = scratch!();
     s.mount("");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::chain::Chain;
-use super::patience::Patience;
+use super::patience::{BRIEFLY, Patience};
 use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE, Site};
 use super::tenure::Tenure;
 use crate::bookkeeper::{Client, Op, Reader};
@@ -19,11 +19,11 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn connect(address: &Address) -> Result<(Arc<Client>, Patience)> {
     let patience = Patience::new(address.to_string(), TIMEOUT);
-    Ok((record::connect(address, &patience)?, patience))
+    Ok((record::connect(address, BRIEFLY)?, patience))
 }
 
 fn find(address: &Address, name: &str) -> Result<(Arc<Site>, Record)> {
-    let site = Site::connect(address, name, TIMEOUT)?;
+    let site = Site::connect(address, name, TIMEOUT, false)?;
     let (record, _) = site.patience.read(|| site.record())?.ok_or_else(|| site.missing())?;
     Ok((site, record))
 }

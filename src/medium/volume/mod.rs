@@ -52,7 +52,7 @@ impl Volume {
     pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<Volume>> {
         let (address, name) =
             settings.cluster.as_ref().zip(settings.volume.as_ref()).expect("a volume is named");
-        let site = Site::connect(address, name, settings.cluster_timeout)?;
+        let site = Site::connect(address, name, settings.cluster_timeout, layout.volume_id().is_some())?;
         let found = site.patience.read(|| site.record())?.map(|(record, _)| record);
         let mut record = site.expect(found, layout.volume_id(), intent, settings)?;
         let me = Holder::here(layout);

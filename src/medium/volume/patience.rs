@@ -15,7 +15,8 @@ use crate::bookkeeper::{self, Fault};
 use crate::config::show_time;
 use crate::error::{Error, Result};
 
-const PAUSE: Duration = Duration::from_millis(100);
+pub const PAUSE: Duration = Duration::from_millis(100);
+pub const BRIEFLY: Duration = Duration::from_secs(3);
 
 pub struct Patience {
     place: String,

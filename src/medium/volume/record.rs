@@ -1,13 +1,13 @@
 //! A volume's nodes in ZooKeeper, and what they hold. `docs/format.md` has the layout.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::patience::Patience;
+use super::patience::{BRIEFLY, PAUSE, Patience};
 use crate::bookkeeper::{self, Client, Fault};
 use crate::config::{Address, Quorums, Settings};
 use crate::error::{Error, Result};
@@ -106,11 +106,17 @@ pub fn volumes_dir(address: &Address) -> String {
     format!("{}-bookiefs", address.root)
 }
 
-pub fn connect(address: &Address, patience: &Patience) -> Result<Arc<Client>> {
-    Client::connect(address).map_err(|fault| match fault {
-        Fault::Away(why) => Error::Unreachable(format!("{why}; check the address {address}")),
-        other => patience.explain(other),
-    })
+/// `within` is for a ZooKeeper that is just starting.
+pub fn connect(address: &Address, within: Duration) -> Result<Arc<Client>> {
+    let started = Instant::now();
+    loop {
+        match Client::connect(address) {
+            Ok(client) => return Ok(client),
+            Err(Fault::Away(_)) if started.elapsed() < within => std::thread::sleep(PAUSE),
+            Err(Fault::Away(why)) => return Err(Error::Unreachable(format!("{why}; check the address {address}"))),
+            Err(other) => return Err(Error::Unusable(format!("cannot use {address}: {other}"))),
+        }
+    }
 }
 
 /// Where a volume is, and the way there.
@@ -126,10 +132,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn connect(address: &Address, name: &str, timeout: Duration) -> Result<Arc<Site>> {
+    /// An address that has never worked may be mistyped, so it gets less time.
+    pub fn connect(address: &Address, name: &str, timeout: Duration, is_proven: bool) -> Result<Arc<Site>> {
         let (place, path) = (format!("{address}/{name}"), format!("{}/{name}", volumes_dir(address)));
         let patience = Patience::new(place.clone(), timeout);
-        let client = connect(address, &patience)?;
+        let client = connect(address, if is_proven { timeout } else { timeout.min(BRIEFLY) })?;
         Ok(Arc::new(Site { client, patience, address: address.clone(), name: name.into(), path, place }))
     }
 

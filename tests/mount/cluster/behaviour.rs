@@ -1,0 +1,20 @@
+//! The filesystem's own tests once more, with their store on a volume.
+
+#![allow(clippy::duplicate_mod)]
+
+use super::new_scratch;
+
+#[path = "../apps.rs"]
+mod apps;
+#[path = "../basics.rs"]
+mod basics;
+#[path = "../operations.rs"]
+mod operations;
+#[path = "../reports.rs"]
+mod reports;
+#[path = "../retention.rs"]
+mod retention;
+#[path = "../service.rs"]
+mod service;
+#[path = "../streams.rs"]
+mod streams;

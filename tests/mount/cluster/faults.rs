@@ -1,0 +1,151 @@
+//! Bookies and ZooKeeper fail under writers.
+
+use std::io::Write;
+
+use super::load::{BUSY, Load, assert_has};
+use super::{cluster, ledgers, on_a_volume, signal};
+use crate::fixture::*;
+
+/// With the cluster to itself.
+macro_rules! alone {
+    ($($need:expr),*) => {
+        match can_run(&[$($need),*]).then(|| on_a_volume(true)).flatten() {
+            Some(scratch) => scratch,
+            None => return,
+        }
+    };
+}
+
+fn await_bookies(s: &Scratch, state: &str, count: usize) {
+    let census = || s.report("bookies").lines().filter(|row| row.starts_with(state)).count();
+    wait_for(&format!("{count} bookies to be {state}"), || census() == count);
+}
+
+/// Reads it as a host would that has nothing but the cluster.
+#[track_caller]
+fn assert_survives_this_host(s: &Scratch, confirmed: &[(usize, u64)]) {
+    assert_eq!(s.metric("damage_reports_total"), 0.0);
+    s.kill_daemon();
+    s.sh("bookiefs mount store2 m -o $ON,takeover");
+    assert_has(s, "m", confirmed);
+    s.sh("bookiefs unmount m; bookiefs check store2");
+}
+
+#[test]
+fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
+    let s = alone!();
+    s.mount(&format!("{BUSY},cluster-timeout=2min"));
+    let load = Load::start(&s, "m", 0);
+    // With two in turn, at least one is in the journal's ensemble.
+    for bookie in ["bookie1", "bookie2"] {
+        signal("STOP", bookie);
+        load.await_progress();
+        await_bookies(&s, "down", 1);
+        load.await_progress();
+        signal("CONT", bookie);
+        await_bookies(&s, "writable", 4);
+    }
+    cluster().sh("$DEV stop bookie3");
+    await_bookies(&s, "down", 1);
+    load.await_progress();
+    assert!(s.sh("cat store/bookiefs.log").contains(" replaces 127.0.0.1:"), "no ensemble was changed");
+    for nodes in ["bookie1 bookie2 bookie3 bookie4", "zookeeper"] {
+        cluster().sh(&format!("$DEV stop {nodes}; $DEV start {nodes}"));
+        await_bookies(&s, "writable", 4);
+        // Only a journal that has moved on shows that ledgers can be made again.
+        let before = ledgers(&s, "journal");
+        wait_for("a new ledger", || ledgers(&s, "journal") != before);
+        load.await_progress();
+    }
+    assert_survives_this_host(&s, &load.stop());
+}
+
+#[test]
+fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
+    let s = alone!();
+    s.mount(&format!("{BUSY},cluster-timeout=1s"));
+    s.sh("seq 100000 > m/cold; echo checkpoint > m/.bookie/control");
+    let (load, mut held) = (Load::start(&s, "m", 0), s.appender("m/held", 0));
+    signal("STOP", "bookie1 bookie2 bookie3 bookie4");
+    let confirmed = load.await_refusal();
+    assert_eq!(errno(held.write(b"refused\n")), Some(libc::EROFS));
+    let status = s.report("status");
+    assert!(status.starts_with("state: read-only") && status.contains("cluster-timeout=1s"), "{status}");
+    s.fails("cat m/cold", "Input/output error");
+    s.fails("bookiefs mount other m2 -o $ON,takeover", "needs 3 bookies, and 0 can be reached");
+    signal("CONT", "bookie1 bookie2 bookie3 bookie4");
+    s.await_state("writable");
+    held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
+    assert_eq!(s.sh("seq 100000 | cmp - m/cold; cat m/held"), "taken");
+    assert_survives_this_host(&s, &confirmed);
+}
+
+#[test]
+fn full_bookies_give_enospc_and_deleting_still_works() {
+    let s = alone!("root");
+    // It is the bookies that draw the line here, at 97%, and not the mount.
+    s.mount(&format!("{BUSY},full-threshold=100%"));
+    s.sh("head -c 5M /dev/urandom > m/old; echo checkpoint > m/.bookie/control");
+    let (load, mut held) = (Load::start(&s, "m", 0), s.appender("m/held", 0));
+    s.fill_to(cluster().disk.to_str().unwrap(), 0.975);
+    let confirmed = load.await_refusal();
+    await_bookies(&s, "read-only", 4);
+    s.await_state("full");
+    assert_eq!(errno(held.write(b"refused\n")), Some(libc::ENOSPC));
+    assert!(s.report("status").contains("free space on them, or add bookies"));
+    s.sh("rm m/old; sync m");
+    wait_for("the deleted file to be collected", || s.metric("disk_bytes{use=\"reclaimable\"}") < MIB as f64);
+    s.kill_worker();
+    assert_has(&s, "m", &confirmed);
+    s.sh("rm $DISK/filler");
+    s.await_state("writable");
+    held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
+
+    s.control("set full-threshold 90%");
+    s.fill_to(cluster().disk.to_str().unwrap(), 0.93);
+    s.await_state("full");
+    assert!(s.report("status").contains("of a bookie's") && !s.report("bookies").contains("read-only"));
+    s.sh("rm $DISK/filler");
+    s.await_state("writable");
+    assert_survives_this_host(&s, &confirmed);
+}
+
+#[test]
+fn autorecovery_mends_the_loss_of_one_bookie_so_that_another_can_go() {
+    let s = alone!();
+    // With two copies, any two bookies hold the only ones of some entries.
+    s.sh("bookiefs volume destroy $CLUSTER $VOLUME; rm -r store");
+    s.mount("$ON,ensemble=3,write-quorum=2,ack-quorum=2,entry-log-size=1MiB,journal-size=4MiB");
+    s.sh("head -c 10M /dev/urandom | tee expected > m/data; echo checkpoint > m/.bookie/control");
+    let confirmed = Load::start(&s, "m", 0).stop();
+    let on_first = || {
+        let port = cluster().port + 1;
+        s.sh(&format!("$DEV shell listledgers -bookieid 127.0.0.1:{port} 2>&1 | grep -ci 'ledgerID' || :"))
+            != "0"
+    };
+    assert!(on_first());
+    cluster().sh("$DEV stop bookie1; $DEV start autorecovery");
+    wait_for("AutoRecovery", || !on_first());
+    // It has fenced the ledgers that were open, which the holder must not take for a takeover.
+    let more = Load::start(&s, "m", 2).stop();
+    s.unmount();
+    cluster().sh("$DEV stop autorecovery bookie2");
+    s.sh("bookiefs mount store2 m -o $ON,ro; cmp expected m/data");
+    assert_has(&s, "m", &[confirmed, more].concat());
+    s.sh("bookiefs unmount m; bookiefs check store");
+}
+
+#[test]
+fn a_takeover_that_dies_between_its_claim_and_its_recovery_loses_nothing() {
+    let s = alone!();
+    s.mount(&format!("{BUSY},cluster-timeout=2min"));
+    let load = Load::start(&s, "m", 0);
+    signal("STOP", "bookie1 bookie2 bookie3");
+    let usurper =
+        s.spawn("exec bookiefs mount store1 m1 -o $ON,takeover,ensemble=1 --foreground 2> /dev/null");
+    wait_for("the claim", || s.sh("bookiefs volume list $CLUSTER").contains("/store1 "));
+    super::takeover::kill_with_worker(&s, usurper);
+    signal("CONT", "bookie1 bookie2 bookie3");
+    s.sh("bookiefs mount store2 m2 -o $ON,takeover,ensemble=3,write-quorum=3,ack-quorum=2");
+    assert_has(&s, "m2", &load.await_refusal());
+}
