@@ -2,10 +2,11 @@
 //!
 //!     sudo cargo bench [-- GROUP...]
 //!
-//! It needs root, bindfs, and 25 GiB on the device of `BOOKIEFS_BENCH_DIR` (default: `target/tmp`).
+//! It needs root, bindfs, Java with Maven, and 25 GiB on the device of `BOOKIEFS_BENCH_DIR` (default: `target/tmp`).
 
 mod appends;
 mod chart;
+mod cluster;
 mod floor;
 mod footprint;
 mod latency;
@@ -30,6 +31,9 @@ const GROUPS: &[Group] = &[
     ("idle", footprint::idle),
     ("ledgers", footprint::many_ledgers),
     ("replay", footprint::replay),
+    ("cluster", cluster::against_java),
+    ("bookie", cluster::against_one_bookie),
+    ("volume", cluster::other_figures),
 ];
 
 pub const MIB: u64 = 1 << 20;

@@ -39,12 +39,16 @@ pub fn drop_caches() {
 
 impl Peer {
     pub fn new(kind: Kind, base: &Path) -> Peer {
+        Peer::with_options(kind, base, "")
+    }
+
+    pub fn with_options(kind: Kind, base: &Path, options: &str) -> Peer {
         let own = tempfile::tempdir_in(base).unwrap().keep();
         let mut peer = Peer { kind, dir: own.join("m"), store: own.join("store"), floor: None };
         [&peer.dir, &peer.store].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
         match kind {
             Kind::Native => {}
-            Kind::Bookiefs => peer.mount(""),
+            Kind::Bookiefs => peer.mount(options),
             Kind::Bindfs => _ = run(Command::new("bindfs").args([&peer.store, &peer.dir])),
             Kind::FloorSleeping | Kind::FloorSpinning => {
                 let mode = if kind == Kind::FloorSpinning { "spinning" } else { "sleeping" };

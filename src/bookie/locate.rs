@@ -16,6 +16,8 @@ use crate::text::MIB;
 
 /// How often the index is flushed while it changes, and how often sled is tried again after it failed.
 const UPKEEP: Duration = Duration::from_secs(10);
+/// How long catching up goes on after a log was out of reach.
+const SEARCH: Duration = Duration::from_secs(5);
 
 pub(super) struct Locator {
     dir: Option<PathBuf>,
@@ -157,6 +159,7 @@ impl Bookie {
             return Err(Doubt("it is newer than the catalog".into()));
         }
         locator.cut_short = None;
+        let mut first_miss = None;
         for (&log, &Log { len, .. }) in &locator.logs {
             let covered = index.covered().get(&log).map_or(0, |covered| covered.len);
             if covered >= len {
@@ -173,12 +176,15 @@ impl Bookie {
                 }
                 Err(error) if error.is_remote() => {
                     locator.cut_short = Some(error);
-                    return Ok(());
+                    // Other logs may be on bookies that answer. If none do, each would cost a timeout.
+                    if first_miss.get_or_insert_with(Instant::now).elapsed() > SEARCH {
+                        break;
+                    }
                 }
                 Err(_) => {}
             }
         }
-        locator.revision = revision;
+        locator.revision = revision.filter(|_| locator.cut_short.is_none());
         Ok(())
     }
 

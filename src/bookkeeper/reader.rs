@@ -66,9 +66,10 @@ impl Caches {
 /// The search for one entry.
 struct Quest {
     entry: i64,
-    /// Those not yet asked, the most promising last.
+    /// The most promising first.
     bookies: Vec<Arc<Bookie>>,
-    asked: u32,
+    asked: usize,
+    answered: usize,
     /// Why a bookie that may have it did not say.
     doubt: Option<String>,
     found: Option<Entry>,
@@ -85,25 +86,33 @@ impl Client {
             let places = metadata.write_set(entry).filter(|_| found.is_none());
             let mut bookies: Vec<_> = places.map(|place| self.bookies.get(&ensemble[place])).collect();
             bookies.sort_by_cached_key(|bookie| bookie.state() == State::Down);
-            bookies.reverse();
-            Quest { entry, bookies, asked: 0, doubt: None, found }
+            Quest { entry, bookies, asked: 0, answered: 0, doubt: None, found }
         };
         let (mut quests, (replies, answers)) = (wanted.clone().map(quest).collect::<Vec<_>>(), channel());
         let ask_next = |quest: &mut Quest| {
-            if let Some(bookie) = quest.bookies.pop().filter(|_| quest.found.is_none()) {
+            if let Some(bookie) = quest.bookies.get(quest.asked).filter(|_| quest.found.is_none()) {
                 let (entry, replies) = (quest.entry, replies.clone());
                 bookie.send(Request::read(id, entry, false), move |reply| _ = replies.send((entry, reply)));
                 quest.asked += 1;
             }
         };
         quests.iter_mut().for_each(ask_next);
-        while quests.iter().any(|quest| quest.found.is_none() && quest.asked > 0) {
+        let is_open = |quest: &Quest| quest.found.is_none() && quest.answered < quest.asked;
+        while quests.iter().any(is_open) {
             let Ok((entry, reply)) = answers.recv_timeout(IMPATIENCE) else {
+                // A bookie that is known to be down is not worth a whole timeout.
+                let is_hopeless = |quest: &Quest| {
+                    quest.asked == quest.bookies.len()
+                        && quest.bookies.iter().all(|it| it.state() == State::Down)
+                };
+                if quests.iter().filter(|quest| is_open(quest)).all(is_hopeless) {
+                    break;
+                }
                 quests.iter_mut().for_each(ask_next);
                 continue;
             };
             let quest = &mut quests[(entry - wanted.start()) as usize];
-            quest.asked -= 1;
+            quest.answered += 1;
             match Found::from(reply, id, entry) {
                 Found::Entry(entry) => self.caches.keep(id, quest.found.insert(entry)),
                 Found::Unknown(why) => quest.doubt = Some(why),
@@ -111,10 +120,15 @@ impl Client {
             }
             ask_next(quest);
         }
-        let lost =
-            |entry| Fault::Lost(format!("no bookie has entry {entry} of BookKeeper ledger {id} intact"));
-        let outcome =
-            |it: Quest| it.found.ok_or_else(|| it.doubt.map_or_else(|| lost(it.entry), Fault::Away));
+        let outcome = |Quest { entry, asked, answered, doubt, found, .. }| {
+            let doubt = doubt.or_else(|| (answered < asked).then(|| "its bookies do not answer".into()));
+            found.ok_or_else(|| match doubt {
+                Some(why) => {
+                    Fault::Away(format!("entry {entry} of BookKeeper ledger {id} cannot be read, as {why}"))
+                }
+                None => Fault::Lost(format!("no bookie has entry {entry} of BookKeeper ledger {id} intact")),
+            })
+        };
         quests.into_iter().map(outcome).collect()
     }
 

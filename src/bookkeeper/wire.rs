@@ -163,7 +163,7 @@ impl Found {
 #[derive(Clone)]
 pub struct Entry {
     pub end: Mark,
-    /// The last entry that its writer knew to be confirmed when it made this one.
+    /// The last entry that its writer knew to be confirmed. In a copy that AutoRecovery made, that is a later one.
     pub confirmed: i64,
     body: Bytes,
 }
@@ -191,7 +191,7 @@ impl Entry {
         let [of, entry, confirmed, length] =
             [0, 1, 2, 3].map(|at| i64::from_be_bytes(numbers.as_chunks().0[at]));
         let intact = u32::from_be_bytes(*stored) == digest(numbers, data);
-        let sensible = of == ledger as i64 && (-1..entry).contains(&confirmed) && length >= data.len() as i64;
+        let sensible = of == ledger as i64 && entry >= 0 && length >= data.len() as i64;
         (intact && sensible).then(|| Entry { end: Mark { entry, length: length as u64 }, confirmed, body })
     }
 

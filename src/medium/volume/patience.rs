@@ -27,14 +27,14 @@ pub struct Patience {
     /// The writes that are being tried again: since when, and why.
     stalls: Mutex<BTreeMap<u64, (Instant, String)>>,
     next_stall: AtomicU64,
-    /// The first and the last failure of a run of reads. They share one wait, or a queue of them would take for ever.
-    failing_reads: Mutex<Option<(Instant, Instant)>>,
+    /// When a read was last given up. Those that follow soon do not wait, or a queue of them would take for ever.
+    gave_up: Mutex<Option<Instant>>,
 }
 
 impl Patience {
     pub fn new(place: String, timeout: Duration) -> Patience {
-        let (insisting, ending, stalls, next_stall, failing_reads) = Default::default();
-        Patience { place, timeout, insisting, ending, stalls, next_stall, failing_reads }
+        let (insisting, ending, stalls, next_stall, gave_up) = Default::default();
+        Patience { place, timeout, insisting, ending, stalls, next_stall, gave_up }
     }
 
     pub fn insist(&self, insist: bool) {
@@ -75,19 +75,18 @@ impl Patience {
     pub fn read<T>(&self, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> Result<T> {
         let started = Instant::now();
         loop {
-            let (outcome, mut failing) = (attempt(), self.failing_reads.lock());
-            if !matches!(outcome, Err(Fault::Away(_))) {
-                *failing = None;
-                return outcome.map_err(|fault| self.explain(fault));
+            let is_hopeless = || {
+                started.elapsed() > self.timeout
+                    || self.gave_up.lock().is_some_and(|when| when.elapsed() < self.timeout)
+            };
+            match attempt() {
+                Err(Fault::Away(_)) if !is_hopeless() => std::thread::sleep(PAUSE),
+                Err(fault @ Fault::Away(_)) => {
+                    *self.gave_up.lock() = Some(Instant::now());
+                    return Err(self.explain(fault));
+                }
+                outcome => return outcome.map_err(|fault| self.explain(fault)),
             }
-            let run = failing.filter(|(_, last)| started.saturating_duration_since(*last) < self.timeout);
-            let since = run.map_or(started, |(first, _)| first.min(started));
-            *failing = Some((since, Instant::now()));
-            drop(failing);
-            if since.elapsed() > self.timeout {
-                return outcome.map_err(|fault| self.explain(fault));
-            }
-            std::thread::sleep(PAUSE);
         }
     }
 

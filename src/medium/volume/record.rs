@@ -113,7 +113,9 @@ pub fn connect(address: &Address, within: Duration) -> Result<Arc<Client>> {
         match Client::connect(address) {
             Ok(client) => return Ok(client),
             Err(Fault::Away(_)) if started.elapsed() < within => std::thread::sleep(PAUSE),
-            Err(Fault::Away(why)) => return Err(Error::Unreachable(format!("{why}; check the address {address}"))),
+            Err(Fault::Away(why)) => {
+                return Err(Error::Unreachable(format!("{why}; check the address {address}")));
+            }
             Err(other) => return Err(Error::Unusable(format!("cannot use {address}: {other}"))),
         }
     }

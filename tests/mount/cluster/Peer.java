@@ -12,6 +12,7 @@ import org.apache.bookkeeper.client.BKException;
 import org.apache.bookkeeper.client.BookKeeper;
 import org.apache.bookkeeper.client.BookKeeperAdmin;
 import org.apache.bookkeeper.conf.ClientConfiguration;
+import org.apache.bookkeeper.net.BookieId;
 import org.apache.zookeeper.CreateMode;
 import org.apache.zookeeper.Op;
 import org.apache.zookeeper.ZooDefs;
@@ -34,6 +35,7 @@ public class Peer {
                 case "read" -> read(client, Long.parseLong(words.next()), words.next());
                 case "delete" -> client.deleteLedger(Long.parseLong(words.next()));
                 case "await-collected" -> awaitCollected(client, Long.parseLong(words.next()));
+                case "await-moved" -> awaitMoved(client, BookieId.parse(words.next()));
                 case "skip-ids" -> skipIds(zooKeeper, Integer.parseInt(words.next()));
                 case "long-ids" -> zooKeeper.multi(List.of(
                     create("/ledgers/idgen-long", CreateMode.PERSISTENT),
@@ -79,6 +81,26 @@ public class Peer {
                 code = answer.get();
             }
         }
+    }
+
+    /** Waits until no ledger has entries on the bookie. At first some must. */
+    static void awaitMoved(BookKeeper client, BookieId bookie) throws Exception {
+        if (!isInUse(client, bookie)) {
+            throw new IllegalStateException(bookie + " has no ledgers");
+        }
+        while (isInUse(client, bookie)) {
+            Thread.sleep(200);
+        }
+    }
+
+    static boolean isInUse(BookKeeper client, BookieId bookie) throws Exception {
+        for (long id : new BookKeeperAdmin(client).listLedgers()) {
+            var ensembles = client.getLedgerMetadata(id).get().getAllEnsembles().values();
+            if (ensembles.stream().anyMatch(ensemble -> ensemble.contains(bookie))) {
+                return true;
+            }
+        }
+        return false;
     }
 
     static void skipIds(ZooKeeper zooKeeper, int count) throws Exception {

@@ -86,6 +86,8 @@ fn full_bookies_give_enospc_and_deleting_still_works() {
     // It is the bookies that draw the line here, at 97%, and not the mount.
     s.mount(&format!("{BUSY},full-threshold=100%"));
     s.sh("head -c 5M /dev/urandom > m/old; echo checkpoint > m/.bookie/control");
+    // Most of the way first: what is written while it fills counts too, and a disk with nothing left kills a bookie.
+    s.fill_to(cluster().disk.to_str().unwrap(), 0.93);
     let (load, mut held) = (Load::start(&s, "m", 0), s.appender("m/held", 0));
     s.fill_to(cluster().disk.to_str().unwrap(), 0.975);
     let confirmed = load.await_refusal();
@@ -118,19 +120,14 @@ fn autorecovery_mends_the_loss_of_one_bookie_so_that_another_can_go() {
     s.mount("$ON,ensemble=3,write-quorum=2,ack-quorum=2,entry-log-size=1MiB,journal-size=4MiB");
     s.sh("head -c 10M /dev/urandom | tee expected > m/data; echo checkpoint > m/.bookie/control");
     let confirmed = Load::start(&s, "m", 0).stop();
-    let on_first = || {
-        let port = cluster().port + 1;
-        s.sh(&format!("$DEV shell listledgers -bookieid 127.0.0.1:{port} 2>&1 | grep -ci 'ledgerID' || :"))
-            != "0"
-    };
-    assert!(on_first());
+    s.control("checkpoint");
     cluster().sh("$DEV stop bookie1; $DEV start autorecovery");
-    wait_for("AutoRecovery", || !on_first());
+    s.sh(&format!("$DEV java $PEER await-moved 127.0.0.1:{} >&2", cluster().port + 1));
     // It has fenced the ledgers that were open, which the holder must not take for a takeover.
     let more = Load::start(&s, "m", 2).stop();
     s.unmount();
     cluster().sh("$DEV stop autorecovery bookie2");
-    s.sh("bookiefs mount store2 m -o $ON,ro; cmp expected m/data");
+    s.sh("bookiefs mount store2 m -o $ON,ro,cluster-timeout=2s; cmp expected m/data");
     assert_has(&s, "m", &[confirmed, more].concat());
     s.sh("bookiefs unmount m; bookiefs check store");
 }

@@ -8,7 +8,8 @@ fn java_reads_our_ledgers_and_we_read_its_whatever_their_ids() {
     let s = scratch!();
     // Each makes the path of a ledger's node take another shape.
     for (advance, least) in [("skip-ids 10000", 10_000), ("long-ids", 1 << 32)] {
-        let written = s.sh(&format!("$DEV java $PEER {advance} write theirs write canary >&2; cat theirs.id canary.id"));
+        let written = s
+            .sh(&format!("$DEV java $PEER {advance} write theirs write canary >&2; cat theirs.id canary.id"));
         let [theirs, canary] = *written.lines().collect::<Vec<_>>().as_array().unwrap();
         s.sh(&format!("bookiefs volume cat $CLUSTER {theirs} | cmp - theirs"));
         s.mount("compression=none");

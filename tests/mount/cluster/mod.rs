@@ -21,7 +21,12 @@ use crate::fixture::*;
 
 const DEV: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/mount-scripts/dev-cluster.sh");
 /// Bookies collect garbage all the time, and AutoRecovery does not wait for a ledger's writer.
-const CONF: &str = "gcWaitTime=1000\nflushInterval=1000\nopenLedgerRereplicationGracePeriod=1000";
+const CONF: &str = "gcWaitTime=1000
+flushInterval=1000
+openLedgerRereplicationGracePeriod=500
+rwRereplicateBackoffMs=100
+auditorPeriodicCheckInterval=0
+zkTimeout=4000";
 
 struct Cluster {
     /// The bookies' disk, which as root is a small one of its own.
