@@ -117,6 +117,7 @@ start() {
         esac
         [[ -f ${main[-1]} ]] || usage
         is_running "$node" && continue
+        : >"$dir/$node.log"
         (cd "$dir" && exec setsid "${jvm[@]}" "-Dnode=$dir/$node" "${main[@]}" >>"$node.log" 2>&1 </dev/null) &
         echo $! >"$dir/$node.pid"
     done
@@ -126,11 +127,12 @@ start() {
 }
 
 await() {
-    local listens=$port deadline=$((SECONDS + 120))
-    [[ $1 == bookie* ]] && listens=$((port + ${1#bookie}))
-    until is_running "$1" && (: <>"/dev/tcp/127.0.0.1/$listens") 2>/dev/null; do
+    # Both listen on their ports a while before they serve.
+    local ready='Started component' deadline=$((SECONDS + 120))
+    [[ $1 == zookeeper ]] && ready='ContainerManager'
+    until grep -q "$ready" "$dir/$1.log"; do
         if ((SECONDS > deadline)) || [[ ! -d /proc/$(<"$dir/$1.pid") ]]; then
-            echo "$1 did not start on port $listens; the end of $dir/$1.log:" >&2
+            echo "$1 did not start; the end of $dir/$1.log:" >&2
             tail -n 15 "$dir/$1.log" >&2
             exit 1
         fi

@@ -62,10 +62,7 @@ impl Volume {
             record.quorums = settings.quorums(Some(record.quorums));
         }
         if intent == Intent::Mount {
-            let enough = site.client.bookies.choose(record.quorums.ensemble);
-            enough.map_err(|why| {
-                Error::Unusable(format!("{why}; start more, lower ensemble, or read with -o ro"))
-            })?;
+            site.await_bookies(record.quorums.ensemble)?;
         }
         if intent.writes() {
             layout.claim()?;

@@ -106,19 +106,22 @@ pub fn volumes_dir(address: &Address) -> String {
     format!("{}-bookiefs", address.root)
 }
 
-/// `within` is for a ZooKeeper that is just starting.
-pub fn connect(address: &Address, within: Duration) -> Result<Arc<Client>> {
+/// Repeats `attempt` while the cluster may be just starting.
+fn within<T>(time: Duration, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> bookkeeper::Result<T> {
     let started = Instant::now();
     loop {
-        match Client::connect(address) {
-            Ok(client) => return Ok(client),
-            Err(Fault::Away(_)) if started.elapsed() < within => std::thread::sleep(PAUSE),
-            Err(Fault::Away(why)) => {
-                return Err(Error::Unreachable(format!("{why}; check the address {address}")));
-            }
-            Err(other) => return Err(Error::Unusable(format!("cannot use {address}: {other}"))),
+        match attempt() {
+            Err(Fault::Away(_)) if started.elapsed() < time => std::thread::sleep(PAUSE),
+            outcome => return outcome,
         }
     }
+}
+
+pub fn connect(address: &Address, grace: Duration) -> Result<Arc<Client>> {
+    within(grace, || Client::connect(address)).map_err(|fault| match fault {
+        Fault::Away(why) => Error::Unreachable(format!("{why}; check the address {address}")),
+        other => Error::Unusable(format!("cannot use {address}: {other}")),
+    })
 }
 
 /// Where a volume is, and the way there.
@@ -131,6 +134,8 @@ pub struct Site {
     pub path: String,
     /// For people.
     pub place: String,
+    /// How long opening waits for ZooKeeper, and for bookies.
+    grace: Duration,
 }
 
 impl Site {
@@ -138,8 +143,27 @@ impl Site {
     pub fn connect(address: &Address, name: &str, timeout: Duration, is_proven: bool) -> Result<Arc<Site>> {
         let (place, path) = (format!("{address}/{name}"), format!("{}/{name}", volumes_dir(address)));
         let patience = Patience::new(place.clone(), timeout);
-        let client = connect(address, if is_proven { timeout } else { timeout.min(BRIEFLY) })?;
-        Ok(Arc::new(Site { client, patience, address: address.clone(), name: name.into(), path, place }))
+        let grace = if is_proven { timeout } else { timeout.min(BRIEFLY) };
+        let client = connect(address, grace)?;
+        Ok(Arc::new(Site {
+            client,
+            patience,
+            address: address.clone(),
+            name: name.into(),
+            path,
+            place,
+            grace,
+        }))
+    }
+
+    pub fn await_bookies(&self, ensemble: u32) -> Result<()> {
+        let bookies = &self.client.bookies;
+        let enough = within(self.grace, || {
+            bookies.choose(ensemble).or_else(|short| bookies.refresh(&self.client.zoo).and(Err(short)))
+        });
+        enough.map(drop).map_err(|why| {
+            Error::Unreachable(format!("{why}; start more, lower ensemble, or read with -o ro"))
+        })
     }
 
     pub fn dir(&self, kind: Kind) -> String {
