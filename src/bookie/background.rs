@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Bookie, Effort};
+use crate::error::{Error, Result};
 use crate::space::{Dir, State, sum_by_device};
 
 /// How soon to look again while writes are refused, whatever `check-interval` is.
@@ -67,6 +68,23 @@ impl Bookie {
         (0..2).for_each(|_| run("read-ahead", Bookie::run_read_ahead));
     }
 
+    /// Does `work` for someone who is waiting. In an outage they get an error, and the work waits on alone.
+    pub fn on_request(self: &Arc<Bookie>, work: fn(&Bookie) -> Result<()>) -> Result<()> {
+        if self.settings().cluster.is_none() {
+            return work(self);
+        }
+        let check =
+            || self.core.lock().space.outage().map_or(Ok(()), |why| Err(Error::Unreachable(why.to_string())));
+        let (bookie, (done, outcome)) = (self.clone(), std::sync::mpsc::channel());
+        check().map(|()| spawn("request", move || _ = done.send(work(&bookie))))?;
+        loop {
+            match outcome.recv_timeout(WHILE_REFUSING) {
+                Ok(outcome) => return outcome,
+                Err(_) => check()?,
+            }
+        }
+    }
+
     fn run_syncer(&self) {
         loop {
             let mut core = self.core.lock();
@@ -83,6 +101,7 @@ impl Bookie {
             }
             drop(core);
             let _ = self.sync();
+            self.gather();
         }
     }
 
@@ -175,7 +194,7 @@ impl Bookie {
                 .map(|interval| interval.min(at_most).saturating_sub(last.elapsed()))
             {
                 Some(Duration::ZERO) => {
-                    self.scrub();
+                    let _ = self.scrub();
                     (last, at_most) = (Instant::now(), Duration::MAX);
                 }
                 left => self.scrub_wanted.wait(left.unwrap_or(Duration::from_secs(3600))),

@@ -137,12 +137,6 @@ impl Keeper {
 impl Bookie {
     /// Stores all that is cached by now. If there is no room, it stays cached, and the state says so.
     pub fn checkpoint(&self) -> Result<()> {
-        // An earlier one may be waiting the outage out.
-        self.core
-            .lock()
-            .space
-            .outage()
-            .map_or(Ok(()), |outage| Err(Error::Unreachable(outage.to_string())))?;
         let keeper = &mut *self.keeper.lock();
         let mut outcome = self.checkpoint_cached(keeper);
         if outcome.as_ref().is_err_and(|error| error.is_no_space()) {

@@ -1,6 +1,6 @@
 //! Group commit: everyone who waits for durability is answered by one sync of the journal.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -10,11 +10,19 @@ use crate::ids::{EntryId, LedgerId};
 
 type Waiter = Box<dyn FnOnce(&Result<()>) + Send>;
 
+/// The fewest waiters that are worth waiting for again.
+const CROWD: usize = 8;
+const LONGEST_GATHERING: Duration = Duration::from_millis(2);
+
 #[derive(Default)]
 pub(super) struct Queue {
     waiters: Vec<Waiter>,
     /// Those whom the sync that is under way will answer.
     served: Vec<Waiter>,
+    /// If the last sync served a crowd: how many waiters to expect for the next, and for how long.
+    crowd: Option<(usize, Duration)>,
+    /// How many waiters it takes for the syncer to be woken.
+    awaited: usize,
     /// A sync is wanted soon, though nobody waits for it.
     hastened: bool,
     /// The syncer found nothing to do, and waits with no deadline.
@@ -38,6 +46,10 @@ impl Queue {
     pub fn take_all_waiters(&mut self) -> Vec<Waiter> {
         self.hastened |= !self.waiters.is_empty();
         self.served.drain(..).chain(self.waiters.drain(..)).collect()
+    }
+
+    fn is_gathered(&self) -> bool {
+        self.waiters.len() >= self.awaited
     }
 
     pub fn is_wanted(&self) -> bool {
@@ -68,8 +80,9 @@ impl Bookie {
                 Some(outage) => Err(Error::Unreachable(outage.to_string())),
                 None => {
                     core.commit.waiters.push(Box::new(done));
+                    let is_gathered = core.commit.is_gathered();
                     drop(core);
-                    self.sync_wanted.notify_one();
+                    _ = is_gathered && self.sync_wanted.notify_one();
                     return;
                 }
             },
@@ -79,6 +92,17 @@ impl Bookie {
         };
         drop(core);
         done(&at_once);
+    }
+
+    /// Writers that have just been answered are mostly back at once. A sync that left without the
+    /// last of them would make those wait for two, so the next one waits for them, briefly.
+    pub(super) fn gather(&self) {
+        let mut core = self.core.lock();
+        if let Some((expected, patience)) = core.commit.crowd.take() {
+            core.commit.awaited = expected;
+            self.sync_wanted.wait_while_for(&mut core, |core| !core.commit.is_gathered(), patience);
+            core.commit.awaited = 0;
+        }
     }
 
     /// Makes all that is committed durable, and answers those who waited for that.
@@ -108,6 +132,9 @@ impl Bookie {
                 (Ok(()), Some(journal)) => {
                     self.stats.syncs.changes.observe(journal.end_sync(&batch) as f64);
                     self.stats.syncs.seconds.observe(started.elapsed().as_secs_f64());
+                    let (served, waiting) = (core.commit.served.len(), core.commit.waiters.len());
+                    let patience = (started.elapsed() / 2).min(LONGEST_GATHERING);
+                    core.commit.crowd = (served >= CROWD).then_some((served + waiting, patience));
                     core.commit.syncing.clear();
                     core.commit.syncing.shrink_to(1024);
                     if std::mem::replace(&mut core.ids.durable_limit, id_limit) != id_limit {

@@ -188,7 +188,9 @@ impl Bookie {
     fn fail(&self, core: &mut Core, error: &Error) {
         if core.space.flags.failure.is_none() {
             let failure = error.verdict();
-            self.on_failure.iter().for_each(|hook| hook(&failure));
+            // A write is given up only as the store closes. The spool has it, and the next worker sends it.
+            let outlasts_worker = !matches!(error, Error::Unreachable(_));
+            self.on_failure.iter().filter(|_| outlasts_worker).for_each(|hook| hook(&failure));
             core.space.flags.failure = Some(failure);
             self.judge(core);
         }

@@ -3,24 +3,21 @@
 use std::time::Instant;
 
 use super::{Bookie, Patience, ReadError};
+use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::ids::LedgerId;
 use crate::text;
 
 impl Bookie {
-    /// Each damaged range becomes an event, as it would for a reader.
-    pub fn scrub(&self) {
+    /// Each damaged range becomes an event, as it would for a reader. It fails only if a cluster is out of reach.
+    pub fn scrub(&self) -> Result<()> {
         let (damage_before, mut pace, mut bytes) = (self.stats.damage.get(), Instant::now(), 0);
         if let Err(error) = self.keeper.lock().store.verify() {
             self.report_unreadable("catalog".into(), error.to_string(), &error);
         }
         let logs = self.core.lock().catalog.logs.clone();
         for (log, row) in logs {
-            if self.read_tables(log, 0, row.len).is_err_and(|error| error.is_remote()) {
-                return self
-                    .events
-                    .record(Kind::Notice, "a scrub was given up, as the cluster is out of reach".into());
-            }
+            self.read_tables(log, 0, row.len).err().filter(Error::is_remote).map_or(Ok(()), Err)?;
         }
         let mut ledger = LedgerId(0);
         let next = |after| {
@@ -44,5 +41,6 @@ impl Bookie {
         let verdict =
             if self.stats.damage.get() == damage_before { "found no damage" } else { "found damage" };
         self.events.record(Kind::Notice, format!("a scrub read {} and {verdict}", text::size(bytes)));
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ const BATCH: i64 = 256;
 /// How many lost entries a search steps around.
 const DETOURS: usize = 8;
 const CACHED_BYTES: usize = 8 << 20;
+const CACHED_MARKS: usize = 200_000;
 const CACHED_LEDGERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 /// What has been learnt of one ledger.
@@ -36,6 +38,8 @@ type Key = (u64, i64);
 
 pub struct Caches {
     ledgers: Mutex<LruCache<u64, Arc<Mutex<Known>>>>,
+    /// How many marks they have been given since they were last all forgotten.
+    marks: AtomicUsize,
     /// With the bytes that they take.
     entries: Mutex<(LruCache<Key, Entry>, usize)>,
 }
@@ -44,6 +48,7 @@ impl Default for Caches {
     fn default() -> Caches {
         Caches {
             ledgers: Mutex::new(LruCache::new(CACHED_LEDGERS)),
+            marks: AtomicUsize::new(0),
             entries: Mutex::new((LruCache::unbounded(), 0)),
         }
     }
@@ -186,6 +191,11 @@ impl<'a> Reader<'a> {
         found[0].as_ref().map_err(Fault::clone)?;
         let entries: Vec<Entry> = found.into_iter().map_while(Result::ok).collect();
         self.known.lock().marks.extend(entries.iter().flat_map(|entry| [entry.start(), entry.end]));
+        let caches = &self.client.caches;
+        if caches.marks.fetch_add(entries.len(), Ordering::Relaxed) > CACHED_MARKS {
+            caches.marks.store(0, Ordering::Relaxed);
+            caches.ledgers.lock().clear();
+        }
         Ok(entries)
     }
 

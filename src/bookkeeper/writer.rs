@@ -88,9 +88,12 @@ impl Writer {
         self.pending.back().map_or(self.confirmed, |last| last.entry.end)
     }
 
-    /// The data of the entries after [`Writer::confirmed`].
-    pub fn unconfirmed(&self) -> impl Iterator<Item = &[u8]> {
-        self.pending.iter().map(|pending| pending.entry.data())
+    /// The data of the unconfirmed entries that come after `mark`.
+    pub fn after(&self, mark: Mark) -> impl Iterator<Item = &[u8]> {
+        self.pending
+            .iter()
+            .filter(move |pending| pending.entry.end > mark)
+            .map(|pending| pending.entry.data())
     }
 
     /// Queues an entry, for one of the calls below to send.

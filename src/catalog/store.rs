@@ -104,7 +104,8 @@ impl Store {
             // The first frame may be what is damaged. The checksum has the segment's number too.
             let read =
                 |salt| Frames { file: &*file, number: id.number, salt, sector: medium.sector() }.read(at);
-            let frame = Frames::salt_of(&*file, at).and_then(read).ok().flatten();
+            let unless_damage = |error: Error| if error.is_damage() { Ok(None) } else { Err(error) };
+            let frame = Frames::salt_of(&*file, at).and_then(read).or_else(unless_damage)?;
             at = frame.as_ref().map_or(at + medium.sector(), |frame| frame.end);
             frame
                 .and_then(|frame| Change::decode_all(&frame.changes))

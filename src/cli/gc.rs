@@ -31,7 +31,10 @@ pub fn run(args: Args) -> Result<()> {
     let (outcome, said) =
         (collection.join().map_err(|_| anyhow!("the write to control failed"))?, reports.snapshot()?.gc.last);
     if outcome.is_err() {
-        bail!("gc {said}");
+        // In an outage it is refused before it has anything to say.
+        let fallback =
+            || reports.snapshot().map(|now| format!("could not finish: {}", now.reason.unwrap_or_default()));
+        bail!("gc {}", if said.starts_with("could not") { said } else { fallback()? });
     }
     Ok(writeln!(std::io::stdout(), "{said}")?)
 }

@@ -13,8 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[cfg(feature = "cluster")]
-pub use cluster::Quorums;
-pub use cluster::{Address, volume_name};
+pub use cluster::{Address, Quorums, volume_name};
 pub use rules::{Policy, Rule};
 pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
 pub use source::{ConfigFile, Sources};
@@ -75,7 +74,7 @@ pub struct Settings {
     pub read_only: bool,
     pub allow_other: bool,
     pub log_to: LogTo,
-    pub cluster: Option<Address>,
+    pub cluster: Option<cluster::Address>,
     pub volume: Option<String>,
     ensemble: Option<u32>,
     write_quorum: Option<u32>,

@@ -99,3 +99,39 @@ fn options_win_over_the_file_and_later_rules_over_earlier_ones() {
     let paths = ["a.txt", "deep/a.log", "nginx/a.log", "nginx/old/a.log", "audit/x/y"];
     assert_eq!(paths.map(days), [Some(1), Some(2), None, Some(2), Some(9)]);
 }
+
+#[test]
+fn a_cluster_is_read_as_its_bookies_name_it() {
+    let read = |text| cluster::Address::parse(text).map(|address| address.to_string());
+    assert_eq!(
+        read("zk+hierarchical://a,b:2182;[::1]/bk/ledgers/").unwrap(),
+        "zk://a:2181;b:2182;[::1]:2181/bk/ledgers"
+    );
+    for (bad, why) in [
+        ("zk1:2181", "is not an address"),
+        ("zk://zk1:2181", "lacks the path"),
+        ("zk://zk1:port/ledgers", "is not an address"),
+        ("zk://zk1/../ledgers", "is not an address"),
+        ("etcd://host/ledgers", "only ZooKeeper"),
+    ] {
+        assert!(read(bad).is_err_and(|said| said.contains(why)), "{bad}");
+    }
+}
+
+#[test]
+fn quorums_that_are_not_given_fit_around_those_that_are() {
+    let quorums = |options: &str, usual| {
+        let mut sources = Sources::default();
+        sources.add_options(&format!("cluster=zk://zk1/ledgers,volume=v,{options}")).unwrap();
+        let quorums = sources.settings().unwrap().quorums(usual);
+        [quorums.ensemble, quorums.write, quorums.ack]
+    };
+    assert_eq!(quorums("", None), [3, 3, 2]);
+    assert_eq!(quorums("ensemble=1", None), [1, 1, 1]);
+    assert_eq!(quorums("ensemble=5", None), [5, 3, 2]);
+    assert_eq!(quorums("ack-quorum=4", None), [4, 4, 4]);
+    assert_eq!(
+        quorums("write-quorum=2", Some(cluster::Quorums { ensemble: 5, write: 4, ack: 3 })),
+        [5, 2, 2]
+    );
+}

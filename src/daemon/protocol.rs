@@ -16,6 +16,8 @@ use crate::fuse::session::Handshake;
 use crate::report::Supervision;
 
 pub const VERSION: u32 = 1;
+/// The exit code of a worker that has waited for the cluster in vain. Another is to wait on.
+pub const TRY_AGAIN: i32 = 75;
 
 /// All that a worker needs to start, and so all that must outlive one.
 #[derive(Clone, Debug, Serialize, Deserialize)]

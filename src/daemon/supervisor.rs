@@ -317,7 +317,7 @@ impl Supervisor {
             None => {
                 let blameless =
                     worker.ready && (status.signal() == Some(SIGKILL) || worker.started.elapsed() > YOUNG);
-                Continue(Some((why, !blameless)))
+                Continue(Some((why, !blameless && status.code() != Some(protocol::TRY_AGAIN))))
             }
         }
     }

@@ -51,12 +51,15 @@ pub fn run() -> Result<()> {
     let mut orders = protocol::receive(socket);
     let outcome = match orders.next() {
         Some(Order::Serve(plan)) => serve(plan, &uplink, orders),
-        Some(Order::Probe(plan)) => check(&plan).map(|_| _ = uplink.send(News::Ready)),
+        Some(Order::Probe(plan)) => check(&plan)
+            .and_then(|(settings, _)| Ok(medium::probe(&settings)?))
+            .map(|()| _ = uplink.send(News::Ready)),
         _ => bail!("`worker` is started by `bookiefs mount`, not by hand"),
     };
     if let Err(error) = outcome {
         uplink.send(News::Fatal(format!("{error:#}")));
-        std::process::exit(1);
+        let may_pass = matches!(error.downcast_ref(), Some(Error::Unreachable(_)));
+        std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
     }
     Ok(())
 }

@@ -63,12 +63,13 @@ impl Writer {
     }
 
     /// Strikes out what a crash left where this run is going to write. Doing that may take a medium
-    /// a while, which an append must not.
+    /// a while, which an append must not. A disk's error is left for the first append to meet.
     pub fn clear_the_way(&self) -> Result<(), Error> {
         let ready = self.ready.iter().map(|segment| (segment, segment.header.first_record()));
         let mut starts = [(&self.active, self.at.offset)].into_iter().chain(ready);
-        starts
-            .try_for_each(|(segment, offset)| segment.file.strike_out(offset).or_else(Error::unless_no_space))
+        starts.try_for_each(|(segment, offset)| {
+            segment.file.strike_out(offset).err().filter(Error::is_remote).map_or(Ok(()), Err)
+        })
     }
 
     pub fn position(&self) -> Position {

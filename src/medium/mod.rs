@@ -188,20 +188,33 @@ impl Intent {
     }
 }
 
+#[cfg(not(feature = "cluster"))]
+const NO_CLUSTERS: &str =
+    "this bookiefs has no volumes, as it was built without the `cluster` feature; use one with it";
+
 /// The medium of the store that `layout` describes. For writing, this makes the directories that are new.
 pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<dyn Medium>> {
     if settings.cluster.is_some() {
         #[cfg(feature = "cluster")]
         return Ok(volume::Volume::open(layout, settings, intent)?);
         #[cfg(not(feature = "cluster"))]
-        return Err(Error::Unusable(
-            "this bookiefs was built without the `cluster` feature; build it with".into(),
-        ));
+        return Err(Error::Unusable(NO_CLUSTERS.into()));
     }
     if intent.writes() {
         layout.claim()?;
     }
     Ok(Arc::new(Local::new(layout, intent.writes())?))
+}
+
+/// Fails if opening the store would have to wait for a cluster.
+pub fn probe(settings: &Settings) -> Result<()> {
+    match settings.cluster.as_ref().zip(settings.volume.as_ref()) {
+        #[cfg(feature = "cluster")]
+        Some((address, name)) => volume::Volume::probe(address, name, settings),
+        #[cfg(not(feature = "cluster"))]
+        Some(_) => Err(Error::Unusable(NO_CLUSTERS.into())),
+        None => Ok(()),
+    }
 }
 
 pub trait Medium: Send + Sync {

@@ -97,6 +97,7 @@ impl Survey {
                 || self.catalog_is_suspect && !self.deleted.contains(&ledger);
             match reader.block(&row) {
                 Ok(_) if is_live => self.blocks.entry(ledger).or_default().push(Source::Log(id, row)),
+                Err(error) if !error.is_damage() => return Err(error),
                 checked => outcome = outcome.and(checked.map(drop)),
             }
             progress(row.at);

@@ -44,13 +44,13 @@ pub struct Survey {
 
 /// Keeps mounts out: by STORE's lock, and on a volume by holding that.
 struct Hold {
-    medium: Arc<dyn Medium>,
+    volume: Option<Arc<dyn Medium>>,
     _lock: Option<StoreLock>,
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if let Err(error) = self.medium.close() {
+        if let Some(Err(error)) = self.volume.as_ref().map(|volume| volume.close()) {
             eprintln!("the volume stays held by this store: {error}");
         }
     }
@@ -65,8 +65,10 @@ impl Survey {
         let lock =
             (settings.cluster.is_none() || store.exists()).then(|| StoreLock::take(store)).transpose()?;
         let (mut layout, findings) = Layout::salvage(store, settings)?;
-        let medium = medium::open(&mut layout, settings, intent)?;
-        let hold = Hold { medium: medium.clone(), _lock: lock };
+        // A volume is held from here on. A local store's directories are claimed only once all has been read.
+        let is_volume = settings.cluster.is_some();
+        let medium = medium::open(&mut layout, settings, if is_volume { intent } else { Intent::Inspect })?;
+        let hold = Hold { volume: is_volume.then(|| medium.clone()), _lock: lock };
         let (notes, catalog, blocks, damaged, deleted) = Default::default();
         let mut survey = Survey {
             findings,

@@ -1,6 +1,7 @@
 //! `control`: the operator's commands.
 
 use super::Reports;
+use crate::bookie::Bookie;
 use crate::catalog::Change;
 use crate::config::{BadSetting, ConfigFile, Sources};
 use crate::events::Kind;
@@ -114,19 +115,16 @@ impl Reports {
             refusal
         };
         match command {
-            Command::Gc => bookie.collect_now().map_err(storage),
-            Command::Checkpoint => bookie.checkpoint().map_err(storage),
-            Command::Scrub => {
-                bookie.scrub();
-                Ok(())
-            }
+            Command::Gc => bookie.on_request(Bookie::collect_now).map_err(storage),
+            Command::Checkpoint => bookie.on_request(Bookie::checkpoint).map_err(storage),
+            Command::Scrub => bookie.on_request(Bookie::scrub).map_err(storage),
             Command::ReadOnly(on) => {
                 let switched =
                     bookie.begin().commit(Access::Control, vec![Change::ReadOnly(*on)]).map_err(Error::from);
                 if let Err(refusal @ Error::Refused(_)) = &switched {
                     self.fs.explain(call, "control", refusal);
                 }
-                switched.and_then(|()| bookie.sync().map_err(storage))
+                switched.and_then(|()| bookie.on_request(Bookie::sync).map_err(storage))
             }
             Command::Set(key, value) => self.change_settings(|sources| {
                 sources.set(key, value);
@@ -140,7 +138,7 @@ impl Reports {
                     Command::Fence(_) => self.fs.fence(call, ino).map(drop),
                     _ => self.fs.retire(call, ino).map(drop),
                 }?;
-                bookie.sync().map_err(storage)
+                bookie.on_request(Bookie::sync).map_err(storage)
             }
         }
     }

@@ -10,6 +10,7 @@ pub use cursors::describe as describe_cursor;
 use self::protocol::{LedgerInfo, Request, Response};
 use super::op::Op;
 use super::{Call, Error, Fs, HandleId, Result};
+use crate::bookie::Bookie;
 use crate::catalog::Ledger;
 use crate::ids::{Ino, LedgerId};
 
@@ -62,7 +63,7 @@ impl Fs {
     }
 
     fn make_durable(&self) -> Result<()> {
-        self.bookie.sync().map_err(|_| Error::Io)
+        self.bookie.on_request(Bookie::sync).map_err(|_| Error::Io)
     }
 }
 

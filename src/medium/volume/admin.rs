@@ -92,7 +92,7 @@ pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> 
             "the volume {name} is held by {holder}; unmount it there, or use --force"
         )));
     }
-    let me = Holder::new(Uuid::new_v4(), "(bookiefs volume destroy)".into());
+    let me = Holder::new(Uuid::new_v4(), "(bookiefs volume destroy)".into(), false);
     let tenure = Tenure::claim(&site, record.clone(), me, Intent::Repair, even_if_held || record.destroying)?;
     // On a cluster that has been formatted since, the ids are those of other people's ledgers.
     let has_ledgers = record.instance == site.client.instance;

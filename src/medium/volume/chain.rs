@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::record::{self, FENCED, Node, Part, SET_ASIDE, Site, encode};
 use super::snapshot::Snapshot;
 use super::tenure::Tenure;
-use crate::bookkeeper::{self, Fault, Mark, Op, Writer};
+use crate::bookkeeper::{self, Fault, Mark, Op, Reader, Writer};
 use crate::error::{Error, Result};
 use crate::medium::{Kind, Segment, SegmentId};
 
@@ -56,7 +56,7 @@ impl Chain {
         let (site, place, inherited) =
             (tenure.site.clone(), tenure.site.place_of(id), !node.parts.is_empty());
         let view =
-            Mutex::new(Snapshot { site, place: place.clone(), node: Arc::new(node), tip: Mark::START });
+            Mutex::new(Snapshot { site, id, place: place.clone(), node: Arc::new(node), tip: Mark::START });
         Arc::new(Chain { id, place, tenure: tenure.clone(), inherited, view, pen: Mutex::default() })
     }
 
@@ -129,12 +129,25 @@ impl Chain {
 
     fn recover(&self) -> Result<()> {
         let Some(part) = self.open_part() else { return Ok(()) };
-        let len = self.site().patience.write(|| match self.site().client.recover(part.ledger) {
-            // Its length is not known. One byte that cannot be read makes it damage, and not a shorter segment.
-            Err(Fault::Lost(_)) => Ok(1),
-            recovered => recovered.map(|end| end.length),
-        })?;
-        self.end_part(len)
+        let (client, patience) = (&self.site().client, &self.site().patience);
+        let unless_lost = |outcome| match outcome {
+            Err(Fault::Lost(_)) => Ok(None),
+            other => other.map(|end: Mark| Some(end.length)),
+        };
+        if let Some(len) = patience.write(|| unless_lost(client.recover(part.ledger)))? {
+            return self.end_part(len);
+        }
+        // Where it ends is not known. What can be vouched for is followed by a byte that cannot be read,
+        // so that it is damage and not a shorter segment. None of that is stored: the next claim tries again.
+        let known = patience
+            .write(|| unless_lost(Reader::open(client, part.ledger).and_then(|reader| reader.end())))?;
+        let end = Some(part.start + known.unwrap_or(0) + 1);
+        Arc::make_mut(&mut self.view.lock().node)
+            .parts
+            .last_mut()
+            .into_iter()
+            .for_each(|part| part.end = end);
+        Ok(())
     }
 
     fn new_part(&self) -> Result<Writer> {
@@ -157,12 +170,12 @@ impl Chain {
             if !fenced {
                 break;
             }
-            self.site()
-                .patience
-                .write(|| self.tenure.renew().and_then(|()| self.site().client.recover(writer.id)))?;
-            self.end_part(writer.confirmed().length)?;
+            let recover = || self.tenure.renew().and_then(|()| self.site().client.recover(writer.id));
+            // The recovery may have found more than was confirmed here, and followers may have seen that.
+            let end = self.site().patience.write(recover)?.max(writer.confirmed());
+            self.end_part(end.length)?;
             let mut successor = self.new_part()?;
-            writer.unconfirmed().for_each(|data| successor.push(data));
+            writer.after(end).for_each(|data| successor.push(data));
             pen.writer = Some(successor);
         }
         Ok(())
@@ -175,7 +188,6 @@ impl Chain {
 
     fn finish_with(&self, pen: &mut Pen) -> Result<()> {
         self.drive(pen, |writer| writer.close().map(drop))?;
-        // With no writer, an open part is one whose recovery failed, and all writing has ended with it.
         pen.writer.take().map_or(Ok(()), |writer| self.end_part(writer.confirmed().length))
     }
 

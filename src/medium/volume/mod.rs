@@ -23,8 +23,9 @@ use self::snapshot::Snapshot;
 use self::spool::Spooled;
 use self::tenure::Tenure;
 use super::{ClusterReport, Intent, Kind, Layout, Local, Medium, Reading, Segment, SegmentId};
-use crate::config::{Quorums, Settings};
+use crate::config::{Address, Quorums, Settings};
 use crate::error::{Error, Result};
+use crate::text;
 
 pub struct Volume {
     site: Arc<Site>,
@@ -55,8 +56,9 @@ impl Volume {
         let site = Site::connect(address, name, settings.cluster_timeout, layout.volume_id().is_some())?;
         let found = site.patience.read(|| site.record())?.map(|(record, _)| record);
         let mut record = site.expect(found, layout.volume_id(), intent, settings)?;
-        let me = Holder::here(layout);
-        let is_mine = record.holder.as_ref().is_some_and(|holder| holder.store == me.store);
+        let holder = record.holder.as_ref();
+        let has_spool = holder.is_some_and(|holder| holder.store == layout.store_id() && holder.has_spool);
+        let me = Holder::new(layout.store_id(), text::path(layout.store()), has_spool || intent.writes());
         if intent != Intent::Follow {
             site.admit(&record, &me, intent, settings.takeover)?;
             record.quorums = settings.quorums(Some(record.quorums));
@@ -68,7 +70,7 @@ impl Volume {
             layout.claim()?;
         }
         let local = Local::new(layout, intent.writes())?;
-        if intent.writes() && !is_mine {
+        if intent.writes() && !has_spool {
             spool::set_all_aside(&local)?;
         }
         let (tenure, record) = match intent {
@@ -82,12 +84,19 @@ impl Volume {
         let volume = Arc::new(Volume { site, record, tenure, segments, local, short_since });
         volume.start_watching()?;
         if let Some(tenure) = &volume.tenure {
-            volume.take_stock(tenure, intent.writes(), is_mine)?;
+            volume.take_stock(tenure, intent.writes(), has_spool)?;
         }
         if intent.writes() {
             layout.bind(volume.record.id, volume.record.formatted)?;
         }
         Ok(volume)
+    }
+
+    /// Whether a new worker could open the volume now.
+    pub fn probe(address: &Address, name: &str, settings: &Settings) -> Result<()> {
+        let site = Site::connect(address, name, settings.cluster_timeout, false)?;
+        let (record, _) = site.patience.read(|| site.record())?.ok_or_else(|| site.missing())?;
+        if settings.read_only { Ok(()) } else { site.await_bookies(record.quorums.ensemble) }
     }
 
     /// Fences and recovers what the last holder left open. Only then is anything read.
@@ -130,6 +139,15 @@ impl Medium for Volume {
         if self.tenure.is_some() {
             return Ok(self.segments.lock().keys().filter(|id| id.kind == kind).copied().collect());
         }
+        // Its name may have gone to another volume.
+        if self
+            .site
+            .patience
+            .read(|| self.site.record())?
+            .is_none_or(|(now, _)| now.id != self.record.id || now.destroying)
+        {
+            return Err(self.site.superseded(None));
+        }
         let names = self.site.patience.read(|| self.site.client.zoo.children(&self.site.dir(kind)))?;
         Ok(names.iter().filter_map(|name| Some(kind.id(name.parse().ok()?))).collect())
     }
@@ -156,9 +174,10 @@ impl Medium for Volume {
         }
     }
 
-    /// A ledger's space cannot be used again.
+    /// A ledger's space cannot be used again. If the spool has no room for the new one, the old must still be there.
     fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
-        self.delete(old).and_then(|()| self.create(new))
+        let segment = self.held(old, "recycle").and_then(|_| self.create(new))?;
+        self.delete(old).map(|()| segment)
     }
 
     fn delete(&self, id: SegmentId) -> Result<()> {

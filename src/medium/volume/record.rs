@@ -13,8 +13,7 @@ use crate::config::{Address, Quorums, Settings};
 use crate::error::{Error, Result};
 use crate::ids::Time;
 use crate::medium::cookie::FORMAT;
-use crate::medium::{Intent, Kind, Layout, SegmentId};
-use crate::text;
+use crate::medium::{Intent, Kind, SegmentId};
 
 /// Where the nodes of deleted segments go while their ledgers must stay: for a while, and for good.
 pub const FENCED: &str = "fenced";
@@ -43,19 +42,17 @@ pub struct Record {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Holder {
     pub store: Uuid,
+    /// What that store has in its spool carries on from the journal, and is not left over from before another holder.
+    pub has_spool: bool,
     host: String,
     path: String,
     since: String,
 }
 
 impl Holder {
-    pub fn here(layout: &Layout) -> Holder {
-        Holder::new(layout.store_id(), text::path(layout.store()))
-    }
-
-    pub fn new(store: Uuid, path: String) -> Holder {
+    pub fn new(store: Uuid, path: String, has_spool: bool) -> Holder {
         let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        Holder { store, host, path, since: Time::now().to_string() }
+        Holder { store, has_spool, host, path, since: Time::now().to_string() }
     }
 
     /// A copy of a STORE has its id, but is in another place.

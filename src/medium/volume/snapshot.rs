@@ -13,6 +13,7 @@ use crate::medium::{Segment, SegmentId};
 #[derive(Clone)]
 pub struct Snapshot {
     pub site: Arc<Site>,
+    pub id: SegmentId,
     pub place: String,
     pub node: Arc<Node>,
     /// How far the last part's ledger is confirmed, if that is open.
@@ -31,7 +32,7 @@ impl Snapshot {
             Ok(Some((Arc::new(node), tip)))
         })?;
         let (node, tip) = found.ok_or_else(|| Error::io("open", &place, Errno::ENOENT))?;
-        Ok(Snapshot { site: site.clone(), place, node, tip })
+        Ok(Snapshot { site: site.clone(), id, place, node, tip })
     }
 
     fn end_of(&self, part: &Part) -> u64 {
@@ -40,6 +41,10 @@ impl Snapshot {
 
     pub fn len(&self) -> u64 {
         self.node.parts.last().map_or(0, |part| self.end_of(part))
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.site.client.zoo.get(&self.site.node(self.id)).is_ok_and(|node| node.is_none())
     }
 
     fn read_only<T>(&self) -> Result<T> {
@@ -75,6 +80,9 @@ impl Segment for Snapshot {
             read.map_err(|error| match (error, self.site.patience.ending()) {
                 // The new holder deletes the ledgers that it is done with.
                 (Error::Damaged { .. }, Some(ending @ Error::Superseded(_))) => ending.clone(),
+                (Error::Damaged { .. }, _) if self.is_deleted() => {
+                    Error::io("read", &self.place, Errno::ENOENT)
+                }
                 (Error::Damaged { what, .. }, _) => Error::damaged(&self.place, what),
                 (other, _) => other,
             })?;

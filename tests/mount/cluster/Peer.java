@@ -1,5 +1,6 @@
 // Does to the test cluster what only BookKeeper's own client can. Takes any number of commands.
 
+import io.netty.buffer.Unpooled;
 import java.io.FileOutputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -8,11 +9,15 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
+import java.util.regex.Pattern;
 import org.apache.bookkeeper.client.BKException;
 import org.apache.bookkeeper.client.BookKeeper;
 import org.apache.bookkeeper.client.BookKeeperAdmin;
+import org.apache.bookkeeper.client.api.WriteFlag;
 import org.apache.bookkeeper.conf.ClientConfiguration;
 import org.apache.bookkeeper.net.BookieId;
+import org.apache.bookkeeper.proto.checksum.DigestManager;
+import org.apache.bookkeeper.util.ByteBufList;
 import org.apache.zookeeper.CreateMode;
 import org.apache.zookeeper.Op;
 import org.apache.zookeeper.ZooDefs;
@@ -20,6 +25,7 @@ import org.apache.zookeeper.ZooKeeper;
 
 public class Peer {
     static final String CLUSTER = System.getenv("CLUSTER");
+    static final String VOLUME = "/ledgers-bookiefs/" + System.getenv("VOLUME");
 
     public static void main(String[] args) throws Exception {
         // The clients' threads would keep a failed run alive.
@@ -36,6 +42,9 @@ public class Peer {
                 case "delete" -> client.deleteLedger(Long.parseLong(words.next()));
                 case "await-collected" -> awaitCollected(client, Long.parseLong(words.next()));
                 case "await-moved" -> awaitMoved(client, BookieId.parse(words.next()));
+                case "garble-next" -> garbleNext(client, Long.parseLong(words.next()));
+                case "dump" -> dump(zooKeeper, VOLUME, Path.of(words.next()));
+                case "restore" -> restore(client, zooKeeper, Path.of(words.next()));
                 case "skip-ids" -> skipIds(zooKeeper, Integer.parseInt(words.next()));
                 case "long-ids" -> zooKeeper.multi(List.of(
                     create("/ledgers/idgen-long", CreateMode.PERSISTENT),
@@ -101,6 +110,48 @@ public class Peer {
             }
         }
         return false;
+    }
+
+    /** Gives an open ledger that is on one bookie another entry, with a wrong digest. */
+    static void garbleNext(BookKeeper client, long id) throws Exception {
+        var bookie = client.getLedgerMetadata(id).get().getEnsembleAt(0).get(0);
+        var bookies = client.getClientCtx().getBookieClient();
+        var last = new CompletableFuture<Long>();
+        bookies.readEntry(bookie, id, -1, (status, ledger, entry, data, context) -> last.complete(data.getLong(8)), null, 0);
+        long next = last.get() + 1;
+        var body = Unpooled.buffer().writeLong(id).writeLong(next).writeLong(next - 1).writeZero(20);
+        var added = new CompletableFuture<Integer>();
+        bookies.addEntry(bookie, id, DigestManager.generateMasterKey(new byte[0]), next, ByteBufList.get(body),
+            (status, ledger, entry, from, context) -> added.complete(status), null, 0, false, WriteFlag.NONE);
+        if (added.get() != BKException.Code.OK) {
+            throw BKException.create(added.get());
+        }
+    }
+
+    /** Makes a directory of each node, with the node's bytes in a file "data". */
+    static void dump(ZooKeeper zooKeeper, String node, Path dir) throws Exception {
+        Files.write(Files.createDirectories(dir).resolve("data"), zooKeeper.getData(node, false, null));
+        for (String child : zooKeeper.getChildren(node, false)) {
+            dump(zooKeeper, node + "/" + child, dir.resolve(child));
+        }
+    }
+
+    /** Puts DIR/nodes and DIR/ledgers on this cluster, on which they get other ids. */
+    static void restore(BookKeeper client, ZooKeeper zooKeeper, Path dir) throws Exception {
+        var instance = new String(zooKeeper.getData("/ledgers/INSTANCEID", false, null));
+        for (Path node : Files.walk(dir.resolve("nodes")).filter(Files::isDirectory).toList()) {
+            var data = Files.readString(node.resolve("data")).replaceAll("(?<=\"instance\":\")[^\"]*", instance);
+            var restored = new StringBuilder();
+            var id = Pattern.compile("(?<=\"ledger\":)\\d+").matcher(data);
+            while (id.find()) {
+                try (var ledger = client.createLedger(3, 3, 2, BookKeeper.DigestType.CRC32C, new byte[0])) {
+                    ledger.addEntry(Files.readAllBytes(dir.resolve("ledgers/" + id.group())));
+                    id.appendReplacement(restored, Long.toString(ledger.getId()));
+                }
+            }
+            var path = Path.of(VOLUME).resolve(dir.resolve("nodes").relativize(node)).toString();
+            zooKeeper.create(path, id.appendTail(restored).toString().getBytes(), ZooDefs.Ids.OPEN_ACL_UNSAFE, CreateMode.PERSISTENT);
+        }
     }
 
     static void skipIds(ZooKeeper zooKeeper, int count) throws Exception {

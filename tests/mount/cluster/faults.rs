@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use nix::sys::signal::{Signal, kill};
+
 use super::load::{BUSY, Load, assert_has};
 use super::{cluster, ledgers, on_a_volume, signal};
 use crate::fixture::*;
@@ -71,12 +73,29 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     assert_eq!(errno(held.write(b"refused\n")), Some(libc::EROFS));
     let status = s.report("status");
     assert!(status.starts_with("state: read-only") && status.contains("cluster-timeout=1s"), "{status}");
+    for command in ["checkpoint", "gc", "scrub", "read-only off"] {
+        s.fails(&format!("echo {command} > m/.bookie/control"), "Read-only file system");
+    }
+    s.fails("bookiefs gc m", "out of reach");
+    s.fails("bookiefs restart m", "needs 3 bookies");
     s.fails("cat m/cold", "Input/output error");
     s.fails("bookiefs mount other m2 -o $ON,takeover", "needs 3 bookies, and 0 can be reached");
     signal("CONT", "bookie1 bookie2 bookie3 bookie4");
     s.await_state("writable");
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     assert_eq!(s.sh("seq 100000 | cmp - m/cold; cat m/held"), "taken");
+
+    // A worker that dies in an outage is replaced once that is over, however many tries it takes.
+    let worker = s.pid("worker");
+    signal("STOP", "zookeeper");
+    held.write_all(b"spooled\n").unwrap();
+    kill(worker, Signal::SIGKILL).unwrap();
+    wait_for("a worker to give up", || {
+        s.sh("cat store/bookiefs.log").contains("replacing the worker: ZooKeeper")
+    });
+    signal("CONT", "zookeeper");
+    held.sync_data().unwrap();
+    assert_eq!(s.sh("cat m/held"), "taken\nspooled");
     assert_survives_this_host(&s, &confirmed);
 }
 

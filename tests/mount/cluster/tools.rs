@@ -1,6 +1,7 @@
 //! Looking after volumes: listing, collecting, checking, repairing, destroying, and getting it wrong.
 
 use super::ledgers;
+use crate::compatibility;
 use crate::fixture::*;
 
 fn is_gone(s: &Scratch, ledger: u64) {
@@ -47,12 +48,15 @@ fn a_volume_is_listed_exported_from_nowhere_and_destroyed() {
     assert_eq!(row(), "3 3 2 -");
     s.mount("");
     let all = ["journal", "catalog", "log"].map(|kind| ledgers(&s, kind)).concat();
-    s.sh("bookiefs volume destroy $CLUSTER $VOLUME --force");
+    s.sh("bookiefs mount follower f -o $ON,ro; bookiefs volume destroy $CLUSTER $VOLUME --force");
     wait_for("the holder to notice", || s.report("status").contains("has been destroyed"));
     all.into_iter().for_each(|ledger| is_gone(&s, ledger));
     assert!(!s.sh("bookiefs volume list $CLUSTER").contains(&s.sh("echo $VOLUME")));
     s.unmount();
+    s.sh("bookiefs mount namesake m2 -o $ON; seq 1000000 > m2/other; sync m2/other");
     s.fails("bookiefs mount store m", "if it was destroyed, use a new or empty store");
+    wait_for("the follower to notice", || s.sh("cat f/.bookie/events").contains("has been destroyed"));
+    assert_eq!(s.sh("ls f"), "d\ntail");
 }
 
 #[test]
@@ -74,6 +78,20 @@ fn a_ledger_that_the_cluster_has_lost_costs_only_its_own_bytes() {
     assert!(!ledgers(&s, "set-aside").is_empty());
     s.mount("");
     s.sh("cmp b m/b; echo more >> m/a");
+}
+
+#[test]
+fn a_journal_whose_last_entries_are_unreadable_is_damage_and_not_a_torn_tail() {
+    let s = scratch!();
+    s.mount("ensemble=1");
+    s.sh("for n in 1 2 3; do echo $n >> m/log; sync m/log; done");
+    s.kill_daemon();
+    // The second, as the segment's header is in a ledger of the mount before.
+    s.sh(&format!("$DEV java $PEER garble-next {} >&2", ledgers(&s, "journal")[1]));
+    s.fails("bookiefs mount store2 m -o $ON,takeover", "is damaged");
+    s.fails("bookiefs mount store2 m -o $ON,takeover", "is damaged");
+    s.sh("bookiefs check store2 --repair || test $? = 1; bookiefs mount store2 m");
+    assert_eq!(s.sh("head -2 m/log"), "1\n2");
 }
 
 #[test]
@@ -104,4 +122,14 @@ fn mistakes_are_named_and_leave_nothing_behind() {
     s.sh("echo garbage > store/COOKIE");
     s.fails("bookiefs check store --repair", "has lost the name of its volume");
     s.sh("bookiefs check store --repair -o $ON || test $? = 1; bookiefs mount store m");
+}
+
+#[test]
+fn a_volume_of_each_released_format_opens_whole() {
+    for archive in compatibility::archives("volume") {
+        let s = scratch!("root");
+        s.sh(&format!("bookiefs volume destroy $CLUSTER $VOLUME; rm -r store; tar xf {archive}"));
+        s.sh("$DEV java $PEER restore . >&2");
+        compatibility::assert_opens_whole(&s, "$ON");
+    }
 }
