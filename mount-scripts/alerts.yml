@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: At this rate, appends will be refused within four hours.
+      - alert: BookiefsNoSpareBookie
+        expr: bookiefs_bookies{state="writable"} <= ignoring(state, quorum) bookiefs_quorum_bookies{quorum="ensemble"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: If one more bookie fails or fills, this volume will refuse writes.
       - alert: BookiefsWorkerDying
         expr: increase(bookiefs_worker_deaths_total[1h]) > 2
         labels: {severity: warning}

@@ -47,7 +47,7 @@ impl Cluster {
         let is_free = |port: &u16| (0..5).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free).unwrap();
         let mut keeper =
-            shell("trap '' INT TERM; read -r || :; \"$0\" down; ((EUID)) || umount \"$1\"; rmdir \"$1\"");
+            shell("trap '' INT TERM; read -r || :; \"$0\" down; ((EUID)) || umount -l \"$1\"; rmdir \"$1\"");
         keeper.arg(DEV).arg(&disk).env("BOOKIEFS_CLUSTER_DIR", disk.join("cluster"));
         let keeper =
             keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -41,7 +41,8 @@ fn a_volume_is_listed_exported_from_nowhere_and_destroyed() {
     let row = || s.sh("bookiefs volume list $CLUSTER | grep \"^$VOLUME \" | cut -d' ' -f2-4,6");
     assert_eq!(row(), s.sh("echo 3 3 2 $(uname -n):$D/store"));
     s.sh("promtool check metrics < m/.bookie/metrics");
-    assert_eq!(s.metric("quorum_bookies{quorum=\"ack\"}"), 2.0);
+    assert_eq!(s.metric("quorum_bookies{quorum=\"ensemble\"}"), 3.0);
+    assert_eq!(s.metric("bookies{state=\"writable\"}"), 4.0);
     s.fails("bookiefs volume destroy $CLUSTER $VOLUME", "--force");
     s.kill_daemon();
     s.sh("bookiefs export nowhere out -o $ON,takeover; cmp expected out/d/log; grep -q last out/tail; test ! -e nowhere");
