@@ -182,6 +182,22 @@ impl<'a> Reader<'a> {
         metadata.end().map_or_else(asked, Ok)
     }
 
+    /// How far a ledger that cannot be recovered can be read, from the last entry that is known to be confirmed.
+    pub fn salvage(client: &Client, id: u64) -> Result<Mark> {
+        let mut end = Mark::START;
+        let mut read_on = || {
+            let reader = Reader::open(client, id)?;
+            end = reader.end()?;
+            loop {
+                end = reader.entries(end.entry + 1, end.entry + BATCH)?.last().map_or(end, |last| last.end);
+            }
+        };
+        match read_on() {
+            Ok(()) | Err(Fault::Lost(_)) => Ok(end),
+            Err(other) => Err(other),
+        }
+    }
+
     /// From `first` towards `last`, which must be confirmed: at least one entry, and at most a batch.
     pub fn entries(&self, first: i64, last: i64) -> Result<Vec<Entry>> {
         let mut found = self.client.fetch(self.id, &self.metadata(), first..=last.min(first + BATCH - 1));

@@ -329,6 +329,11 @@ pub trait Segment: Send + Sync {
     /// A hint about the bytes from `offset` on.
     fn advise(&self, _advice: Advice, _offset: u64, _len: u64) {}
 
+    /// If not, damage can start at any byte, and it is worth finding out which.
+    fn fails_by_sector(&self) -> bool {
+        true
+    }
+
     /// As [`Segment::read_at`], with zeros for the sectors that the device cannot read.
     fn read_around_errors(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         const SECTOR: usize = 4096;
@@ -338,7 +343,16 @@ pub trait Segment: Send + Sync {
                 sectors.map(|(at, sector)| self.read_around_errors(at, sector)).sum()
             }
             Err(error) if error.is_damage() => {
-                buffer.fill(0);
+                let (mut readable, mut unreadable) = (0, buffer.len());
+                while !self.fails_by_sector() && readable + 1 < unreadable {
+                    let middle = readable.midpoint(unreadable);
+                    match self.read_at(offset, &mut buffer[..middle]) {
+                        Ok(_) => readable = middle,
+                        Err(error) if error.is_damage() => unreadable = middle,
+                        Err(error) => return Err(error),
+                    }
+                }
+                buffer[readable..].fill(0);
                 Ok(buffer.len())
             }
             outcome => outcome,

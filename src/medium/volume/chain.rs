@@ -121,32 +121,28 @@ impl Chain {
         Ok(())
     }
 
-    fn end_part(&self, len: u64) -> Result<()> {
-        self.amend(None, |node| {
-            node.parts.last_mut().into_iter().for_each(|part| part.end = Some(part.start + len))
-        })
+    fn end_part(&self, end: Mark) -> Result<()> {
+        self.view.lock().tip = end;
+        let close = |part: &mut Part| part.end = Some(part.start + end.length);
+        self.amend(None, |node| node.parts.last_mut().into_iter().for_each(close))
     }
 
     fn recover(&self) -> Result<()> {
         let Some(part) = self.open_part() else { return Ok(()) };
         let (client, patience) = (&self.site().client, &self.site().patience);
-        let unless_lost = |outcome| match outcome {
-            Err(Fault::Lost(_)) => Ok(None),
-            other => other.map(|end: Mark| Some(end.length)),
-        };
-        if let Some(len) = patience.write(|| unless_lost(client.recover(part.ledger)))? {
-            return self.end_part(len);
+        let (end, is_whole) = patience.write(|| match client.recover(part.ledger) {
+            Err(Fault::Lost(_)) => Reader::salvage(client, part.ledger).map(|end| (end, false)),
+            recovered => recovered.map(|end| (end, true)),
+        })?;
+        if is_whole {
+            return self.end_part(end);
         }
-        // Where it ends is not known. What can be vouched for is followed by a byte that cannot be read,
-        // so that it is damage and not a shorter segment. None of that is stored: the next claim tries again.
-        let known = patience
-            .write(|| unless_lost(Reader::open(client, part.ledger).and_then(|reader| reader.end())))?;
-        let end = Some(part.start + known.unwrap_or(0) + 1);
-        Arc::make_mut(&mut self.view.lock().node)
-            .parts
-            .last_mut()
-            .into_iter()
-            .for_each(|part| part.end = end);
+        // Where it ends is not known. What can be read is followed by a byte that cannot, so that it
+        // is damage and not a shorter segment. None of that is stored: the next claim tries again.
+        let view = &mut *self.view.lock();
+        view.tip = end;
+        let parts = &mut Arc::make_mut(&mut view.node).parts;
+        parts.last_mut().into_iter().for_each(|part| part.end = Some(part.start + end.length + 1));
         Ok(())
     }
 
@@ -173,7 +169,7 @@ impl Chain {
             let recover = || self.tenure.renew().and_then(|()| self.site().client.recover(writer.id));
             // The recovery may have found more than was confirmed here, and followers may have seen that.
             let end = self.site().patience.write(recover)?.max(writer.confirmed());
-            self.end_part(end.length)?;
+            self.end_part(end)?;
             let mut successor = self.new_part()?;
             writer.after(end).for_each(|data| successor.push(data));
             pen.writer = Some(successor);
@@ -188,7 +184,7 @@ impl Chain {
 
     fn finish_with(&self, pen: &mut Pen) -> Result<()> {
         self.drive(pen, |writer| writer.close().map(drop))?;
-        pen.writer.take().map_or(Ok(()), |writer| self.end_part(writer.confirmed().length))
+        pen.writer.take().map_or(Ok(()), |writer| self.end_part(writer.confirmed()))
     }
 
     /// Tells followers how far the ledger is confirmed, if nobody is writing. An error is left for the next write to meet.
@@ -273,6 +269,10 @@ impl Segment for Chain {
             self.drive(pen, Writer::await_room)?;
         }
         Ok(())
+    }
+
+    fn fails_by_sector(&self) -> bool {
+        false
     }
 
     /// Nobody can set space aside on a bookie.

@@ -16,7 +16,7 @@ pub struct Snapshot {
     pub id: SegmentId,
     pub place: String,
     pub node: Arc<Node>,
-    /// How far the last part's ledger is confirmed, if that is open.
+    /// How far the last part's ledger is confirmed. If that is closed, this may be left at the start.
     pub tip: Mark,
 }
 
@@ -63,14 +63,15 @@ impl Segment for Snapshot {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let end = self.len().clamp(offset, offset + buffer.len() as u64);
-        for part in &self.node.parts {
+        for (position, part) in self.node.parts.iter().enumerate() {
             let (from, to) = (offset.max(part.start), end.min(self.end_of(part)));
             if from >= to {
                 continue;
             }
             let read = self.site.patience.read(|| {
                 let reader = Reader::open(&self.site.client, part.ledger)?;
-                let tip = if part.end.is_some() { reader.end()? } else { self.tip };
+                let has_tip = position + 1 == self.node.parts.len() && self.tip != Mark::START;
+                let tip = if has_tip { self.tip } else { reader.end()? };
                 reader.read(
                     tip,
                     from - part.start,

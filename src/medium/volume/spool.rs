@@ -135,6 +135,10 @@ impl Segment for Spooled {
         self.set_len(offset.min(self.end.load(Ordering::Acquire)))
     }
 
+    fn fails_by_sector(&self) -> bool {
+        false
+    }
+
     fn allocate(&self, size: u64) -> Result<()> {
         self.reserve(size)
     }

@@ -1,6 +1,7 @@
 //! Bookies and ZooKeeper fail under writers.
 
 use std::io::Write;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 
@@ -164,4 +165,27 @@ fn a_takeover_that_dies_between_its_claim_and_its_recovery_loses_nothing() {
     signal("CONT", "bookie1 bookie2 bookie3");
     s.sh("bookiefs mount store2 m2 -o $ON,takeover,ensemble=3,write-quorum=3,ack-quorum=2");
     assert_has(&s, "m2", &load.await_refusal());
+}
+
+#[test]
+#[ignore = "waits out a session, a lease and a grace of a minute; run by tests/run.sh --soak"]
+fn nothing_is_confirmed_past_the_lease_and_fenced_ledgers_outlast_it() {
+    let s = alone!();
+    let inherited = ledgers(&s, "journal");
+    s.mount("journal-size=4MiB,cluster-timeout=2min");
+    s.sh("head -c 10M /dev/zero > m/filler; echo checkpoint > m/.bookie/control");
+    assert!(ledgers(&s, "fenced").contains(&inherited[0]));
+
+    let mut log = s.appender("m/log", libc::O_DSYNC);
+    signal("STOP", "zookeeper");
+    log.write_all(b"within the lease\n").unwrap();
+    std::thread::sleep(Duration::from_secs(31));
+    let late = std::thread::spawn(move || log.write_all(b"past it\n"));
+    std::thread::sleep(Duration::from_secs(3));
+    assert!(!late.is_finished(), "a write was confirmed by a holder that could not know that it still was");
+    signal("CONT", "zookeeper");
+    late.join().unwrap().unwrap();
+    wait_for("the fenced ledgers to go", || ledgers(&s, "fenced").is_empty());
+    s.fails(&format!("bookiefs volume cat $CLUSTER {}", inherited[0]), "does not exist");
+    assert_eq!(s.sh("echo checkpoint > m/.bookie/control; cat m/log"), "within the lease\npast it");
 }

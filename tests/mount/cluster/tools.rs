@@ -92,7 +92,7 @@ fn a_journal_whose_last_entries_are_unreadable_is_damage_and_not_a_torn_tail() {
     s.fails("bookiefs mount store2 m -o $ON,takeover", "is damaged");
     s.fails("bookiefs mount store2 m -o $ON,takeover", "is damaged");
     s.sh("bookiefs check store2 --repair || test $? = 1; bookiefs mount store2 m");
-    assert_eq!(s.sh("head -2 m/log"), "1\n2");
+    assert_eq!(s.sh("cat m/log"), "1\n2\n3");
 }
 
 #[test]
