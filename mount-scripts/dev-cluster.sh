@@ -6,7 +6,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 . "$here/prerequisites.sh"
 
 VERSION=4.18.2
-dir=${BOOKIEFS_CLUSTER_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/bookiefs/dev-cluster}
+dir=$(realpath -m "${BOOKIEFS_CLUSTER_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/bookiefs/dev-cluster}")
 port=${BOOKIEFS_CLUSTER_PORT:-2181}
 jars=${XDG_CACHE_HOME:-$HOME/.cache}/bookiefs/bookkeeper-$VERSION
 
@@ -168,7 +168,7 @@ up)
     echo "zk://127.0.0.1:$port/ledgers"
     ;;
 down)
-    [[ -f $dir/port ]] || exit 0
+    [[ -f $dir/port && -f $dir/bookie1.conf ]] || exit 0
     stop autorecovery bookie{1..9} zookeeper
     rm -rf "$dir"
     ;;

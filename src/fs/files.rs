@@ -53,7 +53,8 @@ impl Fs {
                     op.commit(Access::Alter, 0)?;
                 }
             }
-            let immutable = retired && !op.open.has_writers(ino);
+            // A follower cannot know who still has it open on the holder.
+            let immutable = retired && !op.open.has_writers(ino) && !op.txn.is_followed();
             Ok(Opened { handle: op.open_handle(ino, mode)?, immutable })
         })
     }

@@ -3,6 +3,8 @@
 mod cookie;
 mod layout;
 mod local;
+mod opening;
+mod reading;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]
 pub mod sim;
@@ -10,7 +12,6 @@ pub mod sim;
 pub mod volume;
 
 use std::io::IoSlice;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -19,8 +20,9 @@ use serde::{Deserialize, Serialize};
 pub use cookie::Cookie;
 pub use layout::{Layout, StoreLock};
 use local::Local;
+pub use opening::{Intent, open, probe};
+pub use reading::{ClusterReport, Reading};
 
-use crate::config::Settings;
 use crate::error::{Error, Result};
 
 /// A ledger directory, by its place in the store's list, which only grows.
@@ -90,130 +92,6 @@ impl Role {
             Role::Index => "index",
             Role::Journal => "journal",
         }
-    }
-}
-
-/// What one directory's device reports now.
-#[derive(Clone, Debug)]
-pub struct Reading {
-    pub role: Role,
-    pub path: PathBuf,
-    /// Equal for directories that share a device.
-    pub device: u64,
-    pub used: u64,
-    pub available: u64,
-    /// `None` where the filesystem has no fixed number.
-    pub free_inodes: Option<u64>,
-    /// Why the directory cannot be used at all.
-    pub fault: Option<String>,
-    /// It is no directory, and stands for the bookies of a volume.
-    pub is_cluster: bool,
-    /// Why it takes no appends, whatever the thresholds say. With the way out.
-    pub full: Option<String>,
-    /// Why writes that were accepted are not getting through, so that nobody should wait for them. With the way out.
-    pub outage: Option<String>,
-}
-
-impl Reading {
-    pub fn new(role: Role, path: PathBuf) -> Reading {
-        let (free_inodes, fault, full, outage) = Default::default();
-        Reading {
-            role,
-            path,
-            device: 0,
-            used: 0,
-            available: 0,
-            free_inodes,
-            fault,
-            is_cluster: false,
-            full,
-            outage,
-        }
-    }
-
-    /// As `df` counts it: without the blocks kept for root.
-    pub fn total(&self) -> u64 {
-        self.used + self.available
-    }
-}
-
-/// A volume and its bookies, as `status.json` shows them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ClusterReport {
-    pub address: String,
-    pub volume: String,
-    /// `holder`, `follower` or `superseded`.
-    pub role: String,
-    pub epoch: u64,
-    pub ensemble: u32,
-    pub write_quorum: u32,
-    pub ack_quorum: u32,
-    pub bookies: Vec<BookieReport>,
-}
-
-impl ClusterReport {
-    /// How many bookies are in each state.
-    pub fn census(&self) -> [(&'static str, usize); 3] {
-        ["writable", "read-only", "down"]
-            .map(|state| (state, self.bookies.iter().filter(|it| it.state == state).count()))
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct BookieReport {
-    pub id: String,
-    /// `writable`, `read-only` or `down`.
-    pub state: String,
-    pub usage: f64,
-    pub used_bytes: u64,
-    pub total_bytes: u64,
-}
-
-/// What a store is opened for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Intent {
-    Mount,
-    /// By a later worker of a mount.
-    Resume,
-    /// For reading, while another host may be writing.
-    Follow,
-    /// For reading, with nobody writing.
-    Inspect,
-    Repair,
-}
-
-impl Intent {
-    pub fn writes(self) -> bool {
-        matches!(self, Intent::Mount | Intent::Resume | Intent::Repair)
-    }
-}
-
-#[cfg(not(feature = "cluster"))]
-const NO_CLUSTERS: &str =
-    "this bookiefs has no volumes, as it was built without the `cluster` feature; use one with it";
-
-/// The medium of the store that `layout` describes. For writing, this makes the directories that are new.
-pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<dyn Medium>> {
-    if settings.cluster.is_some() {
-        #[cfg(feature = "cluster")]
-        return Ok(volume::Volume::open(layout, settings, intent)?);
-        #[cfg(not(feature = "cluster"))]
-        return Err(Error::Unusable(NO_CLUSTERS.into()));
-    }
-    if intent.writes() {
-        layout.claim()?;
-    }
-    Ok(Arc::new(Local::new(layout, intent.writes())?))
-}
-
-/// Fails if opening the store would have to wait for a cluster.
-pub fn probe(settings: &Settings) -> Result<()> {
-    match settings.cluster.as_ref().zip(settings.volume.as_ref()) {
-        #[cfg(feature = "cluster")]
-        Some((address, name)) => volume::Volume::probe(address, name, settings),
-        #[cfg(not(feature = "cluster"))]
-        Some(_) => Err(Error::Unusable(NO_CLUSTERS.into())),
-        None => Ok(()),
     }
 }
 

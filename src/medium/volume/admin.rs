@@ -7,7 +7,8 @@ use uuid::Uuid;
 
 use super::chain::Chain;
 use super::patience::{BRIEFLY, Patience};
-use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE, Site};
+use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE};
+use super::site::{self, Site};
 use super::tenure::Tenure;
 use crate::bookkeeper::{Client, Op, Reader};
 use crate::config::Address;
@@ -19,7 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 fn connect(address: &Address) -> Result<(Arc<Client>, Patience)> {
     let patience = Patience::new(address.to_string(), TIMEOUT);
-    Ok((record::connect(address, BRIEFLY)?, patience))
+    Ok((site::connect(address, BRIEFLY)?, patience))
 }
 
 fn find(address: &Address, name: &str) -> Result<(Arc<Site>, Record)> {
@@ -36,7 +37,7 @@ fn dirs() -> impl Iterator<Item = &'static str> {
 /// A header, and a row a volume.
 pub fn list(address: &Address) -> Result<Vec<String>> {
     let (client, patience) = connect(address)?;
-    let volumes = patience.read(|| client.zoo.contents(&record::volumes_dir(address)))?;
+    let volumes = patience.read(|| client.zoo.contents(&site::volumes_dir(address)))?;
     let rows = volumes.iter().map(|(name, bytes)| {
         let name = text::escape(name.as_bytes());
         let Ok(Record { quorums, epoch, holder, .. }) = record::decode(&name, bytes) else {

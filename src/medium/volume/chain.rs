@@ -8,7 +8,8 @@ use std::time::Instant;
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
-use super::record::{self, FENCED, Node, Part, SET_ASIDE, Site, encode};
+use super::record::{self, FENCED, Node, Part, SET_ASIDE, encode};
+use super::site::Site;
 use super::snapshot::Snapshot;
 use super::tenure::Tenure;
 use crate::bookkeeper::{self, Fault, Mark, Op, Reader, Writer};

@@ -4,6 +4,7 @@ mod admin;
 mod chain;
 mod patience;
 mod record;
+mod site;
 mod snapshot;
 mod spool;
 mod tenure;
@@ -18,7 +19,8 @@ use parking_lot::Mutex;
 
 pub use self::admin::{destroy, ledgers, list, read_ledger};
 use self::chain::Chain;
-use self::record::{Holder, Record, Site};
+use self::record::{Holder, Record};
+use self::site::Site;
 use self::snapshot::Snapshot;
 use self::spool::Spooled;
 use self::tenure::Tenure;

@@ -1,19 +1,12 @@
 //! A volume's nodes in ZooKeeper, and what they hold. `docs/format.md` has the layout.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::patience::{BRIEFLY, PAUSE, Patience};
-use crate::bookkeeper::{self, Client, Fault};
-use crate::config::{Address, Quorums, Settings};
-use crate::error::{Error, Result};
+use crate::bookkeeper::{self, Fault};
+use crate::config::Quorums;
 use crate::ids::Time;
-use crate::medium::cookie::FORMAT;
-use crate::medium::{Intent, Kind, SegmentId};
 
 /// Where the nodes of deleted segments go while their ledgers must stay: for a while, and for good.
 pub const FENCED: &str = "fenced";
@@ -56,7 +49,7 @@ impl Holder {
     }
 
     /// A copy of a STORE has its id, but is in another place.
-    fn is(&self, other: &Holder) -> bool {
+    pub fn is(&self, other: &Holder) -> bool {
         (self.store, &self.host, &self.path) == (other.store, &other.host, &other.path)
     }
 }
@@ -96,173 +89,4 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
 pub fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> bookkeeper::Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|error| Fault::Unfit(format!("the node {path} is unreadable ({error})")))
-}
-
-/// Beside BookKeeper's root and not in it, where its tools take an unknown node for a mistake.
-pub fn volumes_dir(address: &Address) -> String {
-    format!("{}-bookiefs", address.root)
-}
-
-/// Repeats `attempt` while the cluster may be just starting.
-fn within<T>(time: Duration, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> bookkeeper::Result<T> {
-    let started = Instant::now();
-    loop {
-        match attempt() {
-            Err(Fault::Away(_)) if started.elapsed() < time => std::thread::sleep(PAUSE),
-            outcome => return outcome,
-        }
-    }
-}
-
-pub fn connect(address: &Address, grace: Duration) -> Result<Arc<Client>> {
-    within(grace, || Client::connect(address)).map_err(|fault| match fault {
-        Fault::Away(why) => Error::Unreachable(format!("{why}; check the address {address}")),
-        other => Error::Unusable(format!("cannot use {address}: {other}")),
-    })
-}
-
-/// Where a volume is, and the way there.
-pub struct Site {
-    pub client: Arc<Client>,
-    pub patience: Patience,
-    pub address: Address,
-    pub name: String,
-    /// Of the volume's node.
-    pub path: String,
-    /// For people.
-    pub place: String,
-    /// How long opening waits for ZooKeeper, and for bookies.
-    grace: Duration,
-}
-
-impl Site {
-    /// An address that has never worked may be mistyped, so it gets less time.
-    pub fn connect(address: &Address, name: &str, timeout: Duration, is_proven: bool) -> Result<Arc<Site>> {
-        let (place, path) = (format!("{address}/{name}"), format!("{}/{name}", volumes_dir(address)));
-        let patience = Patience::new(place.clone(), timeout);
-        let grace = if is_proven { timeout } else { timeout.min(BRIEFLY) };
-        let client = connect(address, grace)?;
-        Ok(Arc::new(Site {
-            client,
-            patience,
-            address: address.clone(),
-            name: name.into(),
-            path,
-            place,
-            grace,
-        }))
-    }
-
-    pub fn await_bookies(&self, ensemble: u32) -> Result<()> {
-        let bookies = &self.client.bookies;
-        let enough = within(self.grace, || {
-            bookies.choose(ensemble).or_else(|short| bookies.refresh(&self.client.zoo).and(Err(short)))
-        });
-        enough.map(drop).map_err(|why| {
-            Error::Unreachable(format!("{why}; start more, lower ensemble, or read with -o ro"))
-        })
-    }
-
-    pub fn dir(&self, kind: Kind) -> String {
-        format!("{}/{}", self.path, kind.extension())
-    }
-
-    pub fn node(&self, id: SegmentId) -> String {
-        format!("{}/{:010}", self.dir(id.kind), id.number)
-    }
-
-    /// The node that each of the holder's transactions checks. A claim deletes it.
-    pub fn epoch_node(&self, record: &Record) -> String {
-        format!("{}/epoch-{}-{}", self.path, record.epoch, record.token)
-    }
-
-    pub fn place_of(&self, id: SegmentId) -> String {
-        format!("{}/{}", self.place, id.name())
-    }
-
-    /// With its version.
-    pub fn record(&self) -> bookkeeper::Result<Option<(Record, i32)>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        self.client.zoo.catch_up()?;
-        let Some((bytes, version)) = self.client.zoo.get(&self.path)? else { return Ok(None) };
-        match decode(&self.path, &bytes)? {
-            Versioned { format: ..=FORMAT } => Ok(Some((decode(&self.path, &bytes)?, version))),
-            Versioned { format } => Err(Fault::Unfit(format!(
-                "it has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs"
-            ))),
-        }
-    }
-
-    /// Checks that what was `found` is the volume that STORE knows, if it knows one. May make up a new one.
-    pub fn expect(
-        &self,
-        found: Option<Record>,
-        known: Option<Uuid>,
-        intent: Intent,
-        settings: &Settings,
-    ) -> Result<Record> {
-        let (name, address) = (&self.name, &self.address);
-        let refuse = |why: String| Err(Error::Unusable(why));
-        match found {
-            _ if known.is_some() && known != found.as_ref().map(|record| record.id) => refuse(format!(
-                "this store's volume {name} is not on {address}; if it was destroyed, use a new or empty store"
-            )),
-            Some(record) if record.instance != self.client.instance => refuse(format!(
-                "{address} has been formatted since the volume {name} was made, so its ledgers are gone; remove \
-                 it with `bookiefs volume destroy`"
-            )),
-            Some(record) if record.destroying => {
-                refuse(format!("the volume {name} is half destroyed; run `bookiefs volume destroy` again"))
-            }
-            Some(record) if record.formatted || intent == Intent::Mount => Ok(record),
-            // With `takeover`, a name that is mistyped must not make an empty volume.
-            None if intent == Intent::Mount && !settings.takeover => Ok(Record {
-                format: FORMAT,
-                id: Uuid::new_v4(),
-                instance: self.client.instance.clone(),
-                quorums: settings.quorums(None),
-                formatted: false,
-                destroying: false,
-                epoch: 0,
-                token: Uuid::nil(),
-                holder: None,
-            }),
-            _ => Err(self.missing()),
-        }
-    }
-
-    pub fn missing(&self) -> Error {
-        let (name, address) = (&self.name, &self.address);
-        Error::Unusable(format!(
-            "there is no volume {name} on {address}; `bookiefs volume list` shows those that are"
-        ))
-    }
-
-    /// Whether `me` may claim the volume.
-    pub fn admit(&self, record: &Record, me: &Holder, intent: Intent, takeover: bool) -> Result<()> {
-        match &record.holder {
-            Some(holder) if holder.is(me) => Ok(()),
-            // A new worker has its mount's options, and must not take back what was taken from it.
-            _ if intent == Intent::Resume => Err(self.superseded(Some(record))),
-            Some(holder) if !takeover => Err(Error::Unusable(format!(
-                "the volume {} is held by {holder}; unmount it there, follow it with -o ro, or if that host is \
-                 gone, use -o takeover",
-                self.name
-            ))),
-            _ => Ok(()),
-        }
-    }
-
-    /// What a holder is told that finds `now` in place of its own claim.
-    pub fn superseded(&self, now: Option<&Record>) -> Error {
-        let what = match now.map(|record| &record.holder) {
-            Some(Some(holder)) => format!("has been taken over by {holder}"),
-            Some(None) => "has been taken over, and released since".into(),
-            None => "has been destroyed".into(),
-        };
-        Error::Superseded(format!("the volume {} {what}; unmount it here", self.name))
-    }
 }

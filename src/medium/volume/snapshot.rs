@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::record::{self, Node, Part, Site};
+use super::record::{self, Node, Part};
+use super::site::Site;
 use crate::bookkeeper::{Mark, Reader};
 use crate::error::{Error, Result};
 use crate::medium::{Segment, SegmentId};

@@ -7,7 +7,8 @@ use nix::time::ClockId;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::record::{self, FENCED, Holder, Node, Record, Site, encode};
+use super::record::{self, FENCED, Holder, Node, Record, encode};
+use super::site::{self, Site};
 use crate::bookkeeper::{self, Fault, Op, Refusal};
 use crate::error::{Error, Result};
 use crate::medium::Intent;
@@ -70,7 +71,7 @@ impl Tenure {
                         Op::Delete(site.epoch_node(&old)),
                     ],
                     None => {
-                        zoo.mkdir(&record::volumes_dir(&site.address))?;
+                        zoo.mkdir(&site::volumes_dir(&site.address))?;
                         vec![Op::Create(site.path.clone(), encode(&new))]
                     }
                 };

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::Volume;
 use crate::bookkeeper::State;
 use crate::error::{During, Error, Result};
-use crate::medium::{BookieReport, ClusterReport, Kind, Reading, Role};
+use crate::medium::reading::BookieReport;
+use crate::medium::{ClusterReport, Kind, Reading, Role};
 
 const LOOK: Duration = Duration::from_millis(500);
 const ANNOUNCE: Duration = Duration::from_millis(100);

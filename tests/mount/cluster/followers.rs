@@ -27,6 +27,10 @@ fn a_follower_sees_what_is_confirmed_and_no_more() {
     s.sh("mkdir m/d; echo anew > m/log; ln -s log m/link; chmod 600 m/log; seq 9 > m/a; mv m/a m/d/b; bookiefs seal m/log");
     await_same(&s, "stat -c '%n %i %a %s %Y' * d/*; cat log d/b .bookie/retired/*");
     assert_eq!(s.finish(reader, None), Some(0));
+    // A writer may carry on in a ledger that has been retired under it, so the kernel must not cache that.
+    s.sh("exec 3>> m/held; echo one >&3; touch m/new; mv m/new m/held; sync m
+          until cat f/.bookie/retired/held~* 2> /dev/null; do sleep 0.05; done; exec 4< f/.bookie/retired/held~*; read -r _ <&4
+          echo two >&3; sync m; until read -r line <&4; do sleep 0.05; done; test $line = two");
     assert_eq!(s.sh("cat followed; ls -A follower"), "first\nsecond\nunconfirmed\nanew");
 }
 
