@@ -163,6 +163,7 @@ impl Dir {
             Condition::Ok => format!("{title} is ok at {usage}"),
             Condition::Warn => format!("{title} is above warn-threshold, at {usage}"),
             Condition::Full => format!("{title} is full at {usage}"),
+            Condition::Failed if self.reading.is_cluster => format!("{title} cannot be written from here"),
             Condition::Failed => format!("{title} has failed"),
         }
     }
