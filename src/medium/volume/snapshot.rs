@@ -72,7 +72,11 @@ impl Segment for Snapshot {
             let read = self.site.patience.read(|| {
                 let reader = Reader::open(&self.site.client, part.ledger)?;
                 let has_tip = position + 1 == self.node.parts.len() && self.tip != Mark::START;
-                let tip = if has_tip { self.tip } else { reader.end()? };
+                let mut tip = if has_tip { self.tip } else { reader.end()? };
+                if !has_tip && tip.length < to - part.start {
+                    // Its recovery failed, so the ledger itself does not say how far it goes.
+                    tip = Reader::salvage(&self.site.client, part.ledger)?;
+                }
                 reader.read(
                     tip,
                     from - part.start,

@@ -20,7 +20,8 @@ struct Writer {
     thread: JoinHandle<io::Result<()>>,
 }
 
-/// Two writers to `log`, one with `O_DSYNC` and one with `fdatasync`, and one that makes garbage. Each ends at its first error.
+/// Two writers to `log`, one with `O_DSYNC` and one with `fdatasync`, and one that makes garbage.
+/// Each ends at its first error.
 pub struct Load {
     writers: [Writer; 2],
     churn: JoinHandle<io::Result<()>>,

@@ -89,7 +89,8 @@ fn a_journal_whose_last_entries_are_unreadable_is_damage_and_not_a_torn_tail() {
     s.kill_daemon();
     // The second, as the segment's header is in a ledger of the mount before.
     s.sh(&format!("$DEV java $PEER garble-next {} >&2", ledgers(&s, "journal")[1]));
-    s.fails("bookiefs mount store2 m -o $ON,takeover", "is damaged");
+    // This one sends the rest of its spool, after which the ledger is not the segment's last.
+    s.fails("bookiefs mount store m", "is damaged");
     s.fails("bookiefs mount store2 m -o $ON,takeover", "is damaged");
     s.sh("bookiefs check store2 --repair || test $? = 1; bookiefs mount store2 m");
     assert_eq!(s.sh("cat m/log"), "1\n2\n3");
