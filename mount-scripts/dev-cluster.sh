@@ -162,7 +162,10 @@ up)
         configure "${2:-4}"
     fi
     start zookeeper
-    [[ -f $dir/made ]] || { shell initnewcluster >>"$dir/zookeeper.log" 2>&1 && touch "$dir/made"; }
+    if [[ ! -f $dir/made ]]; then
+        shell initnewcluster >"$dir/init.log" 2>&1 || { echo "cannot make the cluster; see $dir/init.log" >&2 && exit 1; }
+        touch "$dir/made"
+    fi
     mapfile -t bookies < <(basename -s .conf "$dir"/bookie?.conf)
     start "${bookies[@]}"
     echo "zk://127.0.0.1:$port/ledgers"
