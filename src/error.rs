@@ -45,6 +45,16 @@ impl Error {
         if self.is_no_space() { Ok(()) } else { Err(self) }
     }
 
+    /// For a deletion, which an earlier attempt may have made.
+    pub fn unless_not_found(self) -> Result<()> {
+        if self.is_not_found() { Ok(()) } else { Err(self) }
+    }
+
+    /// For a step that survives a bad disk, but must not go on without its cluster.
+    pub fn only_if_remote(self) -> Result<()> {
+        if self.is_remote() { Err(self) } else { Ok(()) }
+    }
+
     /// The message without its advice, for the program that is that advice.
     pub fn finding(&self) -> String {
         if let Error::Damaged { place, what } = self {

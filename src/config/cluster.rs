@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadSetting, Settings};
+use super::{BadSetting, Settings, in_order};
 
 /// ZooKeeper's servers, and the node under which BookKeeper keeps its own.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,13 +96,7 @@ impl Settings {
             ("ensemble", self.ensemble),
         ];
         let counts: Vec<_> = counts.into_iter().filter_map(|(name, count)| Some((name, count?))).collect();
-        if let Some([(lower, low), (higher, high)]) =
-            counts.array_windows().find(|[low, high]| low.1 > high.1)
-        {
-            return Err(BadSetting(format!(
-                "{lower}={low} is above {higher}={high}; lower the one or raise the other"
-            )));
-        }
+        counts.array_windows().try_for_each(|[low, high]| in_order(*low, *high))?;
         let on_cluster = self.cluster.is_some();
         let needs_cluster = [("volume", self.volume.is_some()), ("takeover", self.takeover)];
         let needs_cluster = needs_cluster.into_iter().filter(|(_, given)| *given).map(|(name, _)| name);

@@ -9,6 +9,7 @@ mod source;
 mod tests;
 mod value;
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -32,6 +33,19 @@ value::words! { Compression { Zstd = "zstd", Lz4 = "lz4", None = "none" } }
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadSetting(String);
+
+/// Refuses a setting, given as its name and value, that is above the other.
+fn in_order<T: PartialOrd + Display>(
+    (lower, low): (&str, T),
+    (higher, high): (&str, T),
+) -> Result<(), BadSetting> {
+    if low > high {
+        return Err(BadSetting(format!(
+            "{lower}={low} is above {higher}={high}; lower the one or raise the other"
+        )));
+    }
+    Ok(())
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum LogTo {
@@ -159,11 +173,7 @@ impl Settings {
             (("clean-threshold", self.clean_threshold.unwrap_or(0.0)), full),
             (("minor-compaction", self.minor_compaction), ("major-compaction", self.major_compaction)),
         ];
-        match ordered.into_iter().find(|((_, low), (_, high))| low > high) {
-            Some(((lower, low), (higher, high))) => Err(BadSetting(format!(
-                "{lower}={low} is above {higher}={high}; lower the one or raise the other"
-            ))),
-            None => self.validate_cluster(),
-        }
+        ordered.into_iter().try_for_each(|(low, high)| in_order(low, high))?;
+        self.validate_cluster()
     }
 }

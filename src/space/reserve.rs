@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Space;
 use crate::config::Sizes;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::medium::{DirId, Kind, Medium, Segment, SegmentId};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +85,7 @@ impl Reserve {
             self.spares.push(spare);
             return Ok(());
         }
-        medium.delete(log).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+        medium.delete(log).or_else(Error::unless_not_found)
     }
 
     /// Brings each directory's spares to their number, as far as there is room below the threshold.

@@ -23,12 +23,6 @@ fn connect(address: &Address) -> Result<(Arc<Client>, Patience)> {
     Ok((site::connect(address, BRIEFLY)?, patience))
 }
 
-fn find(address: &Address, name: &str) -> Result<(Arc<Site>, Record)> {
-    let site = Site::connect(address, name, TIMEOUT, false)?;
-    let (record, _) = site.patience.read(|| site.record())?.ok_or_else(|| site.missing())?;
-    Ok((site, record))
-}
-
 /// Every directory that has segments' nodes.
 fn dirs() -> impl Iterator<Item = &'static str> {
     Kind::ALL.map(Kind::extension).into_iter().chain([FENCED, SET_ASIDE])
@@ -51,7 +45,8 @@ pub fn list(address: &Address) -> Result<Vec<String>> {
 
 /// A header, and a row for each of the volume's ledgers.
 pub fn ledgers(address: &Address, name: &str) -> Result<Vec<String>> {
-    let ((site, _), mut rows) = (find(address, name)?, vec!["ledger kind segment start end".to_owned()]);
+    let ((site, _), mut rows) =
+        (Site::find(address, name, TIMEOUT)?, vec!["ledger kind segment start end".to_owned()]);
     for dir in dirs() {
         for (name, bytes) in
             site.patience.read(|| site.client.zoo.contents(&format!("{}/{dir}", site.path)))?
@@ -87,7 +82,7 @@ pub fn read_ledger<E: From<Error>>(
 
 /// Deletes a volume and its ledgers. One that is cut short can be run again.
 pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> {
-    let (site, record) = find(address, name)?;
+    let (site, record) = Site::find(address, name, TIMEOUT)?;
     if let Some(holder) = record.holder.as_ref().filter(|_| !even_if_held && !record.destroying) {
         return Err(Error::Unusable(format!(
             "the volume {name} is held by {holder}; unmount it there, or use --force"

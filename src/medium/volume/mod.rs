@@ -96,8 +96,7 @@ impl Volume {
 
     /// Whether a new worker could open the volume now.
     pub fn probe(address: &Address, name: &str, settings: &Settings) -> Result<()> {
-        let site = Site::connect(address, name, settings.cluster_timeout, false)?;
-        let (record, _) = site.patience.read(|| site.record())?.ok_or_else(|| site.missing())?;
+        let (site, record) = Site::find(address, name, settings.cluster_timeout)?;
         if settings.read_only { Ok(()) } else { site.await_bookies(record.quorums.ensemble) }
     }
 
@@ -113,6 +112,10 @@ impl Volume {
         }
         let strays = self.local.list()?.into_iter().filter(|id| writes && self.held(*id, "open").is_err());
         strays.into_iter().try_for_each(|id| self.local.delete(id))
+    }
+
+    fn unspool(&self, id: SegmentId) -> Result<()> {
+        self.local.delete(id).or_else(Error::unless_not_found)
     }
 
     fn tenure(&self) -> Result<&Arc<Tenure>> {
@@ -185,7 +188,7 @@ impl Medium for Volume {
     fn delete(&self, id: SegmentId) -> Result<()> {
         self.held(id, "delete")?.chain.delete()?;
         self.segments.lock().remove(&id);
-        if id.kind == Kind::Journal { spool::delete(&self.local, id) } else { Ok(()) }
+        if id.kind == Kind::Journal { self.unspool(id) } else { Ok(()) }
     }
 
     /// Each change of a name was a transaction.
@@ -241,7 +244,7 @@ impl Medium for Volume {
         })?;
         // First, or a crash would leave a spool that looks as if a takeover had stranded it.
         if self.local.is_writable() {
-            self.local.list()?.into_iter().try_for_each(|id| spool::delete(&self.local, id))?;
+            self.local.list()?.into_iter().try_for_each(|id| self.unspool(id))?;
         }
         tenure.release()
     }

@@ -69,6 +69,13 @@ impl Site {
         }))
     }
 
+    /// Connects to a volume that must exist already.
+    pub fn find(address: &Address, name: &str, timeout: Duration) -> Result<(Arc<Site>, Record)> {
+        let site = Site::connect(address, name, timeout, false)?;
+        let (record, _) = site.patience.read(|| site.record())?.ok_or_else(|| site.missing())?;
+        Ok((site, record))
+    }
+
     pub fn await_bookies(&self, ensemble: u32) -> Result<()> {
         let bookies = &self.client.bookies;
         let enough = within(self.grace, || {
@@ -150,7 +157,7 @@ impl Site {
         }
     }
 
-    pub fn missing(&self) -> Error {
+    fn missing(&self) -> Error {
         let (name, address) = (&self.name, &self.address);
         Error::Unusable(format!(
             "there is no volume {name} on {address}; `bookiefs volume list` shows those that are"

@@ -16,7 +16,7 @@ use super::chain::Chain;
 use crate::config::MAX_ENTRY;
 use crate::error::{During, Error, Result};
 use crate::medium::local::write_all_at;
-use crate::medium::{Local, Medium, Segment, SegmentId};
+use crate::medium::{Local, Medium, Segment};
 
 /// A journal segment that is no longer than this has no records.
 const HEADER: u64 = 64;
@@ -30,10 +30,6 @@ pub struct Spooled {
     end: AtomicU64,
     sent: AtomicU64,
     sending: Mutex<()>,
-}
-
-pub fn delete(local: &Local, id: SegmentId) -> Result<()> {
-    local.delete(id).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
 }
 
 /// Clears a spool that another holder has overtaken. It may have the only copy of lines that were never confirmed.
