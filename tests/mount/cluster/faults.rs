@@ -185,7 +185,7 @@ fn nothing_is_confirmed_past_the_lease_and_fenced_ledgers_outlast_it() {
     assert!(!late.is_finished(), "a write was confirmed by a holder that could not know that it still was");
     signal("CONT", "zookeeper");
     late.join().unwrap().unwrap();
-    wait_for("the fenced ledgers to go", || ledgers(&s, "fenced").is_empty());
+    wait_up_to(Duration::from_secs(60), "the fenced ledgers to go", || ledgers(&s, "fenced").is_empty());
     s.fails(&format!("bookiefs volume cat $CLUSTER {}", inherited[0]), "does not exist");
     assert_eq!(s.sh("echo checkpoint > m/.bookie/control; cat m/log"), "within the lease\npast it");
 }

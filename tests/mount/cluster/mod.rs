@@ -16,6 +16,7 @@ use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::{OnceLock, PoisonError, RwLock};
+use std::time::Duration;
 
 use crate::fixture::*;
 
@@ -120,7 +121,7 @@ fn on_a_volume(breaks_cluster: bool) -> Option<Scratch> {
     s.variables = [variables, vec![("VOLUME", name.clone()), ("ON", on)]].concat();
     s.volume = Some(Box::new(Volume { name, breaks_cluster, _turn: turn }));
     // The last test may have left bookies that are still on their way back.
-    wait_for("four bookies", || {
+    wait_up_to(Duration::from_secs(60), "four bookies", || {
         let script = "bookiefs mount store m -o $ON,log-file=$D/first.log; grep -c ^writable m/.bookie/bookies; bookiefs unmount m";
         s.run(script).stdout == b"4\n"
     });
