@@ -1,43 +1,207 @@
-//! What can go wrong with a store. Each message names the thing, the cause and the way out.
+//! What can go wrong with a store. Decisions read the types; only `Display` makes a sentence, which
+//! names the thing, the cause and the way out.
 
-use std::io;
+use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::text;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {action} {place}: {cause}")]
-    Io { action: &'static str, place: String, cause: Arc<io::Error> },
-    #[error("{place} is damaged: {what}; `bookiefs check --repair` salvages the rest")]
-    Damaged { place: String, what: String },
-    /// The store is not ours to use as it stands. The text is a whole sentence.
+    #[error("cannot {action} {location}: {cause}")]
+    Io { action: Action, location: Location, cause: Arc<io::Error> },
+    #[error("{location} is damaged: {damage}; `bookiefs check --repair` salvages the rest")]
+    Damaged { location: Location, damage: Damage },
+    /// The host that writes the store has deleted a segment that this one was about to read.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    #[error("{0} has been deleted by the volume's holder")]
+    Deleted(Location),
+    /// The store is not ours to use as it stands.
     #[error("{0}")]
     Unusable(String),
-    /// The cluster does not answer. The text is a whole sentence.
-    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    /// The cluster does not answer.
     #[error("{0}")]
     Unreachable(String),
-    /// Another host has the volume now. The text is a whole sentence.
-    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+    /// Another host has the volume now.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     #[error("{0}")]
     Superseded(String),
 }
 
+/// What was being done when the operating system gave an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Allocate,
+    Create,
+    Delete,
+    List,
+    Lock,
+    Open,
+    Read,
+    Rename,
+    Replace,
+    SetAside,
+    SetAttributes,
+    Start,
+    Stat,
+    Sync,
+    Truncate,
+    Write,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Action::Allocate => "allocate",
+            Action::Create => "create",
+            Action::Delete => "delete",
+            Action::List => "list",
+            Action::Lock => "lock",
+            Action::Open => "open",
+            Action::Read => "read",
+            Action::Rename => "rename",
+            Action::Replace => "replace",
+            Action::SetAside => "set aside",
+            Action::SetAttributes => "set the mode and times of",
+            Action::Start => "start",
+            Action::Stat => "stat",
+            Action::Sync => "sync",
+            Action::Truncate => "truncate",
+            Action::Write => "write",
+        })
+    }
+}
+
+/// Where a person would look for the thing that an error is about.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Location {
+    /// A file or a directory, or a volume's address with a segment's name below it.
+    Path(Arc<Path>),
+    /// Something that has no one path, such as "the journal".
+    Named(&'static str),
+}
+
+impl Location {
+    /// Whether this is `dir`, or something in it.
+    pub fn is_within(&self, dir: &Path) -> bool {
+        matches!(self, Location::Path(path) if path.starts_with(dir))
+    }
+}
+
+impl<P: AsRef<Path> + ?Sized> From<&P> for Location {
+    fn from(path: &P) -> Location {
+        Location::Path(path.as_ref().into())
+    }
+}
+
+impl From<&Location> for Location {
+    fn from(location: &Location) -> Location {
+        location.clone()
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Location::Path(path) => out.write_str(&text::path(path)),
+            Location::Named(name) => out.write_str(name),
+        }
+    }
+}
+
+/// What is wrong with stored bytes. The numbers are offsets in the segment.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Damage {
+    #[error("it is missing")]
+    Missing,
+    #[error("it is missing, and {0} is unknown")]
+    MissingBesideUnknown(Location),
+    #[error("it has been cut short")]
+    CutShort,
+    #[error("it ends before byte {0}")]
+    EndsBefore(u64),
+    #[error("its header is unreadable")]
+    Header,
+    #[error("the record at byte {0} is unreadable")]
+    Record(u64),
+    #[error("the record at byte {0} is unreadable although it was synced")]
+    SyncedRecord(u64),
+    #[error("the record at byte {0} makes no sense")]
+    RecordChanges(u64),
+    #[error("the frame at byte {0} is unreadable")]
+    Frame(u64),
+    #[error("the table that ends at byte {0} is unreadable")]
+    Table(u64),
+    #[error("the block at byte {0} is unreadable")]
+    Block(u64),
+    #[error("none that can be read holds them")]
+    InNoLog,
+    #[error("it is not text")]
+    NotText,
+    #[error("its checksum is wrong")]
+    Checksum,
+    #[error("it is no cookie")]
+    NoCookie,
+    /// The cluster answers, and says that it does not have it.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    #[error("{0}")]
+    LostByCluster(String),
+}
+
 impl Error {
-    pub fn io(action: &'static str, place: impl ToString, cause: impl Into<io::Error>) -> Error {
-        Error::Io { action, place: place.to_string(), cause: Arc::new(cause.into()) }
+    pub fn io(action: Action, location: impl Into<Location>, cause: impl Into<io::Error>) -> Error {
+        Error::Io { action, location: location.into(), cause: Arc::new(cause.into()) }
     }
 
-    pub fn damaged(place: impl ToString, what: impl ToString) -> Error {
-        Error::Damaged { place: place.to_string(), what: what.to_string() }
+    pub fn damaged(location: impl Into<Location>, damage: Damage) -> Error {
+        Error::Damaged { location: location.into(), damage }
+    }
+
+    pub fn unusable(reason: impl std::error::Error + Send + Sync + 'static) -> Error {
+        Error::Unusable(reason.to_string())
+    }
+
+    pub fn unreachable(reason: impl std::error::Error + Send + Sync + 'static) -> Error {
+        Error::Unreachable(reason.to_string())
+    }
+
+    pub fn location(&self) -> Option<&Location> {
+        match self {
+            Error::Io { location, .. } | Error::Damaged { location, .. } | Error::Deleted(location) => {
+                Some(location)
+            }
+            Error::Unusable(_) | Error::Unreachable(_) | Error::Superseded(_) => None,
+        }
     }
 
     /// Whether the same step may work once there is room. A failed sync never may: the kernel has
     /// dropped the pages it could not write, and a second sync would report success.
     pub fn is_no_space(&self) -> bool {
         matches!(self, Error::Io { action, cause, .. }
-            if *action != "sync" && matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT)))
+            if *action != Action::Sync && matches!(cause.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT)))
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        match self {
+            Error::Io { cause, .. } => cause.kind() == io::ErrorKind::NotFound,
+            other => matches!(other, Error::Deleted(_)),
+        }
+    }
+
+    /// Whether stored bytes are wrong or unreadable, as opposed to out of reach.
+    pub fn is_damage(&self) -> bool {
+        match self {
+            Error::Io { cause, .. } => cause.raw_os_error() == Some(libc::EIO),
+            other => matches!(other, Error::Damaged { .. }),
+        }
+    }
+
+    /// Whether the medium could not be reached, which says nothing of what it stores.
+    pub fn is_out_of_reach(&self) -> bool {
+        matches!(self, Error::Unreachable(_) | Error::Superseded(_))
     }
 
     /// For a step that can be left undone until there is room.
@@ -50,50 +214,27 @@ impl Error {
         if self.is_not_found() { Ok(()) } else { Err(self) }
     }
 
-    /// For a step that survives a bad disk, but must not go on without its cluster.
-    pub fn only_if_remote(self) -> Result<()> {
-        if self.is_remote() { Err(self) } else { Ok(()) }
+    /// For a step that survives a bad disk, but must not go on without its medium.
+    pub fn only_if_out_of_reach(self) -> Result<()> {
+        if self.is_out_of_reach() { Err(self) } else { Ok(()) }
     }
 
     /// The message without its advice, for the program that is that advice.
     pub fn finding(&self) -> String {
-        if let Error::Damaged { place, what } = self {
-            format!("{place} is damaged: {what}")
-        } else {
-            self.to_string()
-        }
-    }
-
-    /// Whether stored bytes are wrong or unreadable, as opposed to out of our reach.
-    pub fn is_damage(&self) -> bool {
         match self {
-            Error::Io { cause, .. } => cause.raw_os_error() == Some(libc::EIO),
-            other => matches!(other, Error::Damaged { .. }),
+            Error::Damaged { location, damage } => format!("{location} is damaged: {damage}"),
+            other => other.to_string(),
         }
-    }
-
-    /// Whether it comes of the state of a cluster, and says nothing of what is stored.
-    pub fn is_remote(&self) -> bool {
-        matches!(self, Error::Unreachable(_) | Error::Superseded(_))
-    }
-
-    /// The message for a store that this error has made read-only.
-    pub fn verdict(&self) -> String {
-        if self.is_remote() { self.to_string() } else { format!("{self}; check the disk, then mount again") }
-    }
-
-    pub fn is_not_found(&self) -> bool {
-        matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
     }
 }
 
-/// Adds the action and the place to an operating system error.
+/// Adds the action and the location to an operating system error.
 pub trait During<T> {
-    fn during(self, action: &'static str, place: impl std::fmt::Display) -> Result<T>;
+    fn during(self, action: Action, location: impl Into<Location>) -> Result<T>;
 }
 
 impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
-    fn during(self, action: &'static str, place: impl std::fmt::Display) -> Result<T> {
-        self.map_err(|cause| Error::io(action, place, cause))
+    fn during(self, action: Action, location: impl Into<Location>) -> Result<T> {
+        self.map_err(|cause| Error::io(action, location, cause))
     }
 }

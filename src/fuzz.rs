@@ -49,7 +49,7 @@ pub fn run(target: &str, bytes: &[u8]) {
         "index" => {
             _ = bytes
                 .split_at_checked(16)
-                .and_then(|(key, value)| crate::index::decode::<crate::index::Place>(key, value))
+                .and_then(|(key, value)| crate::index::decode::<crate::index::BlockAddress>(key, value))
         }
         "cookie" => _ = Cookie::decode("COOKIE".as_ref(), bytes),
         "ioctl" => _ = postcard::from_bytes::<crate::fs::stream::protocol::Request>(bytes),

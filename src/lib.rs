@@ -29,6 +29,7 @@ mod medium;
 mod bookkeeper;
 
 mod config;
+mod format;
 
 mod error;
 mod events;

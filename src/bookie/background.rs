@@ -53,7 +53,7 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
 impl Bookie {
     /// Errors are not handled here: each has already become the store's state, or an event.
     pub fn start(self: &Arc<Bookie>) {
-        self.medium.insist(true);
+        self.medium.wait_out_outages(true);
         let run = |name, work: fn(&Bookie)| {
             let bookie = self.clone();
             spawn(name, move || work(&bookie));
@@ -130,7 +130,7 @@ impl Bookie {
                 .sample(sum_by_device(space.ledger_dirs(), used, |dir| dir.reading.used.max(used(dir))));
             let refusing = matches!(space.state(), State::Full(_) | State::Exhausted(_));
             // The readings are also what ends the wait for a cluster that does not answer.
-            let watchful = refusing || space.dirs().iter().any(|dir| dir.reading.is_cluster);
+            let watchful = refusing || self.medium.outage_check_interval().is_some();
             let interval = space.settings.check_interval;
             self.monitor_wanted.wait(if watchful { interval.min(WHILE_REFUSING) } else { interval });
             self.measure();

@@ -47,7 +47,7 @@ impl Bookie {
 
     /// For how long a follower has not caught up, if that is too long.
     pub fn behind(&self) -> Option<Duration> {
-        Some(self.caught_up.lock().elapsed()).filter(|lag| *lag > BEHIND && self.medium.is_followed())
+        Some(self.caught_up.lock().elapsed()).filter(|lag| *lag > BEHIND && self.medium.has_other_writer())
     }
 
     fn reload(&self, keeper: &mut Keeper) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::entry_log::{self, Reader, Row};
 use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::ids::{LedgerId, LogId};
-use crate::index::{Doubt, Index, Place};
+use crate::index::{BlockAddress, Index, IndexCorrupt};
 use crate::medium::Role;
 use crate::text::MIB;
 
@@ -66,7 +66,7 @@ impl Bookie {
     }
 
     /// The blocks in entry logs of `ledger` that end after `offset`, as far as those that start at `until`.
-    pub(super) fn places(&self, ledger: LedgerId, offset: u64, until: u64) -> Vec<Place> {
+    pub(super) fn places(&self, ledger: LedgerId, offset: u64, until: u64) -> Vec<BlockAddress> {
         let locator = &mut *self.locator.lock();
         let mut places = Vec::new();
         self.with_index(locator, |index, logs| {
@@ -87,7 +87,7 @@ impl Bookie {
         locator.revision = None;
         let rebuild = !locator.built_here;
         if rebuild {
-            self.replace_index(locator, &Doubt("it did not lead to a block".into()));
+            self.replace_index(locator, &IndexCorrupt("it did not lead to a block".into()));
         }
         rebuild
     }
@@ -95,7 +95,7 @@ impl Bookie {
     fn with_index(
         &self,
         locator: &mut Locator,
-        mut work: impl FnMut(&Index, &BTreeMap<LogId, Log>) -> Result<(), Doubt>,
+        mut work: impl FnMut(&Index, &BTreeMap<LogId, Log>) -> Result<(), IndexCorrupt>,
     ) {
         // At worst sled fails, then a new sled, and then the index is in memory, which cannot fail.
         for _ in 0..3 {
@@ -119,7 +119,7 @@ impl Bookie {
             .filter(|_| dirs.any(|dir| dir.reading.role == Role::Index && dir.available() >= MIB))
     }
 
-    fn replace_index(&self, locator: &mut Locator, doubt: &Doubt) {
+    fn replace_index(&self, locator: &mut Locator, doubt: &IndexCorrupt) {
         locator.index = None;
         let dir = self.sled_dir(locator).filter(|_| !locator.built_here);
         let index = dir.and_then(|dir| Index::open(&dir, true).ok());
@@ -134,7 +134,7 @@ impl Bookie {
             (index.or_else(|| Some(Index::in_memory())), None, true);
     }
 
-    fn catch_up(&self, locator: &mut Locator) -> Result<(), Doubt> {
+    fn catch_up(&self, locator: &mut Locator) -> Result<(), IndexCorrupt> {
         if locator.index.is_none() {
             let index = self
                 .sled_dir(locator)
@@ -156,7 +156,7 @@ impl Bookie {
             log >= next_log || locator.logs.get(&log).is_some_and(|log| len > log.len)
         };
         if index.covered().iter().map(|(log, covered)| (*log, covered.len)).any(ahead) {
-            return Err(Doubt("it is newer than the catalog".into()));
+            return Err(IndexCorrupt("it is newer than the catalog".into()));
         }
         locator.cut_short = None;
         let mut first_miss = None;
@@ -174,7 +174,7 @@ impl Bookie {
                     index.extend(log, &rows, len)?;
                     locator.unflushed = true;
                 }
-                Err(error) if error.is_remote() => {
+                Err(error) if error.is_out_of_reach() => {
                     locator.cut_short = Some(error);
                     // Other logs may be on bookies that answer. If none do, each would cost a timeout.
                     if first_miss.get_or_insert_with(Instant::now).elapsed() > SEARCH {
@@ -191,7 +191,7 @@ impl Bookie {
     /// Reports a table that cannot be read, unless that is because its log has just been compacted.
     pub(super) fn read_tables(&self, log: LogId, from: u64, to: u64) -> Result<Vec<Row>> {
         self.log_reader(log).and_then(|reader| reader.rows(from, to)).inspect_err(|error| {
-            let gone_there = self.medium.is_followed() && error.is_not_found();
+            let gone_there = self.medium.has_other_writer() && error.is_not_found();
             if !gone_there && self.core.lock().catalog.logs.contains_key(&log) {
                 self.report_unreadable(format!("table {log}"), error.to_string(), error);
             }
@@ -210,7 +210,7 @@ impl Bookie {
             };
             if keys(false) > keys(true) + 1024 {
                 (locator.index, locator.built_here) = (None, false);
-                self.replace_index(locator, &Doubt("most of its keys are dead".into()));
+                self.replace_index(locator, &IndexCorrupt("most of its keys are dead".into()));
             } else if !index.is_on_disk() && self.sled_dir(locator).is_some_and(|dir| dir.is_dir()) {
                 locator.index = None;
             }

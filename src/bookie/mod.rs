@@ -187,7 +187,7 @@ impl Bookie {
     /// Turns the store read-only for the rest of the mount: what reached the disk is no longer known.
     fn fail(&self, core: &mut Core, error: &Error) {
         if core.space.flags.failure.is_none() {
-            let failure = error.verdict();
+            let failure = crate::space::failure_text(error);
             // A write is given up only as the store closes. The spool has it, and the next worker sends it.
             let outlasts_worker = !matches!(error, Error::Unreachable(_));
             self.on_failure.iter().filter(|_| outlasts_worker).for_each(|hook| hook(&failure));
@@ -220,14 +220,14 @@ impl Bookie {
 
     /// Records that something could not be read because of `cause`.
     fn report_unreadable(&self, topic: String, text: String, cause: &Error) {
-        self.stats.damage.inc_by(u64::from(!cause.is_remote()));
-        self.events.fold(if cause.is_remote() { Kind::Notice } else { Kind::Damage }, topic, text);
+        self.stats.damage.inc_by(u64::from(!cause.is_out_of_reach()));
+        self.events.fold(if cause.is_out_of_reach() { Kind::Notice } else { Kind::Damage }, topic, text);
     }
 
     /// Makes all that was accepted durable. Any later change waits for ever, for a new worker to take.
     /// Closed `for_good`, the next mount has nothing to replay, and may be on another host.
     pub fn close(&self, for_good: bool) -> Result<()> {
-        self.medium.insist(false);
+        self.medium.wait_out_outages(false);
         let mut txn = self.begin();
         // Hands back the ids that were reserved. If that fails, they are merely skipped.
         let unused = Change::IdLimit(txn.core.ids.next);

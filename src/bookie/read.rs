@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::Bookie;
 use crate::config::MAX_ENTRY;
 use crate::entry_log::Block;
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Location, Result};
 use crate::ids::LedgerId;
-use crate::index::Place;
+use crate::index::BlockAddress;
 use crate::medium::Advice;
 use crate::text::{KIB, MIB};
 
@@ -148,18 +148,19 @@ impl Bookie {
                         },
                     ),
                     next => {
-                        let nowhere = || Error::damaged("an entry log", "none that can be read holds them");
+                        let nowhere = || Error::damaged(Location::Named("an entry log"), Damage::InNoLog);
                         let cause = self.index_trouble().unwrap_or_else(nowhere);
                         (offset..next.map_or(next_cached, |next| next.row.span.offset), Err(cause))
                     }
                 },
             };
-            if self.medium.is_followed() && loaded.as_ref().is_err_and(|error| !error.is_remote()) {
+            if self.medium.has_other_writer() && loaded.as_ref().is_err_and(|error| !error.is_out_of_reach())
+            {
                 self.follow();
             }
             match loaded {
                 Ok(block) => return Ok(block),
-                Err(error) if error.is_remote() => return Err(self.damage(ledger, range, &error)),
+                Err(error) if error.is_out_of_reach() => return Err(self.damage(ledger, range, &error)),
                 // A checkpoint or a compaction moved the block meanwhile.
                 Err(_) if self.core.lock().catalog.logs_revision != revision && doubts < 8 => doubts += 1,
                 Err(_) if self.doubt_index() || doubts == 0 => doubts += 1,
@@ -168,12 +169,12 @@ impl Bookie {
         }
     }
 
-    fn load(&self, place: &Place) -> Result<Arc<Block>> {
+    fn load(&self, place: &BlockAddress) -> Result<Arc<Block>> {
         self.read_cache
             .get_or_load(&place.row.span, || self.log_reader(place.log)?.block(&place.row).map(Arc::new))
     }
 
-    fn load_uncached(&self, place: &Place) -> Result<Arc<Block>> {
+    fn load_uncached(&self, place: &BlockAddress) -> Result<Arc<Block>> {
         let reader = self.log_reader(place.log)?;
         reader.file.advise(Advice::Uncache, place.row.at, place.row.len.into());
         reader.block(&place.row).map(Arc::new)
@@ -208,7 +209,7 @@ impl Bookie {
         let missing = || places.iter().filter(|place| !self.read_cache.holds_or_loads(&place.row.span));
         // One large read beats many small ones, even if it takes in some other ledgers' blocks.
         // The kernel takes a hint only as far as the device's read-ahead goes, so each is kept short.
-        let close = |a: &&Place, b: &&Place| {
+        let close = |a: &&BlockAddress, b: &&BlockAddress| {
             a.log == b.log
                 && (a.row.at..a.row.at + u64::from(a.row.len) + 64 * KIB).contains(&b.row.at)
                 && a.row.at >> 18 == b.row.at >> 18

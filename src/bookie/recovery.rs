@@ -12,27 +12,28 @@ use super::{Bookie, Core, Keeper, Options, follow, locate};
 use crate::catalog::{Body, Catalog, Change, Inode, Store};
 use crate::config::{Settings, Sizes};
 use crate::entry_log;
-use crate::error::{Error, Result};
+use crate::error::{Action, Damage, Error, Location, Result};
 use crate::ids::{Ino, LogId, Seq, Time};
 use crate::journal::{self, JournalSegment, Position, Ring, format::Kind as RecordKind};
 use crate::medium::{Advice, Kind, Medium, Reading, Role, SegmentId};
 use crate::space::{Access, Refusal, Reserve, Space};
 
 /// The sizes for these devices.
-pub fn sizes(settings: &Settings, readings: &[Reading]) -> Sizes {
+pub fn sizes(settings: &Settings, medium: &dyn Medium) -> Sizes {
+    let readings = medium.readings();
     let smallest = |role| {
         let totals = readings.iter().filter(|reading| reading.role == role).map(Reading::total);
         totals.filter(|total| *total > 0).min().unwrap_or(u64::MAX)
     };
     let sizes = Sizes::resolve(settings, smallest(Role::Journal), smallest(Role::Ledger));
     // No space can be set aside on a bookie.
-    if readings.iter().any(|reading| reading.is_cluster) { Sizes { spare_logs: 0, ..sizes } } else { sizes }
+    if !medium.can_preallocate() { Sizes { spare_logs: 0, ..sizes } } else { sizes }
 }
 
 /// Lays down an empty store, in place of whatever an interrupted attempt left.
 pub fn format(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()> {
     medium.list()?.into_iter().try_for_each(|id| medium.delete(id))?;
-    let (sizes, mut ring, mut mark) = (sizes(settings, &medium.readings()), Ring::empty(1), None);
+    let (sizes, mut ring, mut mark) = (sizes(settings, medium), Ring::empty(1), None);
     while let Some(segment) = ring.refill(medium, 1, &sizes)? {
         mark.get_or_insert(segment.start(Seq(1)));
     }
@@ -76,8 +77,8 @@ fn unlisted_logs(medium: &dyn Medium, catalog: &Catalog) -> Result<Vec<SegmentId
     // Both at once is how a lost edit looks: a compaction's output is then the only copy.
     match (listed.into_iter().find(|id| found.binary_search(id).is_err()), unlisted.first()) {
         (Some(missing), Some(stray)) => Err(Error::damaged(
-            medium.place(missing),
-            format!("it is missing, and {} is unknown", medium.place(*stray)),
+            medium.location(missing),
+            Damage::MissingBesideUnknown(medium.location(*stray)),
         )),
         _ => Ok(unlisted),
     }
@@ -85,10 +86,10 @@ fn unlisted_logs(medium: &dyn Medium, catalog: &Catalog) -> Result<Vec<SegmentId
 
 /// The holder of a volume may replace a segment between its being listed and its being opened.
 fn load_catalog(medium: &dyn Medium) -> Result<(Store, Catalog)> {
-    let mut retries = 0..if medium.is_followed() { 8 } else { 0 };
+    let mut retries = 0..if medium.has_other_writer() { 8 } else { 0 };
     loop {
         match Store::load(medium) {
-            Err(error) if !error.is_remote() && retries.next().is_some() => {}
+            Err(error) if !error.is_out_of_reach() && retries.next().is_some() => {}
             outcome => return outcome,
         }
     }
@@ -111,8 +112,7 @@ impl Core {
 
     /// Entries beyond the write cache's size stay in the journal, and are served from there.
     pub(super) fn replay(&mut self, (record, segment, offset): journal::Found) -> Result<()> {
-        let unreadable =
-            || Error::damaged(segment.file.place(), format!("the record at byte {offset} makes no sense"));
+        let unreadable = || Error::damaged(segment.file.location(), Damage::RecordChanges(offset));
         let changes = Change::decode_all(record.changes).ok_or_else(unreadable)?;
         let entry = if let RecordKind::Change { entry, .. } = record.head.kind { entry } else { None };
         let spill = (self.cache.memory() >= self.space.settings.write_cache).then_some((segment, offset));
@@ -139,7 +139,7 @@ impl Bookie {
         if writable {
             settle(&*medium, warm)?;
         }
-        let (sizes, read_cache) = (sizes(&settings, &medium.readings()), ReadCache::new(settings.read_cache));
+        let (sizes, read_cache) = (sizes(&settings, &*medium), ReadCache::new(settings.read_cache));
         let (store, catalog) = load_catalog(&*medium)?;
         let last_log = catalog.logs.last_key_value();
         let mut keeper = Keeper {
@@ -153,7 +153,7 @@ impl Bookie {
         };
         let (mut core, mut debris) = (Core::new(catalog, Arc::new(settings)), Vec::new());
         core.space.flags.failure = failure;
-        if medium.is_followed() {
+        if medium.has_other_writer() {
             // What stands in the way is met again, and reported, when following begins.
             let _ = follow::read_on(&*medium, &mut keeper.followed, |found| core.replay(found));
             on_replayed.into_iter().for_each(|hook| hook(keeper.followed.seq));
@@ -196,7 +196,7 @@ impl Bookie {
         if writable {
             // A disk's error has made the store read-only, or left it short of space. It still serves.
             let cleared = bookie.clear_debris(&debris);
-            if let Some(error) = cleared.as_ref().err().filter(|error| error.is_remote()) {
+            if let Some(error) = cleared.as_ref().err().filter(|error| error.is_out_of_reach()) {
                 return Err(error.clone());
             }
             let _ = bookie.latch(cleared);
@@ -229,7 +229,7 @@ impl Bookie {
             Ok(()) => self.sync().map(|()| self.measure_and(|core| core.commit.run_begun = true)),
             // Where the journal's space could not be set aside. Changes must be refused, and not left to wait.
             Err(Denied::Refused(Refusal::NoSpace(_))) if has_segments => {
-                Err(Error::io("write", "the journal", Errno::ENOSPC))
+                Err(Error::io(Action::Write, Location::Named("the journal"), Errno::ENOSPC))
             }
             Err(_) => Ok(()),
         }

@@ -17,7 +17,7 @@ impl Bookie {
         }
         let logs = self.core.lock().catalog.logs.clone();
         for (log, row) in logs {
-            self.read_tables(log, 0, row.len).map(drop).or_else(Error::only_if_remote)?;
+            self.read_tables(log, 0, row.len).map(drop).or_else(Error::only_if_out_of_reach)?;
         }
         let mut ledger = LedgerId(0);
         let next = |after| {

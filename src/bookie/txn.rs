@@ -58,8 +58,8 @@ impl Txn<'_> {
         &self.core.space.settings
     }
 
-    pub fn is_followed(&self) -> bool {
-        self.bookie.medium.is_followed()
+    pub fn has_other_writer(&self) -> bool {
+        self.bookie.medium.has_other_writer()
     }
 
     /// The most that the cached entries can take on disk.

@@ -12,7 +12,7 @@ use std::ops::Bound;
 
 pub use cursor::MAX_HOLES;
 pub use names::Names;
-pub use rows::{Body, Change, Cursor, CursorKey, Gap, Inode, Ledger, Log, Name};
+pub use rows::{Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, Log, Name};
 pub use store::Store;
 
 use crate::ids::{Ino, LedgerId, LogId};
@@ -27,6 +27,7 @@ pub struct Catalog {
     gaps: BTreeMap<(LedgerId, u64), Gap>,
     /// A snapshot has its rows in no order, so a `Stored` row can come before its ledger's.
     stored_early: BTreeMap<LedgerId, u64>,
+    extensions: BTreeMap<ExtensionKey, Box<[u8]>>,
     pub names: Names,
     pub cursors: BTreeMap<CursorKey, Cursor>,
     pub logs: BTreeMap<LogId, Log>,
@@ -116,6 +117,7 @@ impl Catalog {
             }
             Change::NextLog(id) => self.next_log = id,
             Change::Mark(mark) => self.mark = mark,
+            Change::Extension(key, value) => set(&mut self.extensions, key, value),
         }
     }
 
@@ -154,6 +156,7 @@ impl Catalog {
         .chain(self.gaps.iter().map(|((id, start), gap)| Change::Gap(*id, *start, *gap)))
         .chain(self.cursors.iter().map(|(key, cursor)| Change::Cursor(key.clone(), Some(cursor.clone()))))
         .chain(self.logs.iter().map(|(id, log)| Change::Log(*id, Some(*log))))
+        .chain(self.extensions().map(|(key, value)| Change::Extension(key.clone(), Some(value.into()))))
     }
 
     /// Accounts for an entry. Returns the time that it is filed under, or `None` if its ledger is unknown.
@@ -216,6 +219,10 @@ impl Catalog {
     /// The gaps that start at or after `offset`, with their starts.
     pub fn gaps_from(&self, ledger: LedgerId, offset: u64) -> impl Iterator<Item = (u64, Gap)> {
         self.gaps.range((ledger, offset)..=(ledger, u64::MAX)).map(|((_, start), gap)| (*start, *gap))
+    }
+
+    pub fn extensions(&self) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {
+        self.extensions.iter().map(|(key, value)| (key, &**value))
     }
 
     pub fn cursors_of(&self, file: Ino) -> impl Iterator<Item = (&CursorKey, &Cursor)> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::format::Tag;
 use crate::ids::{EntryId, Ino, LedgerId, LogId, Time};
 use crate::journal::Position;
 use crate::medium::DirId;
@@ -161,6 +162,22 @@ pub struct Log {
     pub len: u64,
 }
 
+/// What an extension row belongs to, and is removed with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Owner {
+    Store,
+    Inode(Ino),
+    Ledger(LedgerId),
+}
+
+/// With an empty `name`, the row is one more field of its owner. With names, a feature has a table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ExtensionKey {
+    pub owner: Owner,
+    pub tag: Tag,
+    pub name: Name,
+}
+
 /// Sets one row, or with `None` removes it. No change depends on the row's old value, so the last
 /// change to each row is all that a snapshot needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -183,6 +200,8 @@ pub enum Change {
     NextLog(LogId),
     /// Where replay starts.
     Mark(Position),
+    /// What a feature stores. Unlike the four above, it passes through the journal.
+    Extension(ExtensionKey, Option<Box<[u8]>>),
 }
 
 impl Change {

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::format::{FrameKind, Frames};
 use super::{Catalog, Change};
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 use crate::medium::{Advice, DirId, Kind, Medium, Segment, SegmentId, encode};
 
 const SNAPSHOT_FRAME: usize = 1 << 20;
@@ -93,8 +93,7 @@ impl Store {
                 return Err(store.damaged(store.end));
             }
         }
-        let place = medium.place(Kind::Catalog.id(0)).replace("0000000000.", "*.");
-        Err(Error::damaged(place, "it is missing"))
+        Err(Error::damaged(medium.location_of_any(Kind::Catalog), Damage::Missing))
     }
 
     /// Visits the changes of every intact frame of a segment, whatever lies between them.
@@ -150,7 +149,7 @@ impl Store {
     }
 
     fn damaged(&self, at: u64) -> Error {
-        Error::damaged(self.file.place(), format!("the frame at byte {at} is unreadable"))
+        Error::damaged(self.file.location(), Damage::Frame(at))
     }
 
     /// Visits each change in order. Returns where the snapshot ends, and where the edits do.
@@ -280,6 +279,7 @@ fn row_key(change: &Change) -> Box<[u8]> {
         Change::Log(id, _) => encode(&(8u8, id), &mut key),
         Change::NextLog(_) => key.push(9),
         Change::Mark(_) => key.push(10),
+        Change::Extension(extension, _) => encode(&(11u8, extension), &mut key),
     }
     key.into()
 }

@@ -125,8 +125,8 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
             Some(error @ (Error::Io { .. } | Error::Superseded(_)))
                 if plan.handshake.is_some() && plan.failure.is_none() =>
             {
-                uplink.send(News::Failure(error.verdict()));
-                open(&plan, uplink, table.clone(), Some(error.verdict()))
+                uplink.send(News::Failure(crate::space::failure_text(error)));
+                open(&plan, uplink, table.clone(), Some(crate::space::failure_text(error)))
             }
             Some(Error::Io { cause, .. }) if cause.raw_os_error() == Some(libc::EROFS) => {
                 bail!("{error}; mount it with -o ro")
@@ -171,7 +171,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
             }
         }
     });
-    if fs.bookie.medium.is_followed() {
+    if fs.bookie.medium.has_other_writer() {
         let fs = fs.clone();
         spawn("follow", move || follow(&fs));
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Block;
 use super::format::{self, BLOCK_MAGIC, MAX_BLOCK, Row, Trailer};
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 use crate::ids::LogId;
 use crate::medium::{Advice, Segment};
 
@@ -19,9 +19,7 @@ impl Reader {
     pub fn rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
         let (mut batches, mut end) = (Vec::new(), to);
         while end > from {
-            let damaged = || {
-                Error::damaged(self.file.place(), format!("the table that ends at byte {end} is unreadable"))
-            };
+            let damaged = || Error::damaged(self.file.location(), Damage::Table(end));
             let trailer_at = end.checked_sub(Trailer::SIZE).ok_or_else(damaged)?;
             let trailer = Trailer::decode(&self.file.read(trailer_at, Trailer::SIZE)?);
             let trailer =
@@ -79,7 +77,7 @@ impl Reader {
     }
 
     fn damaged(&self, row: &Row) -> Error {
-        Error::damaged(self.file.place(), format!("the block at byte {} is unreadable", row.at))
+        Error::damaged(self.file.location(), Damage::Block(row.at))
     }
 }
 

@@ -110,7 +110,7 @@ impl Op<'_> {
             size,
             data_bytes: size.saturating_sub(gaps),
             being_read: self.open.has_readers(ino),
-            followed: self.txn.is_followed(),
+            followed: self.txn.has_other_writer(),
         })
     }
 

@@ -54,7 +54,7 @@ impl Fs {
                 }
             }
             // A follower cannot know who still has it open on the holder.
-            let immutable = retired && !op.open.has_writers(ino) && !op.txn.is_followed();
+            let immutable = retired && !op.open.has_writers(ino) && !op.txn.has_other_writer();
             Ok(Opened { handle: op.open_handle(ino, mode)?, immutable })
         })
     }

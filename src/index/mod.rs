@@ -29,10 +29,10 @@ fn key(major: u64, minor: u64) -> Key {
 /// Why the index cannot be trusted any longer.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Doubt(pub String);
+pub struct IndexCorrupt(pub String);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct BlockAddress {
     pub log: LogId,
     pub row: Row,
 }
@@ -60,7 +60,7 @@ impl Index {
     }
 
     /// Opens the index in `dir`, or with `afresh` an empty one in its place.
-    pub fn open(dir: &Path, afresh: bool) -> Result<Index, Doubt> {
+    pub fn open(dir: &Path, afresh: bool) -> Result<Index, IndexCorrupt> {
         let mut index =
             Index { tree: Tree::Sled(SledTree::open(PathBuf::from(dir), afresh)?), covered: BTreeMap::new() };
         let mut covered = BTreeMap::new();
@@ -79,9 +79,9 @@ impl Index {
     }
 
     /// Adds the blocks that bring the coverage of `log` up to `len`.
-    pub fn extend(&mut self, log: LogId, rows: &[Row], len: u64) -> Result<(), Doubt> {
+    pub fn extend(&mut self, log: LogId, rows: &[Row], len: u64) -> Result<(), IndexCorrupt> {
         for row in rows {
-            self.insert(key(row.span.ledger.0, row.span.end()), &Place { log, row: *row })?;
+            self.insert(key(row.span.ledger.0, row.span.end()), &BlockAddress { log, row: *row })?;
         }
         // sled keeps a prefix of its writes, so the marker never outlives the keys before it.
         let coverage =
@@ -96,8 +96,8 @@ impl Index {
         &self,
         ledger: LedgerId,
         offset: u64,
-        mut visit: impl FnMut(Place) -> bool,
-    ) -> Result<(), Doubt> {
+        mut visit: impl FnMut(BlockAddress) -> bool,
+    ) -> Result<(), IndexCorrupt> {
         self.scan(ledger.0, offset.saturating_add(1), |_, place| visit(place))
     }
 
@@ -105,16 +105,16 @@ impl Index {
         if let Tree::Sled(tree) = &self.tree { tree.bytes().unwrap_or(0) } else { 0 }
     }
 
-    pub fn flush(&self) -> Result<(), Doubt> {
+    pub fn flush(&self) -> Result<(), IndexCorrupt> {
         if let Tree::Sled(tree) = &self.tree { tree.flush() } else { Ok(()) }
     }
 
-    pub fn close(self) -> Result<(), Doubt> {
+    pub fn close(self) -> Result<(), IndexCorrupt> {
         if let Tree::Sled(tree) = self.tree { tree.close() } else { Ok(()) }
     }
 
     /// Values carry a checksum that covers their key, as sled can return a changed one in silence.
-    fn insert(&mut self, key: Key, value: &impl Serialize) -> Result<(), Doubt> {
+    fn insert(&mut self, key: Key, value: &impl Serialize) -> Result<(), IndexCorrupt> {
         let mut bytes = Vec::new();
         encode(value, &mut bytes);
         bytes.extend(checksum(0, &[&key, &bytes]).to_le_bytes());
@@ -130,7 +130,7 @@ impl Index {
         major: u64,
         from: u64,
         mut visit: impl FnMut(u64, T) -> bool,
-    ) -> Result<(), Doubt> {
+    ) -> Result<(), IndexCorrupt> {
         let range = key(major, from)..=key(major, u64::MAX);
         let mut intact = true;
         let mut step = |key: &[u8], value: &[u8]| {
@@ -142,7 +142,7 @@ impl Index {
             Tree::Memory(map) => _ = map.range(range).all(|(key, value)| step(key, value)),
             Tree::Sled(tree) => tree.scan(range, step)?,
         }
-        if intact { Ok(()) } else { Err(Doubt("a value fails its checksum".into())) }
+        if intact { Ok(()) } else { Err(IndexCorrupt("a value fails its checksum".into())) }
     }
 }
 

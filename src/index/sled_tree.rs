@@ -15,7 +15,7 @@ use std::ops::RangeInclusive;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
-use super::{Doubt, Key};
+use super::{IndexCorrupt, Key};
 
 const NOTE: &str = "sled.note";
 const IN_USE: &str = "in use";
@@ -32,11 +32,13 @@ pub fn catches_panic() -> bool {
     GUARDED.get()
 }
 
-fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, Doubt> {
+fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, IndexCorrupt> {
     GUARDED.set(true);
     let outcome = catch_unwind(AssertUnwindSafe(work));
     GUARDED.set(false);
-    outcome.map_err(|_| Doubt("sled panicked".into()))?.map_err(|error| Doubt(error.to_string()))
+    outcome
+        .map_err(|_| IndexCorrupt("sled panicked".into()))?
+        .map_err(|error| IndexCorrupt(error.to_string()))
 }
 
 pub struct SledTree {
@@ -46,7 +48,7 @@ pub struct SledTree {
 }
 
 impl SledTree {
-    pub fn open(dir: PathBuf, afresh: bool) -> Result<SledTree, Doubt> {
+    pub fn open(dir: PathBuf, afresh: bool) -> Result<SledTree, IndexCorrupt> {
         let files = dir.join("sled");
         let db = guarded(|| {
             let note = fs::read_to_string(dir.join(NOTE)).unwrap_or_default();
@@ -75,12 +77,12 @@ impl SledTree {
         Ok(SledTree { db: Some(db), dir })
     }
 
-    fn with<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, Doubt> {
+    fn with<T>(&self, work: impl FnOnce(&sled::Db) -> sled::Result<T>) -> Result<T, IndexCorrupt> {
         guarded(|| work(self.db.as_ref().ok_or_else(|| io::Error::other("the index is closed"))?))
     }
 
     /// One plain insert at a time: sled's batches hold on to their memory for long.
-    pub fn insert(&self, key: &Key, value: &[u8]) -> Result<(), Doubt> {
+    pub fn insert(&self, key: &Key, value: &[u8]) -> Result<(), IndexCorrupt> {
         self.with(|db| db.insert(key, value).map(drop))
     }
 
@@ -88,7 +90,7 @@ impl SledTree {
         &self,
         range: RangeInclusive<Key>,
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
-    ) -> Result<(), Doubt> {
+    ) -> Result<(), IndexCorrupt> {
         self.with(|db| {
             for pair in db.range(range) {
                 let (key, value) = pair?;
@@ -100,11 +102,11 @@ impl SledTree {
         })
     }
 
-    pub fn bytes(&self) -> Result<u64, Doubt> {
+    pub fn bytes(&self) -> Result<u64, IndexCorrupt> {
         self.with(sled::Db::size_on_disk)
     }
 
-    pub fn flush(&self) -> Result<(), Doubt> {
+    pub fn flush(&self) -> Result<(), IndexCorrupt> {
         self.with(|db| {
             db.flush()?;
             File::open(self.dir.join("sled/db"))?.sync_data()?;
@@ -112,7 +114,7 @@ impl SledTree {
         })
     }
 
-    pub fn close(self) -> Result<(), Doubt> {
+    pub fn close(self) -> Result<(), IndexCorrupt> {
         self.flush()?;
         let dir = self.dir.clone();
         drop(self);

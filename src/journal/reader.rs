@@ -9,7 +9,7 @@
 
 use super::format::{Head, Kind, PREFIX, Record, SegmentHeader};
 use super::{JournalSegment, Position};
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 use crate::ids::Seq;
 use crate::medium::{Medium, Segment};
 
@@ -132,7 +132,7 @@ impl<'a> Reader<'a> {
 
     fn check_end(&mut self) -> Result<()> {
         // A later segment would be opened at a later moment, when more had been written.
-        if self.medium.is_followed() {
+        if self.medium.has_other_writer() {
             return Ok(());
         }
         let mut durable = Seq(0);
@@ -151,15 +151,14 @@ impl<'a> Reader<'a> {
         if durable <= self.at.seq {
             return Ok(());
         }
-        let what = format!("the record at byte {} is unreadable although it was synced", self.at.offset);
-        Err(Error::damaged(self.window.segment.file.place(), what))
+
+        Err(Error::damaged(self.window.segment.file.location(), Damage::SyncedRecord(self.at.offset)))
     }
 }
 
 /// Reads again the entry of the record at `offset`, which [`Reader::next`] once returned.
 pub fn read_entry(segment: &JournalSegment, offset: u64, into: &mut Vec<u8>) -> Result<()> {
-    let damaged =
-        || Error::damaged(segment.file.place(), format!("the record at byte {offset} is unreadable"));
+    let damaged = || Error::damaged(segment.file.location(), Damage::Record(offset));
     let len = Record::len(&segment.file.read(offset, PREFIX as u64)?).ok_or_else(damaged)?;
     let bytes = segment.file.read(offset, len as u64)?;
     let record = Record::parse(&bytes).filter(|_| Record::is_intact(segment.header.salt, &bytes));

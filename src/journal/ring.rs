@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use super::format::SegmentHeader;
 use super::{JournalSegment, Position};
 use crate::config::Sizes;
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 use crate::ids::Seq;
 use crate::medium::{Kind, Medium};
 
@@ -14,14 +14,14 @@ impl JournalSegment {
     pub fn open(medium: &dyn Medium, number: u64) -> Result<JournalSegment> {
         let id = Kind::Journal.id(number);
         let missing = |error: Error| {
-            if error.is_not_found() { Error::damaged(medium.place(id), "it is missing") } else { error }
+            if error.is_not_found() { Error::damaged(medium.location(id), Damage::Missing) } else { error }
         };
         let file = medium.open(id).map_err(missing)?;
         let header = SegmentHeader::decode(&file.read(0, SegmentHeader::SIZE as u64)?);
         match header.filter(|header| header.number == number) {
-            None => Err(Error::damaged(file.place(), "its header is unreadable")),
+            None => Err(Error::damaged(file.location(), Damage::Header)),
             Some(header) if file.size()? < header.capacity => {
-                Err(Error::damaged(file.place(), "it has been cut short"))
+                Err(Error::damaged(file.location(), Damage::CutShort))
             }
             Some(header) => Ok(JournalSegment { header, file }),
         }

@@ -67,8 +67,9 @@ impl Writer {
     pub fn clear_the_way(&self) -> Result<(), Error> {
         let ready = self.ready.iter().map(|segment| (segment, segment.header.first_record()));
         let mut starts = [(&self.active, self.at.offset)].into_iter().chain(ready);
-        starts
-            .try_for_each(|(segment, offset)| segment.file.strike_out(offset).or_else(Error::only_if_remote))
+        starts.try_for_each(|(segment, offset)| {
+            segment.file.strike_out(offset).or_else(Error::only_if_out_of_reach)
+        })
     }
 
     pub fn position(&self) -> Position {

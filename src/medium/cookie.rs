@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Role;
-use crate::error::{During, Error, Result};
+use crate::error::{Action, Damage, During, Error, Result};
+use crate::format::{Features, WITH_FEATURES, WITHOUT_FEATURES};
 use crate::text::{self, MIB};
 
-pub const FORMAT: u32 = 1;
 pub const NAME: &str = "COOKIE";
 pub const DRAFT: &str = "COOKIE.new";
 
@@ -29,6 +29,9 @@ pub struct Cookie {
     /// In STORE: the volume that has its segments, if they are not in its directories.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume: Option<Bond>,
+    /// In STORE: the features that a local store uses.
+    #[serde(default, rename = "feature", skip_serializing_if = "Features::is_empty")]
+    pub features: Features,
     /// In STORE: where its directories are.
     #[serde(default, rename = "dir", skip_serializing_if = "Vec::is_empty")]
     pub dirs: Vec<Member>,
@@ -52,7 +55,16 @@ pub struct Bond {
 
 impl Cookie {
     pub fn new(store: Uuid, id: Uuid, role: Option<Role>) -> Cookie {
-        Cookie { format: FORMAT, store, id, role, unfinished: false, volume: None, dirs: Vec::new() }
+        Cookie {
+            format: WITHOUT_FEATURES,
+            features: Features::default(),
+            store,
+            id,
+            role,
+            unfinished: false,
+            volume: None,
+            dirs: Vec::new(),
+        }
     }
 
     pub fn read(dir: &Path) -> Result<Option<Cookie>> {
@@ -60,27 +72,24 @@ impl Cookie {
         let mut bytes = Vec::new();
         match File::open(&path).and_then(|file| file.take(MIB).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => {
-                read.during("read", text::path(&path)).and_then(|_| Cookie::decode(&path, &bytes)).map(Some)
-            }
+            read => read.during(Action::Read, &path).and_then(|_| Cookie::decode(&path, &bytes)).map(Some),
         }
     }
 
     pub fn decode(path: &Path, bytes: &[u8]) -> Result<Cookie> {
-        let damaged = |what| Error::damaged(text::path(path), what);
-        let text = str::from_utf8(bytes).map_err(|_| damaged("it is not text"))?;
+        let damaged = |what| Error::damaged(path, what);
+        let text = str::from_utf8(bytes).map_err(|_| damaged(Damage::NotText))?;
         // The version comes before the checksum: a later format may check its cookies in another way.
         let format = text.lines().find_map(|line| line.strip_prefix("format = ")?.parse::<u32>().ok());
-        if let Some(format) = format.filter(|format| *format > FORMAT) {
+        if let Some(format) = format.filter(|format| *format > WITH_FEATURES) {
             return Err(Error::Unusable(format!(
-                "{} says that the store has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs, or if no newer one \
+                "{} says that the store has format {format}, newer than this bookiefs reads ({WITH_FEATURES}); upgrade bookiefs, or if no newer one \
                  has used it, delete that file and run `bookiefs check --repair`",
                 text::path(path)
             )));
         }
         let body = text.rfind("# crc32c").map(|end| &text[..end]).filter(|body| with_checksum(body) == text);
-        toml::from_str(body.ok_or_else(|| damaged("its checksum is wrong"))?)
-            .map_err(|_| damaged("it is no cookie"))
+        toml::from_str(body.ok_or_else(|| damaged(Damage::Checksum))?).map_err(|_| damaged(Damage::NoCookie))
     }
 
     /// Replaces the cookie in `dir`, atomically and durably.
@@ -93,7 +102,7 @@ impl Cookie {
             fs::rename(dir.join(DRAFT), dir.join(NAME))?;
             File::open(dir)?.sync_all()
         });
-        written.during("write", text::path(&dir.join(NAME)))
+        written.during(Action::Write, &dir.join(NAME))
     }
 }
 

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::Role;
 use super::cookie::{self, Bond, Cookie, Member};
 use crate::config::{Settings, Sources};
-use crate::error::{During, Error, Result};
+use crate::error::{Action, Damage, During, Error, Result};
 use crate::text;
 
 const MAX_LEDGER_DIRS: usize = 256;
@@ -27,11 +27,11 @@ pub struct StoreLock(File);
 impl StoreLock {
     /// `None` if another process holds it.
     pub fn try_take(dir: &Path) -> Result<Option<StoreLock>> {
-        let file = File::open(dir).during("open", text::path(dir))?;
+        let file = File::open(dir).during(Action::Open, dir)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(StoreLock(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(Error::io("lock", text::path(dir), error)),
+            Err(TryLockError::Error(error)) => Err(Error::io(Action::Lock, dir, error)),
         }
     }
 
@@ -246,7 +246,7 @@ impl Layout {
 
     fn check_new_store(&self) -> Result<()> {
         if DEFAULTS.iter().any(|(_, name)| self.store.join(name).join(cookie::NAME).exists()) {
-            return Err(Error::damaged(text::path(&self.store.join(cookie::NAME)), "it is missing"));
+            return Err(Error::damaged(&self.store.join(cookie::NAME), Damage::Missing));
         }
         let is_member = |path: &Path| self.dirs().any(|(_, dir)| dir.starts_with(path));
         match contents(&self.store)?.into_iter().find(|path| !is_member(path)) {
@@ -315,7 +315,7 @@ impl Layout {
         for new in missing.into_iter().rev() {
             let created = DirBuilder::new().mode(if new == dir { 0o700 } else { 0o755 }).create(new);
             let synced = created.and_then(|()| File::open(new.parent().unwrap_or(new))?.sync_all());
-            synced.during("create", text::path(new))?;
+            synced.during(Action::Create, new)?;
         }
         Ok(())
     }
@@ -323,6 +323,10 @@ impl Layout {
     /// Whether `dir` is a store, or one of a store's directories.
     pub fn is_store_dir(dir: &Path) -> bool {
         Cookie::read(dir).is_ok_and(|cookie| cookie.is_some())
+    }
+
+    pub(super) fn store(&self) -> &Path {
+        &self.store
     }
 
     pub fn is_new(&self) -> bool {
@@ -361,10 +365,6 @@ impl Layout {
 
 #[cfg(feature = "cluster")]
 impl Layout {
-    pub(super) fn store(&self) -> &Path {
-        &self.store
-    }
-
     pub(super) fn store_id(&self) -> Uuid {
         self.manifest.store
     }
@@ -391,7 +391,7 @@ fn contents(dir: &Path) -> Result<Vec<PathBuf>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         listing => listing.and_then(|all| all.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>()),
     };
-    let mut paths = paths.during("list", text::path(dir))?;
+    let mut paths = paths.during(Action::List, dir)?;
     paths.retain(|path| {
         !["lost+found", cookie::DRAFT, "bookiefs.log"].iter().any(|name| path.ends_with(name))
     });

@@ -11,14 +11,17 @@ use nix::fcntl::{self, FallocateFlags, OFlag, PosixFadviseAdvice};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
+use super::cookie::Cookie;
 use super::{Advice, DirId, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie};
-use crate::error::{During, Error, Result};
+use crate::error::{Action, Damage, During, Error, Location, Result};
+use crate::format::Features;
 use crate::{sys, text};
 
 /// The page cache writes whole pages, whatever the device's own sector is.
 const SECTOR: u64 = 4096;
 
 pub struct Local {
+    store: PathBuf,
     dirs: Vec<Dir>,
     writable: bool,
 }
@@ -41,14 +44,18 @@ impl Local {
                 .transpose()?;
             Ok(Dir { role, handle, cookie: cookie_identity(&path).ok(), path })
         };
-        Ok(Local { dirs: layout.dirs().map(open).collect::<Result<_>>()?, writable })
+        Ok(Local {
+            store: layout.store().to_owned(),
+            dirs: layout.dirs().map(open).collect::<Result<_>>()?,
+            writable,
+        })
     }
 
     fn dir(&self, id: SegmentId) -> Result<(&StoreLock, &Path)> {
         let role = if id.kind == Kind::Journal { Role::Journal } else { Role::Ledger };
         let dir = self.dirs.iter().filter(|dir| dir.role == role).nth(id.dir.0.into());
         let found = dir.and_then(|dir| Some((dir.handle.as_ref()?, dir.path.as_path())));
-        found.ok_or_else(|| Error::io("find the directory of", id.name(), Errno::ENOENT))
+        found.ok_or_else(|| Error::io(Action::Open, &id.name(), Errno::ENOENT))
     }
 
     #[cfg(feature = "cluster")]
@@ -56,15 +63,15 @@ impl Local {
         self.writable
     }
 
-    pub fn file(&self, id: SegmentId, action: &'static str, flags: OFlag) -> Result<File> {
+    pub fn file(&self, id: SegmentId, action: Action, flags: OFlag) -> Result<File> {
         let access = if self.writable { OFlag::O_RDWR } else { OFlag::O_RDONLY };
         let (flags, mode) = (flags | access | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
         let opened = fcntl::openat(self.dir(id)?.0, id.name().as_str(), flags, mode);
-        opened.map(File::from).during(action, self.place(id))
+        opened.map(File::from).during(action, self.location(id))
     }
 
-    fn open_with(&self, id: SegmentId, action: &'static str, flags: OFlag) -> Result<Arc<dyn Segment>> {
-        Ok(Arc::new(LocalSegment { file: self.file(id, action, flags)?, place: self.place(id) }))
+    fn open_with(&self, id: SegmentId, action: Action, flags: OFlag) -> Result<Arc<dyn Segment>> {
+        Ok(Arc::new(LocalSegment { file: self.file(id, action, flags)?, location: self.location(id) }))
     }
 }
 
@@ -122,8 +129,8 @@ impl Medium for Local {
         for (position, dir) in self.dirs.iter().enumerate().filter(|(_, dir)| dir.handle.is_some()) {
             let is_journal = dir.role == Role::Journal;
             let dir_id = DirId(if is_journal { 0 } else { position as u16 });
-            for entry in fs::read_dir(&dir.path).during("list", text::path(&dir.path))? {
-                let name = entry.during("list", text::path(&dir.path))?.file_name();
+            for entry in fs::read_dir(&dir.path).during(Action::List, &dir.path)? {
+                let name = entry.during(Action::List, &dir.path)?.file_name();
                 let id = name.to_str().and_then(|name| SegmentId::parse(name, dir_id));
                 ids.extend(id.filter(|id| is_journal == (id.kind == Kind::Journal)));
             }
@@ -133,28 +140,28 @@ impl Medium for Local {
     }
 
     fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
-        self.open_with(id, "create", OFlag::O_CREAT | OFlag::O_TRUNC)
+        self.open_with(id, Action::Create, OFlag::O_CREAT | OFlag::O_TRUNC)
     }
 
     fn open(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
-        self.open_with(id, "open", OFlag::empty())
+        self.open_with(id, Action::Open, OFlag::empty())
     }
 
     fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
         let (dir, _) = self.dir(old)?;
         fcntl::renameat(dir, old.name().as_str(), dir, new.name().as_str())
-            .during("rename", self.place(old))?;
+            .during(Action::Rename, self.location(old))?;
         self.open(new)
     }
 
     fn delete(&self, id: SegmentId) -> Result<()> {
         unlinkat(self.dir(id)?.0, id.name().as_str(), UnlinkatFlags::NoRemoveDir)
-            .during("delete", self.place(id))
+            .during(Action::Delete, self.location(id))
     }
 
     fn sync_names(&self, id: SegmentId) -> Result<()> {
         let (dir, path) = self.dir(id)?;
-        nix::unistd::fsync(dir).during("sync", text::path(path))
+        nix::unistd::fsync(dir).during(Action::Sync, path)
     }
 
     fn readings(&self) -> Vec<Reading> {
@@ -176,7 +183,7 @@ impl Medium for Local {
         } else {
             fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
         };
-        kept.and_then(|()| File::open(&shelter)?.sync_all()).during("set aside", text::path(&from))?;
+        kept.and_then(|()| File::open(&shelter)?.sync_all()).during(Action::SetAside, &from)?;
         Ok(text::path(&to))
     }
 
@@ -184,14 +191,25 @@ impl Medium for Local {
         SECTOR
     }
 
-    fn place(&self, id: SegmentId) -> String {
-        self.dir(id).map_or_else(|_| id.name(), |(_, dir)| text::path(&dir.join(id.name())))
+    fn location(&self, id: SegmentId) -> Location {
+        let dir = self.dir(id).map_or(Path::new(""), |(_, dir)| dir);
+        Location::from(&dir.join(id.name()))
+    }
+
+    fn features(&self) -> Result<Features> {
+        Ok(Cookie::read(&self.store)?.map(|cookie| cookie.features).unwrap_or_default())
+    }
+
+    fn set_features(&self, features: &Features) -> Result<()> {
+        let missing = || Error::damaged(&self.store.join(cookie::NAME), Damage::Missing);
+        let old = Cookie::read(&self.store)?.ok_or_else(missing)?;
+        Cookie { format: features.version(), features: features.clone(), ..old }.write(&self.store)
     }
 }
 
 struct LocalSegment {
     file: File,
-    place: String,
+    location: Location,
 }
 
 impl LocalSegment {
@@ -199,19 +217,19 @@ impl LocalSegment {
         // Page by page: larger writes leave large folios behind, which make each small append slower.
         for offset in (self.size()?..size).step_by(SECTOR as usize) {
             let zeros = &[0; SECTOR as usize][..(size - offset).min(SECTOR) as usize];
-            self.file.write_all_at(zeros, offset).during("allocate", &self.place)?;
+            self.file.write_all_at(zeros, offset).during(Action::Allocate, &self.location)?;
         }
         Ok(())
     }
 }
 
 impl Segment for LocalSegment {
-    fn place(&self) -> &str {
-        &self.place
+    fn location(&self) -> &Location {
+        &self.location
     }
 
     fn size(&self) -> Result<u64> {
-        Ok(self.file.metadata().during("stat", &self.place)?.len())
+        Ok(self.file.metadata().during(Action::Stat, &self.location)?.len())
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
@@ -220,14 +238,14 @@ impl Segment for LocalSegment {
             match self.file.read_at(&mut buffer[filled..], offset + filled as u64) {
                 Ok(0) => break,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                read => filled += read.during("read", &self.place)?,
+                read => filled += read.during(Action::Read, &self.location)?,
             }
         }
         Ok(filled)
     }
 
     fn append_at(&self, offset: u64, parts: &[IoSlice]) -> Result<()> {
-        write_all_at(&self.file, offset, parts).during("write", &self.place)
+        write_all_at(&self.file, offset, parts).during(Action::Write, &self.location)
     }
 
     fn allocate(&self, size: u64) -> Result<()> {
@@ -237,7 +255,7 @@ impl Segment for LocalSegment {
         }
         match fcntl::fallocate(&self.file, FallocateFlags::empty(), present as i64, (size - present) as i64) {
             Err(Errno::EOPNOTSUPP | Errno::EINTR) => self.fill_with_zeros(size),
-            other => other.during("allocate", &self.place),
+            other => other.during(Action::Allocate, &self.location),
         }
     }
 
@@ -247,11 +265,11 @@ impl Segment for LocalSegment {
     }
 
     fn cut(&self, size: u64) -> Result<()> {
-        self.file.set_len(size).during("truncate", &self.place)
+        self.file.set_len(size).during(Action::Truncate, &self.location)
     }
 
     fn sync(&self) -> Result<()> {
-        self.file.sync_data().during("sync", &self.place)
+        self.file.sync_data().during(Action::Sync, &self.location)
     }
 
     fn advise(&self, advice: Advice, offset: u64, len: u64) {

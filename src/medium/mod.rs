@@ -13,6 +13,7 @@ pub mod volume;
 
 use std::io::IoSlice;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +24,8 @@ use local::Local;
 pub use opening::{Intent, open, probe};
 pub use reading::{ClusterReport, Reading};
 
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Location, Result};
+use crate::format::Features;
 
 /// A ledger directory, by its place in the store's list, which only grows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -120,7 +122,21 @@ pub trait Medium: Send + Sync {
     fn sector(&self) -> u64;
 
     /// Where a person would find the segment.
-    fn place(&self, id: SegmentId) -> String;
+    fn location(&self, id: SegmentId) -> Location;
+
+    /// The same for every segment of a kind, as a pattern.
+    fn location_of_any(&self, kind: Kind) -> Location {
+        match self.location(kind.id(0)) {
+            Location::Path(first) => Location::from(&first.with_file_name(format!("*.{}", kind.extension()))),
+            named => named,
+        }
+    }
+
+    /// The features that the store uses.
+    fn features(&self) -> Result<Features>;
+
+    /// Lists more features, atomically and durably. The first makes the store one of format 2.
+    fn set_features(&self, features: &Features) -> Result<()>;
 
     /// Has a segment's bytes outlive its deletion, and says where.
     fn set_aside(&self, id: SegmentId) -> Result<String>;
@@ -134,13 +150,23 @@ pub trait Medium: Send + Sync {
         None
     }
 
+    /// Whether space can be set aside ahead of its use.
+    fn can_preallocate(&self) -> bool {
+        true
+    }
+
+    /// How often the readings must be taken, whatever `check-interval` says, for an outage to be noticed.
+    fn outage_check_interval(&self) -> Option<Duration> {
+        None
+    }
+
     /// Whether another host may be adding and deleting segments. One that is open then stays as it was.
-    fn is_followed(&self) -> bool {
+    fn has_other_writer(&self) -> bool {
         false
     }
 
     /// Whether a write waits out an outage, however long. If not, it fails for good after a while.
-    fn insist(&self, _insist: bool) {}
+    fn wait_out_outages(&self, _wait: bool) {}
 
     /// Lets go of the store, so that another host can have it.
     fn close(&self) -> Result<()> {
@@ -174,7 +200,7 @@ pub trait Medium: Send + Sync {
 }
 
 pub trait Segment: Send + Sync {
-    fn place(&self) -> &str;
+    fn location(&self) -> &Location;
 
     /// The bytes written or allocated.
     fn size(&self) -> Result<u64>;
@@ -239,8 +265,7 @@ pub trait Segment: Send + Sync {
 
     /// Reads exactly `len` bytes. `len` may come from storage, so a large one is checked first.
     fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let short =
-            || Error::damaged(self.place(), format!("it ends before byte {}", offset.saturating_add(len)));
+        let short = || Error::damaged(self.location(), Damage::EndsBefore(offset.saturating_add(len)));
         if offset > i64::MAX as u64 / 2 || len > 2 << 20 && offset.saturating_add(len) > self.size()? {
             return Err(short());
         }

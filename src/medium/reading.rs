@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Role;
+use crate::text;
 
 /// What one directory's device reports now.
 #[derive(Clone, Debug)]
@@ -42,6 +43,22 @@ impl Reading {
             full,
             outage,
         }
+    }
+
+    /// How messages name it.
+    pub fn title(&self) -> String {
+        let path = text::path(&self.path);
+        if self.is_cluster {
+            format!("the volume {path}")
+        } else {
+            format!("the {} directory {path}", self.role.word())
+        }
+    }
+
+    /// How messages name what `used` is a part of.
+    pub fn device_title(&self) -> String {
+        let size = text::size(self.total());
+        if self.is_cluster { format!("a bookie's {size}") } else { format!("its {size} device") }
     }
 
     /// As `df` counts it: without the blocks kept for root.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IoSlice;
-use std::panic::Location;
+use std::panic::Location as Caller;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use super::{Advice, DirId, Kind, Medium, Reading, Role, Segment, SegmentId};
-use crate::error::{Error, Result};
+use crate::error::{Action, Error, Location, Result};
+use crate::format::Features;
 
 const SECTOR: usize = 512;
 pub const LEDGER_DIRS: u16 = 2;
@@ -36,6 +37,7 @@ pub struct Disk {
     names: BTreeMap<SegmentId, usize>,
     durable_names: BTreeMap<SegmentId, usize>,
     unsynced_names: Vec<NameChange>,
+    features: Features,
     /// The bytes that each ledger directory can hold.
     pub size: u64,
     /// Strikes the operation that this many others come before.
@@ -109,7 +111,7 @@ impl File {
 
 impl Disk {
     /// Counts an operation, and fails it if its turn has come.
-    fn step(&mut self, action: &'static str, place: &str, needs_space: bool) -> Result<()> {
+    fn step(&mut self, action: Action, location: impl Into<Location>, needs_space: bool) -> Result<()> {
         let mut errno = self.dead.then_some(Errno::EIO);
         match &mut self.next_fault {
             _ if self.dead => {}
@@ -123,7 +125,7 @@ impl Disk {
             Some((remaining, _)) => *remaining -= 1,
             None => {}
         }
-        errno.map_or(Ok(()), |errno| Err(Error::io(action, place, errno)))
+        errno.map_or(Ok(()), |errno| Err(Error::io(action, location, errno)))
     }
 
     fn used(&self, dir: Option<DirId>) -> u64 {
@@ -135,7 +137,7 @@ impl Disk {
         let more = len.saturating_sub(self.files[segment.file].cached.len());
         if more > 0 {
             if segment.dir.is_some() && self.used(segment.dir) + more as u64 > self.size {
-                return Err(Error::io("write", &segment.place, Errno::ENOSPC));
+                return Err(Error::io(Action::Write, &segment.location, Errno::ENOSPC));
             }
             self.files[segment.file].cached.resize(len, 0);
         }
@@ -148,10 +150,10 @@ impl Disk {
     }
 
     fn file(&self, id: SegmentId) -> Result<usize> {
-        self.names.get(&id).copied().ok_or_else(|| Error::io("open", id.name(), Errno::ENOENT))
+        self.names.get(&id).copied().ok_or_else(|| Error::io(Action::Open, &id.name(), Errno::ENOENT))
     }
 
-    fn skips(&mut self, caller: &'static Location<'static>) -> bool {
+    fn skips(&mut self, caller: &'static Caller<'static>) -> bool {
         self.sync_sites.insert((caller.file(), caller.line()));
         self.skipped_sync == Some((caller.file(), caller.line()))
     }
@@ -189,6 +191,7 @@ impl Sim {
             names: BTreeMap::new(),
             durable_names: BTreeMap::new(),
             unsynced_names: Vec::new(),
+            features: Features::default(),
             size: 1 << 30,
             next_fault: None,
             dead: false,
@@ -204,20 +207,20 @@ impl Sim {
     }
 
     fn segment(&self, id: SegmentId, file: usize) -> Result<Arc<dyn Segment>> {
-        Ok(Arc::new(SimSegment { sim: self.clone(), file, dir: directory(id), place: id.name() }))
+        Ok(Arc::new(SimSegment { sim: self.clone(), file, dir: directory(id), location: self.location(id) }))
     }
 }
 
 impl Medium for Sim {
     fn list(&self) -> Result<Vec<SegmentId>> {
         let mut disk = self.disk();
-        disk.step("list", "segments", false)?;
+        disk.step(Action::List, "segments", false)?;
         Ok(disk.names.keys().copied().collect())
     }
 
     fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
         let mut disk = self.disk();
-        disk.step("create", &id.name(), true)?;
+        disk.step(Action::Create, &id.name(), true)?;
         let file = disk.files.len();
         disk.files.push(File::default());
         disk.rename(NameChange { old: None, new: Some(id), file });
@@ -226,13 +229,13 @@ impl Medium for Sim {
 
     fn open(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
         let mut disk = self.disk();
-        disk.step("open", &id.name(), false)?;
+        disk.step(Action::Open, &id.name(), false)?;
         self.segment(id, disk.file(id)?)
     }
 
     fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
         let mut disk = self.disk();
-        disk.step("rename", &old.name(), true)?;
+        disk.step(Action::Rename, &old.name(), true)?;
         let file = disk.file(old)?;
         disk.rename(NameChange { old: Some(old), new: Some(new), file });
         self.segment(new, file)
@@ -240,7 +243,7 @@ impl Medium for Sim {
 
     fn delete(&self, id: SegmentId) -> Result<()> {
         let mut disk = self.disk();
-        disk.step("delete", &id.name(), false)?;
+        disk.step(Action::Delete, &id.name(), false)?;
         let file = disk.file(id)?;
         disk.rename(NameChange { old: Some(id), new: None, file });
         Ok(())
@@ -253,8 +256,8 @@ impl Medium for Sim {
         {
             disk.next_fault = Some((0, Fault::Death));
         }
-        disk.step("sync", &id.name(), false)?;
-        if !disk.skips(Location::caller()) {
+        disk.step(Action::Sync, &id.name(), false)?;
+        if !disk.skips(Caller::caller()) {
             let here =
                 |change: &mut NameChange| change.old.or(change.new).map(directory) == Some(directory(id));
             disk.unsynced_names.extract_if(.., here).for_each(|change| change.apply(&mut disk.durable_names));
@@ -283,13 +286,31 @@ impl Medium for Sim {
         SECTOR as u64
     }
 
-    fn place(&self, id: SegmentId) -> String {
-        id.name()
+    fn location(&self, id: SegmentId) -> Location {
+        Location::from(&id.name())
+    }
+
+    fn features(&self) -> Result<Features> {
+        Ok(self.disk().features.clone())
+    }
+
+    /// As with a rename, an attempt that fails or is cut short by death may have taken effect.
+    fn set_features(&self, features: &Features) -> Result<()> {
+        let (mut disk, cookie) = (self.disk(), Location::Named("the cookie"));
+        let was_dead = disk.dead;
+        let outcome = disk.step(Action::Write, &cookie, true);
+        if outcome.is_ok() && disk.used(Some(DirId(0))) + SECTOR as u64 > disk.size {
+            return Err(Error::io(Action::Write, cookie, Errno::ENOSPC));
+        }
+        if outcome.is_ok() || !was_dead && disk.rng.bool() {
+            disk.features = features.clone();
+        }
+        outcome
     }
 
     #[cfg(test)]
     fn skips_sync(&self) -> bool {
-        self.disk().skips(Location::caller())
+        self.disk().skips(Caller::caller())
     }
 
     fn salt(&self) -> u32 {
@@ -301,12 +322,12 @@ struct SimSegment {
     sim: Sim,
     file: usize,
     dir: Option<DirId>,
-    place: String,
+    location: Location,
 }
 
 impl Segment for SimSegment {
-    fn place(&self) -> &str {
-        &self.place
+    fn location(&self) -> &Location {
+        &self.location
     }
 
     fn size(&self) -> Result<u64> {
@@ -315,7 +336,7 @@ impl Segment for SimSegment {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let mut disk = self.sim.disk();
-        disk.step("read", &self.place, false)?;
+        disk.step(Action::Read, &self.location, false)?;
         let bytes = disk.files[self.file].cached.get(offset as usize..).unwrap_or_default();
         let len = bytes.len().min(buffer.len());
         buffer[..len].copy_from_slice(&bytes[..len]);
@@ -326,7 +347,7 @@ impl Segment for SimSegment {
         let mut disk = self.sim.disk();
         let mut bytes = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
         let was_dead = disk.dead;
-        let outcome = disk.step("write", &self.place, true);
+        let outcome = disk.step(Action::Write, &self.location, true);
         if outcome.is_err() {
             // Short of its padding too: nothing is lost with that.
             let significant = bytes.iter().rposition(|byte| *byte != 0).unwrap_or(0);
@@ -348,13 +369,13 @@ impl Segment for SimSegment {
 
     fn allocate(&self, size: u64) -> Result<()> {
         let mut disk = self.sim.disk();
-        disk.step("allocate", &self.place, true)?;
+        disk.step(Action::Allocate, &self.location, true)?;
         disk.grow(self, size as usize)
     }
 
     fn cut(&self, size: u64) -> Result<()> {
         let mut disk = self.sim.disk();
-        disk.step("truncate", &self.place, false)?;
+        disk.step(Action::Truncate, &self.location, false)?;
         let file = &mut disk.files[self.file];
         file.cached.truncate(size as usize);
         file.durable.truncate(size as usize);
@@ -363,8 +384,8 @@ impl Segment for SimSegment {
 
     fn sync(&self) -> Result<()> {
         let disk = &mut *self.sim.disk();
-        let outcome = disk.step("sync", &self.place, false);
-        if disk.dead || disk.skips(Location::caller()) {
+        let outcome = disk.step(Action::Sync, &self.location, false);
+        if disk.dead || disk.skips(Caller::caller()) {
             return outcome;
         }
         let file = &mut disk.files[self.file];

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{Progress, Survey};
 use crate::catalog::{Change, Log};
 use crate::entry_log::{Block, Reader, Row, Span};
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 use crate::ids::{LedgerId, LogId};
 use crate::medium::{Kind, Medium, SegmentId};
 
@@ -50,8 +50,8 @@ impl Survey {
         let mut trust_lengths = !self.catalog_is_suspect;
         for (log, row) in listed.iter().filter(|(log, _)| !found.iter().any(|id| id.number == log.0)) {
             self.found(&Error::damaged(
-                self.medium.place(crate::entry_log::segment_id(*log, row.dir)),
-                "it is missing",
+                self.medium.location(crate::entry_log::segment_id(*log, row.dir)),
+                Damage::Missing,
             ));
             // As in a mount: a log missing and another unknown is how a lost compaction edit looks.
             trust_lengths &= !strays;
@@ -65,8 +65,10 @@ impl Survey {
         for (id, len) in logs {
             self.catalog.apply(Change::Log(LogId(id.number), Some(Log { dir: id.dir, len })));
             if listed.get(&LogId(id.number)).is_some_and(|row| row.dir != id.dir) {
-                self.findings
-                    .push(format!("{} is in another directory than the catalog says", self.medium.place(id)));
+                self.findings.push(format!(
+                    "{} is in another directory than the catalog says",
+                    self.medium.location(id)
+                ));
             }
             if let Err(error) = self.read_log(id, len, &|at| progress(done + at, total)) {
                 // Being denied a file, or short of memory, is no reason to give its blocks up.

@@ -13,22 +13,21 @@ use nix::sys::time::{TimeSpec, TimeValLike};
 
 use super::{Progress, Survey};
 use crate::catalog::{Body, Inode};
-use crate::error::{During, Error, Result};
+use crate::error::{Action, During, Error, Result};
 use crate::ids::{Ino, LedgerId};
-use crate::text;
 
 impl Survey {
     /// `target` must be new or empty. Lost bytes are left as holes. Returns the names that could
     /// not be written, with why; running out of space ends it.
     pub fn export(&self, target: &Path, progress: Progress) -> Result<Vec<String>> {
         let private = |path: &Path| {
-            DirBuilder::new().recursive(true).mode(0o700).create(path).during("create", text::path(path))
+            DirBuilder::new().recursive(true).mode(0o700).create(path).during(Action::Create, path)
         };
         private(target)?;
         // That of a new filesystem would be in the way of the store's. It goes only if it is empty.
         let obstacle = target.join("lost+found");
         if self.catalog.names.lookup(Ino::ROOT, b"lost+found").is_some() && obstacle.exists() {
-            fs::remove_dir(&obstacle).during("replace", text::path(&obstacle))?;
+            fs::remove_dir(&obstacle).during(Action::Replace, &obstacle)?;
         }
         let mut pending = vec![(Ino::ROOT, target.to_owned())];
         if self.catalog.names.list(Ino::RETIRED, 0).next().is_some() {
@@ -55,7 +54,7 @@ impl Survey {
                     (_, Body::Fifo) => nix::unistd::mkfifo(&path, Mode::S_IRUSR).map_err(io::Error::from),
                     (_, Body::Socket) => continue,
                 };
-                match outcome.during("write", text::path(&path)) {
+                match outcome.during(Action::Write, &path) {
                     Err(error) if error.is_no_space() => return Err(error),
                     Err(error) => failures.push(error.to_string()),
                     Ok(()) if inode.is_dir() => pending.push((ino, made.entry(ino).or_insert(path).clone())),
@@ -68,12 +67,10 @@ impl Survey {
             made.into_iter().filter_map(|(ino, path)| Some((path, self.catalog.inode(ino)?))).collect();
         made.sort_by(|a, b| b.0.cmp(&a.0));
         let unset = made.iter().filter_map(|(path, inode)| {
-            set_attributes(path, inode).during("set the mode and times of", text::path(path)).err()
+            set_attributes(path, inode).during(Action::SetAttributes, path).err()
         });
         failures.extend(unset.map(|error: Error| error.to_string()));
-        File::open(target)
-            .and_then(|dir| Ok(nix::unistd::syncfs(dir)?))
-            .during("sync", text::path(target))?;
+        File::open(target).and_then(|dir| Ok(nix::unistd::syncfs(dir)?)).during(Action::Sync, target)?;
         Ok(failures)
     }
 

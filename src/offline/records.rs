@@ -67,7 +67,7 @@ impl Survey {
                     continue;
                 }
                 if let Some(expected) = expected.filter(|expected| *expected < record.head.seq.0) {
-                    let (count, place) = (record.head.seq.0 - expected, medium.place(id));
+                    let (count, place) = (record.head.seq.0 - expected, medium.location(id));
                     self.findings.push(format!(
                         "{count} records of the journal, from number {expected}, are missing in or before {place}; any that were \
                          a file's last entries or changes to names cannot be listed"

@@ -22,7 +22,7 @@ impl Survey {
         }
         let set_aside = self.damaged.iter().map(|id| self.medium.set_aside(*id)).collect::<Result<_>>()?;
         if !self.findings.is_empty() {
-            self.rewrite(&bookie::sizes(&settings, &self.medium.readings()))?;
+            self.rewrite(&bookie::sizes(&settings, &*self.medium))?;
         }
         let index_dir = self.layout.index_dir();
         index_dir.iter().for_each(|dir| crate::index::distrust(dir));

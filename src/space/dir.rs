@@ -149,12 +149,7 @@ impl Dir {
     }
 
     pub fn title(&self) -> String {
-        let (role, path) = (self.reading.role.word(), text::path(&self.reading.path));
-        if self.reading.is_cluster {
-            format!("the volume {path}")
-        } else {
-            format!("the {role} directory {path}")
-        }
+        self.reading.title()
     }
 
     pub fn summary(&self, settings: &Settings) -> String {
@@ -163,7 +158,7 @@ impl Dir {
             Condition::Ok => format!("{title} is ok at {usage}"),
             Condition::Warn => format!("{title} is above warn-threshold, at {usage}"),
             Condition::Full => format!("{title} is full at {usage}"),
-            Condition::Failed if self.reading.is_cluster => format!("{title} cannot be written from here"),
+            Condition::Failed if self.is_cut_off() => format!("{title} cannot be written from here"),
             Condition::Failed => format!("{title} has failed"),
         }
     }
@@ -181,10 +176,8 @@ impl Dir {
         let share = self.share(settings);
         let (whole, other_way) = match share.is_capacity {
             true => (format!("capacity={}", text::size(share.total)), "capacity"),
-            false if self.reading.is_cluster => {
-                (format!("a bookie's {}", text::size(share.total)), "full-threshold")
-            }
-            false => (format!("its {} device", text::size(share.total)), "full-threshold"),
+
+            false => (self.reading.device_title(), "full-threshold"),
         };
         let to_free =
             self.excess(settings, settings.low_water_mark()).max(cost.saturating_sub(self.room(settings)));

@@ -218,3 +218,12 @@ impl Space {
         Some(State::Exhausted(reason))
     }
 }
+
+/// The message for a store that this error has made read-only.
+pub fn failure_text(error: &crate::error::Error) -> String {
+    if error.is_out_of_reach() {
+        error.to_string()
+    } else {
+        format!("{error}; check the disk, then mount again")
+    }
+}

@@ -69,7 +69,8 @@ pub fn read_ledger<E: From<Error>>(
 ) -> Result<(), E> {
     let (client, patience) = connect(address)?;
     // Nothing of ours need be damaged, so the advice that goes with damage would mislead.
-    let plainly = |error| if let Error::Damaged { what, .. } = error { Error::Unusable(what) } else { error };
+    let plainly =
+        |error| if let Error::Damaged { damage, .. } = error { Error::unusable(damage) } else { error };
     let reader = patience.read(|| Reader::open(&client, id)).map_err(plainly)?;
     let (mut next, last) = (0, patience.read(|| reader.end()).map_err(plainly)?.entry);
     while next <= last {

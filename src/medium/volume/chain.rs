@@ -13,7 +13,7 @@ use super::site::Site;
 use super::snapshot::Snapshot;
 use super::tenure::Tenure;
 use crate::bookkeeper::{self, Fault, Mark, Op, Reader, Writer};
-use crate::error::{Error, Result};
+use crate::error::{Action, Error, Location, Result};
 use crate::medium::{Kind, Segment, SegmentId};
 
 /// The most that goes in one entry. A read fetches whole entries, so this is about a block.
@@ -21,7 +21,7 @@ const ENTRY: usize = 64 << 10;
 
 pub struct Chain {
     pub id: SegmentId,
-    place: String,
+    location: Location,
     tenure: Arc<Tenure>,
     /// It had ledgers before this tenure, to which an earlier holder may still be sending entries.
     inherited: bool,
@@ -54,11 +54,16 @@ pub fn in_parallel<T: Sync>(items: Vec<T>, work: impl Fn(&T) -> Result<()> + Syn
 
 impl Chain {
     fn new(tenure: &Arc<Tenure>, id: SegmentId, node: Node) -> Arc<Chain> {
-        let (site, place, inherited) =
-            (tenure.site.clone(), tenure.site.place_of(id), !node.parts.is_empty());
-        let view =
-            Mutex::new(Snapshot { site, id, place: place.clone(), node: Arc::new(node), tip: Mark::START });
-        Arc::new(Chain { id, place, tenure: tenure.clone(), inherited, view, pen: Mutex::default() })
+        let (site, location, inherited) =
+            (tenure.site.clone(), tenure.site.location_of(id), !node.parts.is_empty());
+        let view = Mutex::new(Snapshot {
+            site,
+            id,
+            location: location.clone(),
+            node: Arc::new(node),
+            tip: Mark::START,
+        });
+        Arc::new(Chain { id, location, tenure: tenure.clone(), inherited, view, pen: Mutex::default() })
     }
 
     pub fn create(tenure: &Arc<Tenure>, id: SegmentId) -> Result<Arc<Chain>> {
@@ -243,8 +248,8 @@ impl Chain {
 }
 
 impl Segment for Chain {
-    fn place(&self) -> &str {
-        &self.place
+    fn location(&self) -> &Location {
+        &self.location
     }
 
     fn size(&self) -> Result<u64> {
@@ -259,7 +264,7 @@ impl Segment for Chain {
         let pen = &mut *self.pen.lock();
         self.cut_with(pen, offset)?;
         if offset > self.written(pen) {
-            return Err(Error::io("write past the end of", &self.place, Errno::EINVAL));
+            return Err(Error::io(Action::Write, &self.location, Errno::EINVAL));
         }
         if pen.writer.is_none() {
             pen.writer = Some(self.new_part()?);

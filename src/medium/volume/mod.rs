@@ -12,7 +12,7 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
@@ -26,7 +26,8 @@ use self::spool::Spooled;
 use self::tenure::Tenure;
 use super::{ClusterReport, Intent, Kind, Layout, Local, Medium, Reading, Segment, SegmentId};
 use crate::config::{Address, Quorums, Settings};
-use crate::error::{Error, Result};
+use crate::error::{Action, Error, Location, Result};
+use crate::format::Features;
 use crate::text;
 
 pub struct Volume {
@@ -110,7 +111,8 @@ impl Volume {
             };
             self.segments.lock().insert(chain.id, Held { chain, segment });
         }
-        let strays = self.local.list()?.into_iter().filter(|id| writes && self.held(*id, "open").is_err());
+        let strays =
+            self.local.list()?.into_iter().filter(|id| writes && self.held(*id, Action::Open).is_err());
         strays.into_iter().try_for_each(|id| self.local.delete(id))
     }
 
@@ -119,11 +121,15 @@ impl Volume {
     }
 
     fn tenure(&self) -> Result<&Arc<Tenure>> {
-        self.tenure.as_ref().ok_or_else(|| Error::io("write", &self.site.place, Errno::EROFS))
+        self.tenure.as_ref().ok_or_else(|| Error::io(Action::Write, &self.site.place, Errno::EROFS))
     }
 
-    fn held(&self, id: SegmentId, action: &'static str) -> Result<Held> {
-        self.segments.lock().get(&id).cloned().ok_or_else(|| Error::io(action, self.place(id), Errno::ENOENT))
+    fn held(&self, id: SegmentId, action: Action) -> Result<Held> {
+        self.segments
+            .lock()
+            .get(&id)
+            .cloned()
+            .ok_or_else(|| Error::io(action, self.location(id), Errno::ENOENT))
     }
 
     fn all_held(&self) -> Vec<Held> {
@@ -158,7 +164,7 @@ impl Medium for Volume {
     }
 
     fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
-        if self.held(id, "replace").is_ok() {
+        if self.held(id, Action::Replace).is_ok() {
             self.delete(id)?;
         }
         let chain = Chain::create(self.tenure()?, id)?;
@@ -174,19 +180,19 @@ impl Medium for Volume {
 
     fn open(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
         match self.tenure {
-            Some(_) => Ok(self.held(id, "open")?.segment),
+            Some(_) => Ok(self.held(id, Action::Open)?.segment),
             None => Ok(Arc::new(Snapshot::take(&self.site, id)?)),
         }
     }
 
     /// A ledger's space cannot be used again. If the spool has no room for the new one, the old must still be there.
     fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
-        let segment = self.held(old, "recycle").and_then(|_| self.create(new))?;
+        let segment = self.held(old, Action::Rename).and_then(|_| self.create(new))?;
         self.delete(old).map(|()| segment)
     }
 
     fn delete(&self, id: SegmentId) -> Result<()> {
-        self.held(id, "delete")?.chain.delete()?;
+        self.held(id, Action::Delete)?.chain.delete()?;
         self.segments.lock().remove(&id);
         if id.kind == Kind::Journal { self.unspool(id) } else { Ok(()) }
     }
@@ -205,13 +211,13 @@ impl Medium for Volume {
         1
     }
 
-    fn place(&self, id: SegmentId) -> String {
-        self.site.place_of(id)
+    fn location(&self, id: SegmentId) -> Location {
+        self.site.location_of(id)
     }
 
     fn set_aside(&self, id: SegmentId) -> Result<String> {
-        self.held(id, "set aside")?.chain.keep()?;
-        Ok(format!("{}, whose ledgers `bookiefs volume ledgers` lists", self.place(id)))
+        self.held(id, Action::SetAside)?.chain.keep()?;
+        Ok(format!("{}, whose ledgers `bookiefs volume ledgers` lists", self.location(id)))
     }
 
     fn mark_formatted(&self) -> Result<()> {
@@ -222,12 +228,30 @@ impl Medium for Volume {
         Some(self.report())
     }
 
-    fn is_followed(&self) -> bool {
+    fn has_other_writer(&self) -> bool {
         self.tenure.is_none()
     }
 
-    fn insist(&self, insist: bool) {
-        self.site.patience.insist(insist);
+    fn features(&self) -> Result<Features> {
+        Ok(self.tenure.as_ref().map_or_else(|| self.record.features.clone(), |lease| lease.record().features))
+    }
+
+    fn set_features(&self, features: &Features) -> Result<()> {
+        self.tenure()?
+            .amend(|record| (record.format, record.features) = (features.version(), features.clone()))
+    }
+
+    /// Nobody can set space aside on a bookie.
+    fn can_preallocate(&self) -> bool {
+        false
+    }
+
+    fn outage_check_interval(&self) -> Option<Duration> {
+        Some(Duration::from_millis(250))
+    }
+
+    fn wait_out_outages(&self, wait: bool) {
+        self.site.patience.insist(wait);
     }
 
     /// Stays the holder if anything is left in the spool, so that the next mount from this STORE sends it.

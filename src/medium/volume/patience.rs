@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use crate::bookkeeper::{self, Fault};
 use crate::config::show_time;
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 
 pub const PAUSE: Duration = Duration::from_millis(100);
 pub const BRIEFLY: Duration = Duration::from_secs(3);
@@ -67,7 +67,7 @@ impl Patience {
     pub fn explain(&self, fault: Fault) -> Error {
         match fault {
             Fault::Away(why) => Error::Unreachable(self.outage(&why)),
-            Fault::Lost(what) => Error::damaged(&self.place, what),
+            Fault::Lost(what) => Error::damaged(&self.place, Damage::LostByCluster(what)),
             Fault::Fenced | Fault::Unfit(_) => Error::Unusable(format!("cannot use {}: {fault}", self.place)),
         }
     }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use crate::bookkeeper::{self, Fault};
 use crate::config::Quorums;
+use crate::format::Features;
 use crate::ids::Time;
 
 /// Where the nodes of deleted segments go while their ledgers must stay: for a while, and for good.
@@ -16,6 +17,8 @@ pub const SET_ASIDE: &str = "set-aside";
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
+    #[serde(default, skip_serializing_if = "Features::is_empty")]
+    pub features: Features,
     pub id: Uuid,
     /// The cluster's, when the volume was made.
     pub instance: String,

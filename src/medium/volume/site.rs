@@ -10,8 +10,8 @@ use super::patience::{BRIEFLY, PAUSE, Patience};
 use super::record::{Holder, Record, decode};
 use crate::bookkeeper::{self, Client, Fault};
 use crate::config::{Address, Settings};
-use crate::error::{Error, Result};
-use crate::medium::cookie::FORMAT;
+use crate::error::{Error, Location, Result};
+use crate::format::{Features, WITH_FEATURES, WITHOUT_FEATURES};
 use crate::medium::{Intent, Kind, SegmentId};
 
 /// Beside BookKeeper's root and not in it, where its tools take an unknown node for a mistake.
@@ -99,8 +99,8 @@ impl Site {
         format!("{}/epoch-{}-{}", self.path, record.epoch, record.token)
     }
 
-    pub fn place_of(&self, id: SegmentId) -> String {
-        format!("{}/{}", self.place, id.name())
+    pub fn location_of(&self, id: SegmentId) -> Location {
+        Location::from(&format!("{}/{}", self.place, id.name()))
     }
 
     /// With its version.
@@ -112,9 +112,9 @@ impl Site {
         self.client.zoo.catch_up()?;
         let Some((bytes, version)) = self.client.zoo.get(&self.path)? else { return Ok(None) };
         match decode(&self.path, &bytes)? {
-            Versioned { format: ..=FORMAT } => Ok(Some((decode(&self.path, &bytes)?, version))),
+            Versioned { format: ..=WITH_FEATURES } => Ok(Some((decode(&self.path, &bytes)?, version))),
             Versioned { format } => Err(Fault::Unfit(format!(
-                "it has format {format}, newer than this bookiefs reads ({FORMAT}); upgrade bookiefs"
+                "it has format {format}, newer than this bookiefs reads ({WITH_FEATURES}); upgrade bookiefs"
             ))),
         }
     }
@@ -143,7 +143,8 @@ impl Site {
             Some(record) if record.formatted || intent == Intent::Mount => Ok(record),
             // With `takeover`, a name that is mistyped must not make an empty volume.
             None if intent == Intent::Mount && !settings.takeover => Ok(Record {
-                format: FORMAT,
+                format: WITHOUT_FEATURES,
+                features: Features::default(),
                 id: Uuid::new_v4(),
                 instance: self.client.instance.clone(),
                 quorums: settings.quorums(None),

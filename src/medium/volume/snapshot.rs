@@ -8,14 +8,14 @@ use nix::errno::Errno;
 use super::record::{self, Node, Part};
 use super::site::Site;
 use crate::bookkeeper::{Mark, Reader};
-use crate::error::{Error, Result};
+use crate::error::{Action, Error, Location, Result};
 use crate::medium::{Segment, SegmentId};
 
 #[derive(Clone)]
 pub struct Snapshot {
     pub site: Arc<Site>,
     pub id: SegmentId,
-    pub place: String,
+    pub location: Location,
     pub node: Arc<Node>,
     /// How far the last part's ledger is confirmed. If that is closed, this may be left at the start.
     pub tip: Mark,
@@ -24,7 +24,7 @@ pub struct Snapshot {
 impl Snapshot {
     /// For a follower, which sees what comes later by taking another.
     pub fn take(site: &Arc<Site>, id: SegmentId) -> Result<Snapshot> {
-        let (path, place) = (site.node(id), site.place_of(id));
+        let (path, location) = (site.node(id), site.location_of(id));
         let found = site.patience.read(|| {
             let Some((bytes, _)) = site.client.zoo.get(&path)? else { return Ok(None) };
             let node: Node = record::decode(&path, &bytes)?;
@@ -32,8 +32,8 @@ impl Snapshot {
             let tip = open.map_or(Ok(Mark::START), |part| Reader::open(&site.client, part.ledger)?.end())?;
             Ok(Some((Arc::new(node), tip)))
         })?;
-        let (node, tip) = found.ok_or_else(|| Error::io("open", &place, Errno::ENOENT))?;
-        Ok(Snapshot { site: site.clone(), id, place, node, tip })
+        let (node, tip) = found.ok_or_else(|| Error::Deleted(location.clone()))?;
+        Ok(Snapshot { site: site.clone(), id, location, node, tip })
     }
 
     fn end_of(&self, part: &Part) -> u64 {
@@ -49,13 +49,13 @@ impl Snapshot {
     }
 
     fn read_only<T>(&self) -> Result<T> {
-        Err(Error::io("write", &self.place, Errno::EROFS))
+        Err(Error::io(Action::Write, &self.location, Errno::EROFS))
     }
 }
 
 impl Segment for Snapshot {
-    fn place(&self) -> &str {
-        &self.place
+    fn location(&self) -> &Location {
+        &self.location
     }
 
     fn size(&self) -> Result<u64> {
@@ -86,10 +86,8 @@ impl Segment for Snapshot {
             read.map_err(|error| match (error, self.site.patience.ending()) {
                 // The new holder deletes the ledgers that it is done with.
                 (Error::Damaged { .. }, Some(ending @ Error::Superseded(_))) => ending.clone(),
-                (Error::Damaged { .. }, _) if self.is_deleted() => {
-                    Error::io("read", &self.place, Errno::ENOENT)
-                }
-                (Error::Damaged { what, .. }, _) => Error::damaged(&self.place, what),
+                (Error::Damaged { .. }, _) if self.is_deleted() => Error::Deleted(self.location.clone()),
+                (Error::Damaged { damage, .. }, _) => Error::damaged(&self.location, damage),
                 (other, _) => other,
             })?;
         }

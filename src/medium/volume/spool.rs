@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::chain::Chain;
 use crate::config::MAX_ENTRY;
-use crate::error::{During, Error, Result};
+use crate::error::{Action, During, Error, Location, Result};
 use crate::medium::local::write_all_at;
 use crate::medium::{Local, Medium, Segment};
 
@@ -25,7 +25,7 @@ pub struct Spooled {
     chain: Arc<Chain>,
     file: File,
     /// The file's, which is where an error of it lies.
-    path: String,
+    path: Location,
     /// Appends are made under the store's lock, so they must not wait for a sync. Neither takes a lock for these.
     end: AtomicU64,
     sent: AtomicU64,
@@ -51,8 +51,9 @@ pub fn set_all_aside(local: &Local) -> Result<()> {
 
 impl Spooled {
     fn new(local: &Local, chain: Arc<Chain>, flags: OFlag) -> Result<Spooled> {
-        let (file, path, sent) = (local.file(chain.id, "open", flags)?, local.place(chain.id), chain.len());
-        let end = file.metadata().during("stat", &path)?.len().max(sent);
+        let (file, path, sent) =
+            (local.file(chain.id, Action::Open, flags)?, local.location(chain.id), chain.len());
+        let end = file.metadata().during(Action::Stat, &path)?.len().max(sent);
         Ok(Spooled { chain, file, path, end: end.into(), sent: sent.into(), sending: Mutex::new(()) })
     }
 
@@ -72,8 +73,8 @@ impl Spooled {
     }
 
     fn set_len(&self, len: u64) -> Result<()> {
-        if self.file.metadata().during("stat", &self.path)?.len() != len {
-            self.file.set_len(len).during("truncate", &self.path)?;
+        if self.file.metadata().during(Action::Stat, &self.path)?.len() != len {
+            self.file.set_len(len).during(Action::Truncate, &self.path)?;
         }
         self.end.store(len, Ordering::Release);
         // On a full disk the mount still reads, and an append that finds no room is refused.
@@ -86,14 +87,14 @@ impl Spooled {
         match fallocate(&self.file, FallocateFlags::FALLOC_FL_KEEP_SIZE, end as i64, len) {
             Err(Errno::EOPNOTSUPP | Errno::EINTR) => Ok(()),
             Err(Errno::EINVAL) if len == 0 => Ok(()),
-            outcome => outcome.during("allocate", &self.path),
+            outcome => outcome.during(Action::Allocate, &self.path),
         }
     }
 }
 
 impl Segment for Spooled {
-    fn place(&self) -> &str {
-        self.chain.place()
+    fn location(&self) -> &Location {
+        self.chain.location()
     }
 
     fn size(&self) -> Result<u64> {
@@ -108,7 +109,7 @@ impl Segment for Spooled {
             .saturating_sub(offset)
             .clamp(confirmed as u64, buffer.len() as u64);
         let rest = &mut buffer[confirmed..len as usize];
-        self.file.read_exact_at(rest, offset + confirmed as u64).during("read", &self.path)?;
+        self.file.read_exact_at(rest, offset + confirmed as u64).during(Action::Read, &self.path)?;
         Ok(len as usize)
     }
 
@@ -116,7 +117,7 @@ impl Segment for Spooled {
         if offset < self.end.load(Ordering::Acquire) {
             self.strike_out(offset)?;
         }
-        write_all_at(&self.file, offset, parts).during("write", &self.path)?;
+        write_all_at(&self.file, offset, parts).during(Action::Write, &self.path)?;
         self.end.store(offset + parts.iter().map(|part| part.len() as u64).sum::<u64>(), Ordering::Release);
         Ok(())
     }
@@ -153,7 +154,7 @@ impl Segment for Spooled {
         let (_alone, end) = (self.sending.lock(), self.end.load(Ordering::Acquire));
         for offset in (self.sent.load(Ordering::Acquire)..end).step_by(MAX_ENTRY as usize) {
             let mut bytes = vec![0; (end - offset).min(MAX_ENTRY) as usize];
-            self.file.read_exact_at(&mut bytes, offset).during("read", &self.path)?;
+            self.file.read_exact_at(&mut bytes, offset).during(Action::Read, &self.path)?;
             self.chain.append_at(offset, &[IoSlice::new(&bytes)])?;
             self.sent.store(offset + bytes.len() as u64, Ordering::Release);
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Volume;
 use crate::bookkeeper::State;
-use crate::error::{During, Error, Result};
+use crate::error::{Action, During, Error, Location, Result};
 use crate::medium::reading::BookieReport;
 use crate::medium::{ClusterReport, Kind, Reading, Role};
 
@@ -25,7 +25,11 @@ impl Volume {
                     std::thread::sleep(period);
                 }
             };
-            std::thread::Builder::new().name(name.into()).spawn(rounds).map(drop).during("start", "a thread")
+            std::thread::Builder::new()
+                .name(name.into())
+                .spawn(rounds)
+                .map(drop)
+                .during(Action::Start, Location::Named("a thread"))
         };
         every("bookies", LOOK, Box::new(Volume::look))?;
         let Some(tenure) = self.tenure.clone() else { return Ok(()) };

@@ -1,0 +1,106 @@
+//! The format of a store: its version, and the features that it uses. `docs/format.md` has the rules.
+//!
+//! A store is of version 1 until its first feature is used, and of version 2 from then on. After
+//! that the format grows by features alone, and each says what a bookiefs that lacks it may still do.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+/// The version of a store that uses no feature.
+pub const WITHOUT_FEATURES: u32 = 1;
+/// The newest version that this bookiefs reads.
+pub const WITH_FEATURES: u32 = 2;
+
+/// The features that this bookiefs has. Once a release has had one, its number and need are fixed.
+const KNOWN: &[Feature] = &[];
+
+/// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Need {
+    /// Without the feature, the store would be misread.
+    Read,
+    /// Without the feature, the store reads right, but a change could break what the feature keeps.
+    Write,
+    /// The feature's rows are kept as they are, and go when what they belong to goes.
+    Ignorable,
+}
+
+/// What each of a feature's rows carries, so that the rows alone say what they need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Tag {
+    pub number: u16,
+    pub need: Need,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Feature {
+    pub name: Cow<'static, str>,
+    #[serde(flatten)]
+    pub tag: Tag,
+}
+
+/// The features that a store uses. A feature is listed, durably, before its first row is written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Features(Vec<Feature>);
+
+/// A store that needs a newer bookiefs.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unsupported {
+    #[error("the store uses the feature {0:?}, without which it cannot be read; upgrade bookiefs")]
+    ToRead(String),
+    #[error(
+        "the store uses the feature {0:?}, without which it cannot be changed; upgrade bookiefs, or mount it with -o ro"
+    )]
+    ToWrite(String),
+}
+
+impl Feature {
+    /// The feature that a row's tag stands for, where the list that names it has been lost.
+    pub fn from_tag(tag: Tag) -> Feature {
+        let known = KNOWN.iter().find(|feature| feature.tag == tag).cloned();
+        known.unwrap_or_else(|| Feature { name: format!("number-{}", tag.number).into(), tag })
+    }
+
+    pub fn is_known(&self) -> bool {
+        KNOWN.iter().any(|known| known.tag == self.tag)
+    }
+}
+
+impl Features {
+    pub fn version(&self) -> u32 {
+        if self.is_empty() { WITHOUT_FEATURES } else { WITH_FEATURES }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Feature> {
+        self.0.iter()
+    }
+
+    pub fn contains(&self, tag: Tag) -> bool {
+        self.iter().any(|feature| feature.tag == tag)
+    }
+
+    pub fn add(&mut self, feature: Feature) {
+        if !self.contains(feature.tag) {
+            self.0.push(feature);
+        }
+    }
+
+    /// Whether this bookiefs may open the store, for writing or only for reading.
+    pub fn check_support(&self, for_writing: bool) -> Result<(), Unsupported> {
+        let unknown = |need| self.iter().find(|feature| feature.tag.need == need && !feature.is_known());
+        if let Some(feature) = unknown(Need::Read) {
+            return Err(Unsupported::ToRead(feature.name.to_string()));
+        }
+        if for_writing && let Some(feature) = unknown(Need::Write) {
+            return Err(Unsupported::ToWrite(feature.name.to_string()));
+        }
+        Ok(())
+    }
+}
