@@ -6,19 +6,41 @@ use std::path::Path;
 
 use crate::peers::{Kind, Peer};
 use crate::writers::{self, Mode, Outcome};
-use crate::{MIB, ROUNDS, chart, median, reads, seconds};
+use crate::{MIB, ROUNDS, chart, median, nginx, reads, seconds};
 
-const WORKLOADS: [(&str, usize, Mode); 7] = [
-    ("plain, 1 writer", 1, Mode::Plain),
-    ("plain, 8 writers", 8, Mode::Plain),
-    ("open-append-close", 1, Mode::Reopen),
-    ("O_DSYNC, 1 writer", 1, Mode::Dsync),
-    ("fdatasync, 16 writers", 16, Mode::Fdatasync),
-    ("fdatasync, 64 writers", 64, Mode::Fdatasync),
-    ("O_DSYNC, 64 writers", 64, Mode::Dsync),
+#[derive(Clone, Copy)]
+enum Workload {
+    Writers(usize, Mode),
+    /// Its rate and latency are those of requests, each of which appends one line.
+    Nginx,
+}
+
+const WORKLOADS: [(&str, Workload); 8] = [
+    ("plain, 1 writer", Workload::Writers(1, Mode::Plain)),
+    ("plain, 8 writers", Workload::Writers(8, Mode::Plain)),
+    ("open-append-close", Workload::Writers(1, Mode::Reopen)),
+    ("O_DSYNC, 1 writer", Workload::Writers(1, Mode::Dsync)),
+    ("fdatasync, 16 writers", Workload::Writers(16, Mode::Fdatasync)),
+    ("fdatasync, 64 writers", Workload::Writers(64, Mode::Fdatasync)),
+    ("O_DSYNC, 64 writers", Workload::Writers(64, Mode::Dsync)),
+    ("nginx under wrk, access log with no buffer=", Workload::Nginx),
 ];
 
-pub fn small(base: &Path) {
+impl Workload {
+    fn run(self, peer: &Peer) -> Outcome {
+        let outcome = match self {
+            Workload::Writers(count, mode) => writers::append(&peer.dir, count, mode),
+            Workload::Nginx => nginx::serve_requests(&peer.dir),
+        };
+        // The next peer must not pay for this one's dirty pages.
+        nix::unistd::sync();
+        outcome
+    }
+}
+
+pub fn small(base: &Path, rows: &str) {
+    let chosen: Vec<_> = WORKLOADS.into_iter().filter(|(name, _)| name.contains(rows)).collect();
+    assert!(!chosen.is_empty(), "the rows are {:?}", WORKLOADS.map(|(name, _)| name));
     let peers = [Kind::Bookiefs, Kind::Native, Kind::Bindfs, Kind::FloorSleeping, Kind::FloorSpinning]
         .map(|kind| Peer::new(kind, base));
     println!(
@@ -26,9 +48,9 @@ pub fn small(base: &Path) {
     );
     println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|");
     let mut bars = Vec::new();
-    for (name, count, mode) in WORKLOADS {
-        let turn = |peer: &Peer| (writers::append(&peer.dir, count, mode), nix::unistd::sync()).0;
-        let rounds: Vec<[Outcome; 5]> = (0..ROUNDS).map(|_| peers.each_ref().map(turn)).collect();
+    for (name, workload) in chosen {
+        let round = |_| peers.each_ref().map(|peer| workload.run(peer));
+        let rounds: Vec<[Outcome; 5]> = (0..ROUNDS).map(round).collect();
         let [ours, native, bindfs, sleeping, spinning] =
             [0, 1, 2, 3, 4].map(|peer| median(rounds.iter().map(|round| round[peer].rate)));
         let [p99, native_p99] = [0, 1].map(|peer| median(rounds.iter().map(|round| round[peer].p99)));
@@ -38,9 +60,11 @@ pub fn small(base: &Path) {
         println!("| {name} | {rates} | {ratios} | {p99:.0} | {native_p99:.0} |");
         bars.push((name, ours / native));
     }
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("appends.svg");
-    std::fs::write(&path, chart::ratios(&bars)).unwrap();
-    println!("\nThe chart is {}", path.display());
+    if bars.len() == WORKLOADS.len() {
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("appends.svg");
+        std::fs::write(&path, chart::ratios(&bars)).unwrap();
+        println!("\nThe chart is {}", path.display());
+    }
 }
 
 fn bytes_written_to_device(dir: &Path) -> f64 {
@@ -54,6 +78,13 @@ fn bytes_written_to_device(dir: &Path) -> f64 {
     stat.split_whitespace().nth(6).unwrap().parse::<f64>().unwrap() * 512.0
 }
 
+struct Bulk {
+    /// In MiB a second.
+    rate: f64,
+    /// The bytes that reach the device for each byte written.
+    amplification: f64,
+}
+
 /// 1 GiB of noise in 1 MiB writes, then fsync.
 pub fn bulk(base: &Path) {
     let mut noise = vec![0; 33 * MIB as usize];
@@ -62,10 +93,13 @@ pub fn bulk(base: &Path) {
     let noise = &noise[noise.as_ptr().align_offset(4096)..][..32 * MIB as usize];
     let turn = |kind| {
         let peer = Peer::new(kind, base);
-        let (before, path) = (bytes_written_to_device(base), peer.dir.join("bulk"));
+        let before = bytes_written_to_device(base);
+        let path = peer.dir.join("bulk");
         let mut file = writers::open(&path, 0);
         let elapsed = seconds(|| {
-            noise.chunks(MIB as usize).cycle().take(1024).for_each(|chunk| file.write_all(chunk).unwrap());
+            for chunk in noise.chunks(MIB as usize).cycle().take(1024) {
+                file.write_all(chunk).unwrap();
+            }
             file.sync_all().unwrap();
         });
         if kind == Kind::Bookiefs {
@@ -75,11 +109,12 @@ pub fn bulk(base: &Path) {
         let amplification = (bytes_written_to_device(base) - before) / (1024 * MIB) as f64;
         reads::verify(&path, noise, 1024 * MIB);
         drop(file);
-        [1024.0 / elapsed, amplification]
+        Bulk { rate: 1024.0 / elapsed, amplification }
     };
     let rounds: Vec<_> = (0..ROUNDS).map(|_| [Kind::Bookiefs, Kind::Native].map(turn)).collect();
-    let [ours, native, amplification] =
-        [(0, 0), (1, 0), (0, 1)].map(|(peer, figure)| median(rounds.iter().map(|round| round[peer][figure])));
+    let ours = median(rounds.iter().map(|[ours, _]| ours.rate));
+    let native = median(rounds.iter().map(|[_, native]| native.rate));
+    let amplification = median(rounds.iter().map(|[ours, _]| ours.amplification));
     println!(
         "1 MiB writes: {ours:.0} MiB/s, {:.2} times native's {native:.0}; {amplification:.2} bytes to the device for each",
         ours / native

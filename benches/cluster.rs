@@ -46,7 +46,10 @@ impl Drop for Cluster {
     }
 }
 
-struct Java(Child, Lines<BufReader<ChildStdout>>);
+struct Java {
+    process: Child,
+    output: Lines<BufReader<ChildStdout>>,
+}
 
 impl Java {
     fn start(cluster: &Cluster, quorums: [&str; 3]) -> Java {
@@ -56,23 +59,25 @@ impl Java {
             .args(quorums);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        let mut java = Java(child, lines);
+        let mut java = Java { process: child, output: lines };
         java.adds(64, WARM_UP * 2 / 3);
         java.adds(1, WARM_UP / 3);
         java
     }
 
-    /// A second.
+    /// Returns the adds a second.
     fn adds(&mut self, in_flight: usize, seconds: u32) -> f64 {
-        writeln!(self.0.stdin.as_ref().unwrap(), "{in_flight} {seconds}").unwrap();
-        self.1.find_map(|line| line.unwrap().strip_prefix("rate ")?.parse().ok()).expect("Java has failed")
+        writeln!(self.process.stdin.as_ref().unwrap(), "{in_flight} {seconds}").unwrap();
+        self.output
+            .find_map(|line| line.unwrap().strip_prefix("rate ")?.parse().ok())
+            .expect("Java has failed")
     }
 }
 
 impl Drop for Java {
     fn drop(&mut self) {
         // This closes its input, which ends it.
-        let _ = self.0.wait();
+        let _ = self.process.wait();
     }
 }
 
@@ -103,15 +108,19 @@ pub fn against_one_bookie(base: &Path) {
 /// Plain appends, bulk, a follower's lag, and a takeover.
 pub fn other_figures(base: &Path) {
     let cluster = Cluster::start(base, 4);
-    let (local, holder) = (Peer::new(Kind::Bookiefs, base), cluster.mount(base, ""));
+    let local = Peer::new(Kind::Bookiefs, base);
+    let holder = cluster.mount(base, "");
     let [plain, local_plain] = [&holder, &local].map(|peer| writers::plain_rate(&peer.dir));
     println!("plain appends: {:.1}k a second, {:.2} times a local store's", plain / 1e3, plain / local_plain);
 
-    let (text, size) = (writers::log_text(1, 32 * MIB as usize), 1024 * MIB);
+    let text = writers::log_text(1, 32 * MIB as usize);
+    let size = 1024 * MIB;
     let [bulk, local_bulk] = [&holder, &local].map(|peer| {
         let mut file = writers::open(&peer.dir.join("bulk"), 0);
         seconds(|| {
-            text.chunks(MIB as usize).cycle().take(1024).for_each(|chunk| file.write_all(chunk).unwrap());
+            for chunk in text.chunks(MIB as usize).cycle().take(1024) {
+                file.write_all(chunk).unwrap();
+            }
             file.sync_all().unwrap();
         })
     });
@@ -130,7 +139,8 @@ pub fn other_figures(base: &Path) {
         local_read / read
     );
     for (what, flags) in [("an O_DSYNC write", libc::O_DSYNC), ("a plain write", 0)] {
-        let (mut file, seen) = (writers::open(&holder.dir.join(what), flags), follower.dir.join(what));
+        let mut file = writers::open(&holder.dir.join(what), flags);
+        let seen = follower.dir.join(what);
         let lag = |count| {
             std::thread::sleep(Duration::from_millis(fastrand::u64(..300)));
             let started = Instant::now();
@@ -147,10 +157,11 @@ pub fn other_figures(base: &Path) {
             percentile(lags, 99)
         );
     }
-    let mut successor = None;
-    let takeover = seconds(|| successor = Some(cluster.mount(base, "takeover")));
+    let started = Instant::now();
+    let successor = cluster.mount(base, "takeover");
+    let takeover = started.elapsed().as_secs_f64();
     let first_byte = seconds(|| {
-        drop(run(Command::new("head").arg("-c1").arg(successor.as_ref().unwrap().dir.join("bulk"))))
+        run(Command::new("head").arg("-c1").arg(successor.dir.join("bulk")));
     });
     println!("a takeover serves after {takeover:.2} s, and has its index {first_byte:.2} s later");
 }

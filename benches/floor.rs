@@ -44,9 +44,10 @@ fn name(bytes: &[u8]) -> &[u8] {
 impl Floor {
     /// `fuse_attr`
     fn attr(&self, ino: u64) -> [u64; 11] {
-        let (size, kind) = ino
-            .checked_sub(2)
-            .map_or((0, libc::S_IFDIR), |file| (self.files[file as usize].len(), libc::S_IFREG));
+        let (size, kind) = match ino.checked_sub(2) {
+            Some(file) => (self.files[file as usize].len(), libc::S_IFREG),
+            None => (0, libc::S_IFDIR),
+        };
         [ino, size as u64, 0, 0, 0, 0, 0, u64::from(kind | 0o777) << 32, 1, 0, 0]
     }
 
@@ -86,12 +87,23 @@ impl Floor {
                 return Ok(&rest[..rest.len().min(word(body, 16) as u32 as usize)]);
             }
             UNLINK => {
-                self.files[self.names.remove(name(body)).ok_or(libc::ENOENT)? as usize - 2] = Vec::new()
+                let ino = self.names.remove(name(body)).ok_or(libc::ENOENT)?;
+                self.files[ino as usize - 2] = Vec::new();
             }
             FSYNC | RELEASE => {}
             _ => return Err(libc::ENOSYS),
         }
         Ok(&[])
+    }
+}
+
+/// Gives up after 50 µs.
+fn spin_until_readable(device: &File) {
+    let deadline = Instant::now() + Duration::from_micros(50);
+    while Instant::now() < deadline {
+        if poll(&mut [PollFd::new(device.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) != Ok(0) {
+            return;
+        }
     }
 }
 
@@ -107,13 +119,13 @@ pub fn serve(mountpoint: &Path, spinning: bool) {
         Some(options.as_str()),
     )
     .unwrap();
-    let (mut floor, mut request, mut words, mut head) =
-        (Floor::default(), vec![0; (1 << 20) + 4096], Vec::new(), Vec::new());
+    let mut floor = Floor::default();
+    let mut request = vec![0; (1 << 20) + 4096];
+    let mut words = Vec::new();
+    let mut head = Vec::new();
     loop {
-        let deadline = spinning.then(|| Instant::now() + Duration::from_micros(50));
-        while deadline.is_some_and(|deadline| Instant::now() < deadline)
-            && poll(&mut [PollFd::new(device.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
-        {
+        if spinning {
+            spin_until_readable(&device);
         }
         let len = match (&device).read(&mut request) {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => continue,
@@ -126,11 +138,16 @@ pub fn serve(mountpoint: &Path, spinning: bool) {
         }
         words.clear();
         let answer = floor.answer(opcode, word(&request, 16), &request[40..len], &mut words);
-        let (errno, data) = answer.map_or_else(|errno| (errno, &[][..]), |data| (0, data));
+        let (errno, data) = match answer {
+            Ok(data) => (0, data),
+            Err(errno) => (errno, &[][..]),
+        };
         let header =
             [(16 + 8 * words.len() + data.len()) as u64 | u64::from(-errno as u32) << 32, word(&request, 8)];
         head.clear();
-        header.iter().chain(&words).for_each(|word| head.extend_from_slice(&word.to_le_bytes()));
+        for word in header.iter().chain(&words) {
+            head.extend_from_slice(&word.to_le_bytes());
+        }
         // It fails only for a request that was interrupted.
         let _ = (&device).write_vectored(&[IoSlice::new(&head), IoSlice::new(data)]);
     }

@@ -28,20 +28,23 @@ pub fn space(base: &Path) {
             let mut files: Vec<File> =
                 (0..count).map(|file| writers::open(&peer.dir.join(file.to_string()), 0)).collect();
             for turn in 0..each {
-                files
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(writer, file)| file.write_all(line(writer, turn)).unwrap());
+                for (writer, file) in files.iter_mut().enumerate() {
+                    file.write_all(line(writer, turn)).unwrap();
+                }
                 if kind == Kind::Bookiefs && count > 1 && turn % 10 == 9 {
                     peer.control("checkpoint");
                 }
             }
-            files.iter().for_each(|file| file.sync_all().unwrap());
+            for file in &files {
+                file.sync_all().unwrap();
+            }
             if kind == Kind::Bookiefs {
                 peer.bookiefs("gc");
             }
-            assert!((0..count).all(|w| fs::read(peer.dir.join(w.to_string())).unwrap()
-                == (0..each).map(|turn| line(w, turn)).collect::<Vec<_>>().concat()));
+            for writer in 0..count {
+                let written: Vec<&[u8]> = (0..each).map(|turn| line(writer, turn)).collect();
+                assert!(fs::read(peer.dir.join(writer.to_string())).unwrap() == written.concat());
+            }
             match kind {
                 Kind::Bookiefs => allocated(&peer.store.join("ledgers"), |path| {
                     path.extension().is_some_and(|it| it == "log")
@@ -58,7 +61,8 @@ pub fn space(base: &Path) {
 }
 
 pub fn idle(base: &Path) {
-    let (peer, line) = (Peer::new(Kind::Bookiefs, base), log_text(1, 128));
+    let peer = Peer::new(Kind::Bookiefs, base);
+    let line = log_text(1, 128);
     let mut file = writers::open(&peer.dir.join("log"), 0);
     let started = Instant::now();
     let busy = peer.cpu_during(|| {
@@ -84,27 +88,31 @@ pub fn idle(base: &Path) {
 }
 
 pub fn many_ledgers(base: &Path) {
-    let (peer, mut made, mut baseline) = (Peer::new(Kind::Bookiefs, base), 0, None);
+    let peer = Peer::new(Kind::Bookiefs, base);
+    let mut made = 0;
+    let mut baseline = None;
     for count in [10, 100_000, 1_000_000] {
         let path = |file: usize| peer.dir.join(format!("{}/service-{file}.log", file / 1000));
-        (made / 1000..=count / 1000)
-            .for_each(|dir| fs::create_dir_all(peer.dir.join(dir.to_string())).unwrap());
+        for dir in made / 1000..=count / 1000 {
+            fs::create_dir_all(peer.dir.join(dir.to_string())).unwrap();
+        }
         std::thread::scope(|scope| {
             for part in 0..4 {
                 let files = (made..count).filter(move |file| file / 1000 % 4 == part);
                 scope.spawn(move || {
-                    files.for_each(|file| fs::write(path(file), format!("{file}\n")).unwrap())
+                    for file in files {
+                        fs::write(path(file), format!("{file}\n")).unwrap();
+                    }
                 });
             }
         });
         made = count;
         let mount = peer.remount_cold();
-        assert!(
-            (0..count)
-                .step_by(997)
-                .all(|file| fs::read_to_string(path(file)).unwrap() == format!("{file}\n"))
-        );
-        let (memory, rate) = (peer.memory("VmRSS"), writers::plain_rate(&peer.dir));
+        for file in (0..count).step_by(997) {
+            assert_eq!(fs::read_to_string(path(file)).unwrap(), format!("{file}\n"));
+        }
+        let memory = peer.memory("VmRSS");
+        let rate = writers::plain_rate(&peer.dir);
         let (base_memory, base_rate) = *baseline.get_or_insert((memory, rate));
         let each = (memory - base_memory) * MIB as f64 / count as f64;
         println!(
@@ -116,15 +124,16 @@ pub fn many_ledgers(base: &Path) {
 
 /// A journal of ten times the write cache, which only a lowered setting can bring about.
 pub fn replay(base: &Path) {
-    let (peer, text) = (Peer::new(Kind::Bookiefs, base), log_text(1, 4096));
+    let peer = Peer::new(Kind::Bookiefs, base);
+    let text = log_text(1, 4096);
     peer.bookiefs("unmount");
     fs::remove_dir_all(&peer.store).unwrap();
     peer.mount("journal-size=1GiB,write-cache=2GiB,checkpoint-interval=1h");
     reads::fill(&peer.dir.join("log"), &text, 320 * MIB);
     assert_eq!(peer.status()["bytes"]["live"], 0);
-    peer.pids().into_iter().for_each(|pid| {
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL).unwrap()
-    });
+    for pid in peer.pids() {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL).unwrap();
+    }
     peer.mount("");
     peer.control("checkpoint");
     println!("replaying and storing 320 MiB with a 32 MiB write cache: peak {:.0} MiB", peer.memory("VmHWM"));

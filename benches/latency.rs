@@ -4,43 +4,38 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::peers::{BINARY, Kind, Peer, drop_caches, run};
-use crate::writers::{self, Mode, Outcome, log_text};
+use crate::peers::{Kind, Peer, binary, drop_caches, run};
+use crate::writers::{self, append_during, log_text};
 use crate::{MIB, ROUNDS, median, percentile, reads, seconds};
 
-/// One plain writer, for as long as `work` takes.
-fn during(peer: &Peer, work: impl FnOnce() + Send) -> Outcome {
-    let done = AtomicBool::new(false);
-    std::thread::scope(|scope| {
-        scope.spawn(|| (work(), done.store(true, Ordering::Relaxed)));
-        writers::append_until(&peer.dir, 1, Mode::Plain, |_| done.load(Ordering::Relaxed))
-    })
-}
-
 pub fn interference(base: &Path) {
-    let (peer, text) = (Peer::new(Kind::Bookiefs, base), log_text(1, 4 * MIB as usize));
+    let peer = Peer::new(Kind::Bookiefs, base);
+    let text = log_text(1, 4 * MIB as usize);
     reads::fill(&peer.dir.join("cold"), &text, 1024 * MIB);
     let round = |_| {
         let [mut kept, mut doomed] = ["kept", "doomed"].map(|name| writers::open(&peer.dir.join(name), 0));
-        text.chunks(MIB as usize).cycle().take(600).for_each(|chunk| {
-            [&mut kept, &mut doomed].into_iter().for_each(|file| file.write_all(chunk).unwrap())
-        });
+        for chunk in text.chunks(MIB as usize).cycle().take(600) {
+            kept.write_all(chunk).unwrap();
+            doomed.write_all(chunk).unwrap();
+        }
         drop((kept, doomed));
         peer.control("checkpoint");
-        // Too short to fill the cache, so no checkpoint falls in it.
-        let quiet = during(&peer, || std::thread::sleep(Duration::from_millis(600)));
-        let checkpoints = during(&peer, || {
-            (0..40)
-                .for_each(|_| (std::thread::sleep(Duration::from_millis(50)), peer.control("checkpoint")).1)
+        // This is too short to fill the cache, so no checkpoint falls in it.
+        let quiet = append_during(&peer.dir, || std::thread::sleep(Duration::from_millis(600)));
+        let checkpoints = append_during(&peer.dir, || {
+            for _ in 0..40 {
+                std::thread::sleep(Duration::from_millis(50));
+                peer.control("checkpoint");
+            }
         });
         fs::remove_file(peer.dir.join("doomed")).unwrap();
-        let compaction = during(&peer, || peer.control("gc"));
+        let compaction = append_during(&peer.dir, || peer.control("gc"));
         drop_caches();
-        let read =
-            during(&peer, || drop(run(Command::new("cat").arg(peer.dir.join("cold")).stdout(Stdio::null()))));
+        let read = append_during(&peer.dir, || {
+            run(Command::new("cat").arg(peer.dir.join("cold")).stdout(Stdio::null()));
+        });
         fs::remove_file(peer.dir.join("kept")).unwrap();
         peer.control("gc");
         [quiet, checkpoints, compaction, read]
@@ -55,16 +50,23 @@ pub fn interference(base: &Path) {
 }
 
 pub fn takeover(base: &Path) {
-    let (peer, line) = (Peer::new(Kind::Bookiefs, base), log_text(1, 128));
+    let peer = Peer::new(Kind::Bookiefs, base);
+    let line = log_text(1, 128);
     let mut files: Vec<File> =
         (0..1000).map(|file| writers::open(&peer.dir.join(file.to_string()), 0)).collect();
     let pause = |round: usize| {
-        // Varies how much there is to replay.
-        (0..round * 2).for_each(|_| files.iter_mut().for_each(|file| file.write_all(&line).unwrap()));
+        // Each round leaves more to replay.
+        for _ in 0..round * 2 {
+            for file in &mut files {
+                file.write_all(&line).unwrap();
+            }
+        }
         let worker = nix::unistd::Pid::from_raw(peer.pids()[1]);
         1e3 * seconds(|| {
             nix::sys::signal::kill(worker, nix::sys::signal::SIGKILL).unwrap();
-            (0..2).for_each(|_| files[0].write_all(&line).unwrap());
+            for _ in 0..2 {
+                files[0].write_all(&line).unwrap();
+            }
         })
     };
     let pauses: Vec<f64> = (0..20).map(pause).collect();
@@ -76,58 +78,63 @@ pub fn takeover(base: &Path) {
     );
 }
 
+/// The milliseconds from the start of `bookiefs read` to its first entry, and that entry.
+fn first_entry(path: &Path, flag: &str, value: &str) -> (f64, serde_json::Value) {
+    let mut command = Command::new(binary());
+    command.arg("read").arg(path).args(["--json", flag, value]).stdout(Stdio::piped());
+    let mut line = String::new();
+    let started = Instant::now();
+    let mut reader = command.spawn().unwrap();
+    BufReader::new(reader.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    let elapsed = started.elapsed();
+    reader.wait().unwrap();
+    (elapsed.as_secs_f64() * 1e3, serde_json::from_str(&line).unwrap())
+}
+
 pub fn streams(base: &Path) {
-    let (peer, text) = (Peer::new(Kind::Bookiefs, base), log_text(1, MIB as usize));
+    let peer = Peer::new(Kind::Bookiefs, base);
+    let text = log_text(1, MIB as usize);
     let path = peer.dir.join("log");
     let mut written = 0;
     for entries in [1_000_000, 10_000_000] {
         let mut file = writers::open(&path, 0);
-        text.chunks(64).cycle().take(entries - written).for_each(|line| file.write_all(line).unwrap());
+        for line in text.chunks(64).cycle().take(entries - written) {
+            file.write_all(line).unwrap();
+        }
         written = entries;
         drop(file);
         peer.remount_cold();
-        let first = |flag: &str, value: &str| {
-            let mut line = String::new();
-            let mut command = Command::new(BINARY);
-            let mut child = None;
-            let elapsed = seconds(|| {
-                let reader = child.insert(
-                    command
-                        .arg("read")
-                        .arg(&path)
-                        .args(["--json", flag, value])
-                        .stdout(Stdio::piped())
-                        .spawn()
-                        .unwrap(),
-                );
-                BufReader::new(reader.stdout.take().unwrap()).read_line(&mut line).unwrap();
-            });
-            child.unwrap().wait().unwrap();
-            (elapsed * 1e3, serde_json::from_str::<serde_json::Value>(&line).unwrap())
-        };
-        let by_id: Vec<_> =
-            (1..20).map(|step| first("--from-entry", &(entries / 20 * step).to_string())).collect();
-        assert!((1..).zip(&by_id).all(|(step, (_, found))| found["entry"] == entries / 20 * step));
+        let mut by_id = Vec::new();
+        let mut times = Vec::new();
+        for step in 1..20 {
+            let id = entries / 20 * step;
+            let (elapsed, found) = first_entry(&path, "--from-entry", &id.to_string());
+            assert_eq!(found["entry"], id);
+            by_id.push(elapsed);
+            times.push(found["time"].as_str().unwrap().to_owned());
+        }
         peer.remount_cold();
-        let by_time = by_id.iter().map(|(_, entry)| {
-            let (elapsed, found) = first("--since", entry["time"].as_str().unwrap());
-            assert_eq!(found["time"], entry["time"]);
-            elapsed
-        });
-        let (by_time, by_id) = (median(by_time), median(by_id.iter().map(|(elapsed, _)| *elapsed)));
+        let mut by_time = Vec::new();
+        for time in times {
+            let (elapsed, found) = first_entry(&path, "--since", &time);
+            assert_eq!(found["time"], time);
+            by_time.push(elapsed);
+        }
+        let by_id = median(by_id);
+        let by_time = median(by_time);
         println!(
             "{entries} entries, from the start of `read` to its first line: {by_id:.1} ms by id, {by_time:.1} ms by time"
         );
     }
 
     let mut file = writers::open(&peer.dir.join("followed"), 0);
-    let mut follower = Command::new(BINARY)
+    let mut tail = Command::new(binary())
         .args(["read", "--follow"])
         .arg(peer.dir.join("followed"))
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines();
+    let mut lines = BufReader::new(tail.stdout.take().unwrap()).lines();
     let delay = |number: u32| {
         std::thread::sleep(Duration::from_millis(5));
         1e3 * seconds(|| {
@@ -137,5 +144,5 @@ pub fn streams(base: &Path) {
     };
     println!("from an append to --follow: median {:.2} ms", median((0..200).map(delay)));
     drop(lines);
-    follower.wait().unwrap();
+    tail.wait().unwrap();
 }

@@ -1,8 +1,11 @@
 //! Runs each workload on bookiefs and its peers in turns, on one device, and checks what was written.
 //!
-//!     sudo cargo bench [-- GROUP...]
+//!     sudo cargo bench [-- GROUP[=ROW]...]
 //!
-//! It needs root, bindfs, Java with Maven, and 25 GiB on the device of `BOOKIEFS_BENCH_DIR` (default: `target/tmp`).
+//! `appends=nginx` runs only the rows of that group whose names contain `nginx`.
+//!
+//! It needs root, bindfs, nginx, wrk, Java with Maven, and 25 GiB on the device of `BOOKIEFS_BENCH_DIR`
+//! (default: `target/tmp`). `BOOKIEFS_BENCH_BINARY` names another build of bookiefs to measure.
 
 mod appends;
 mod chart;
@@ -10,30 +13,38 @@ mod cluster;
 mod floor;
 mod footprint;
 mod latency;
+mod nginx;
 mod peers;
 mod reads;
+mod reports;
 mod writers;
 
 use std::path::{Path, PathBuf};
 
-type Group = (&'static str, fn(&Path));
+/// Each function takes an empty directory to work in.
+enum Group {
+    Whole(fn(&Path)),
+    /// The function also takes the text that a row's name must contain.
+    Rows(fn(&Path, &str)),
+}
 
-const GROUPS: &[Group] = &[
-    ("appends", appends::small),
-    ("bulk", appends::bulk),
-    ("reads", reads::cat),
-    ("large", reads::large_store),
-    ("listing", reads::listing),
-    ("interference", latency::interference),
-    ("takeover", latency::takeover),
-    ("streams", latency::streams),
-    ("space", footprint::space),
-    ("idle", footprint::idle),
-    ("ledgers", footprint::many_ledgers),
-    ("replay", footprint::replay),
-    ("cluster", cluster::against_java),
-    ("bookie", cluster::against_one_bookie),
-    ("volume", cluster::other_figures),
+const GROUPS: &[(&str, Group)] = &[
+    ("appends", Group::Rows(appends::small)),
+    ("reports", Group::Rows(reports::stalls)),
+    ("bulk", Group::Whole(appends::bulk)),
+    ("reads", Group::Whole(reads::cat)),
+    ("large", Group::Whole(reads::large_store)),
+    ("listing", Group::Whole(reads::listing)),
+    ("interference", Group::Whole(latency::interference)),
+    ("takeover", Group::Whole(latency::takeover)),
+    ("streams", Group::Whole(latency::streams)),
+    ("space", Group::Whole(footprint::space)),
+    ("idle", Group::Whole(footprint::idle)),
+    ("ledgers", Group::Whole(footprint::many_ledgers)),
+    ("replay", Group::Whole(footprint::replay)),
+    ("cluster", Group::Whole(cluster::against_java)),
+    ("bookie", Group::Whole(cluster::against_one_bookie)),
+    ("volume", Group::Whole(cluster::other_figures)),
 ];
 
 pub const MIB: u64 = 1 << 20;
@@ -55,15 +66,31 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     started.elapsed().as_secs_f64()
 }
 
+/// The group that an argument names, and the text that picks its rows.
+fn choose(arg: &str) -> (&'static Group, &str) {
+    let (wanted, rows) = arg.split_once('=').unwrap_or((arg, ""));
+    let Some((_, group)) = GROUPS.iter().find(|(name, _)| *name == wanted) else {
+        panic!("the groups are {:?}", group_names());
+    };
+    assert!(rows.is_empty() || matches!(group, Group::Rows(_)), "{wanted} has no rows to pick from");
+    (group, rows)
+}
+
+fn group_names() -> Vec<String> {
+    GROUPS.iter().map(|(name, _)| name.to_string()).collect()
+}
+
 fn main() {
-    let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let mut args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     if let [flag, mountpoint, spin] = &args[..]
         && flag == "--floor"
     {
         return floor::serve(Path::new(mountpoint), spin == "spinning");
     }
-    let names: Vec<_> = GROUPS.iter().map(|(name, _)| *name).collect();
-    assert!(args.iter().all(|arg| names.contains(&arg.as_str())), "the groups are {names:?}");
+    if args.is_empty() {
+        args = group_names();
+    }
+    let chosen: Vec<_> = args.iter().map(|arg| choose(arg)).collect();
     assert!(
         nix::unistd::geteuid().is_root(),
         "the benchmark mounts filesystems and drops caches, so it needs root"
@@ -71,9 +98,13 @@ fn main() {
     let base = std::env::var_os("BOOKIEFS_BENCH_DIR")
         .map_or(PathBuf::from(env!("CARGO_TARGET_TMPDIR")), PathBuf::from);
     std::fs::create_dir_all(&base).unwrap();
-    for (name, run) in GROUPS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))
-    {
-        println!("\n## {name}\n");
-        run(tempfile::tempdir_in(&base).unwrap().path());
+    println!("Measuring {} in {}", peers::binary().display(), base.display());
+    for (arg, (group, rows)) in args.iter().zip(chosen) {
+        println!("\n## {arg}\n");
+        let dir = tempfile::tempdir_in(&base).unwrap();
+        match group {
+            Group::Whole(run) => run(dir.path()),
+            Group::Rows(run) => run(dir.path(), rows),
+        }
     }
 }

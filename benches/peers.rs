@@ -6,7 +6,10 @@ use std::process::{Child, Command};
 
 use crate::MIB;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_bookiefs");
+/// The bookiefs under test: `BOOKIEFS_BENCH_BINARY`, or else the one that was built with the benchmark.
+pub fn binary() -> PathBuf {
+    std::env::var_os("BOOKIEFS_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_bookiefs").into()).into()
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -45,11 +48,14 @@ impl Peer {
     pub fn with_options(kind: Kind, base: &Path, options: &str) -> Peer {
         let own = tempfile::tempdir_in(base).unwrap().keep();
         let mut peer = Peer { kind, dir: own.join("m"), store: own.join("store"), floor: None };
-        [&peer.dir, &peer.store].into_iter().for_each(|dir| fs::create_dir(dir).unwrap());
+        fs::create_dir(&peer.dir).unwrap();
+        fs::create_dir(&peer.store).unwrap();
         match kind {
             Kind::Native => {}
             Kind::Bookiefs => peer.mount(options),
-            Kind::Bindfs => _ = run(Command::new("bindfs").args([&peer.store, &peer.dir])),
+            Kind::Bindfs => {
+                run(Command::new("bindfs").args([&peer.store, &peer.dir]));
+            }
             Kind::FloorSleeping | Kind::FloorSpinning => {
                 let mode = if kind == Kind::FloorSpinning { "spinning" } else { "sleeping" };
                 peer.floor = Some(
@@ -68,12 +74,12 @@ impl Peer {
     }
 
     pub fn mount(&self, options: &str) {
-        run(Command::new(BINARY).arg("mount").args([&self.store, &self.dir]).args(["-o", options]));
+        run(Command::new(binary()).arg("mount").args([&self.store, &self.dir]).args(["-o", options]));
     }
 
     /// Runs a subcommand on the mount point.
     pub fn bookiefs(&self, command: &str) -> String {
-        run(Command::new(BINARY).arg(command).arg(&self.dir))
+        run(Command::new(binary()).arg(command).arg(&self.dir))
     }
 
     /// Returns how long mounting took.
@@ -123,7 +129,8 @@ impl Peer {
                 .map(|clock| std::time::Duration::from(clock.now().unwrap()).as_secs_f64())
                 .sum::<f64>()
         };
-        let (before, elapsed) = (used(), crate::seconds(work));
+        let before = used();
+        let elapsed = crate::seconds(work);
         (used() - before) / elapsed
     }
 }
@@ -132,12 +139,18 @@ impl Drop for Peer {
     fn drop(&mut self) {
         match self.kind {
             Kind::Native => {}
-            Kind::Bookiefs => _ = Command::new(BINARY).arg("unmount").arg(&self.dir).status(),
-            _ => _ = nix::mount::umount2(&self.dir, nix::mount::MntFlags::MNT_DETACH),
+            Kind::Bookiefs => {
+                let _ = Command::new(binary()).arg("unmount").arg(&self.dir).status();
+            }
+            Kind::Bindfs | Kind::FloorSleeping | Kind::FloorSpinning => {
+                let _ = nix::mount::umount2(&self.dir, nix::mount::MntFlags::MNT_DETACH);
+            }
         }
-        self.floor.iter_mut().for_each(|floor| _ = floor.wait());
+        if let Some(floor) = &mut self.floor {
+            let _ = floor.wait();
+        }
         let _ = fs::remove_dir_all(self.dir.parent().unwrap());
-        // Or the next peer would pay for this one's dirty pages and discards.
+        // The next peer must not pay for this one's dirty pages and discards.
         nix::unistd::sync();
     }
 }

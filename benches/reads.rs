@@ -11,22 +11,27 @@ use crate::{MIB, ROUNDS, median, seconds};
 
 /// Checks that the file is `pattern` over and over, for `len` bytes.
 pub fn verify(path: &Path, pattern: &[u8], len: u64) {
-    let (mut file, mut found) = (File::open(path).unwrap(), vec![0; pattern.len()]);
+    let mut file = File::open(path).unwrap();
+    let mut found = vec![0; pattern.len()];
     assert_eq!(file.metadata().unwrap().len(), len);
-    assert!(
-        (0..len / pattern.len() as u64).all(|_| file.read_exact(&mut found).is_ok() && found == pattern),
-        "{path:?} is wrong"
-    );
+    for _ in 0..len / pattern.len() as u64 {
+        file.read_exact(&mut found).unwrap();
+        assert!(found == pattern, "{path:?} is wrong");
+    }
 }
 
 pub fn fill(path: &Path, pattern: &[u8], len: u64) {
     let mut file = writers::open(path, 0);
-    (0..len / pattern.len() as u64).for_each(|_| file.write_all(pattern).unwrap());
+    for _ in 0..len / pattern.len() as u64 {
+        file.write_all(pattern).unwrap();
+    }
     file.sync_all().unwrap();
 }
 
 fn timed(program: &[&str], path: &Path) -> f64 {
-    seconds(|| drop(run(Command::new(program[0]).args(&program[1..]).arg(path).stdout(Stdio::null()))))
+    seconds(|| {
+        run(Command::new(program[0]).args(&program[1..]).arg(path).stdout(Stdio::null()));
+    })
 }
 
 /// The median time of `program` on each peer's `file`, with nothing cached.
@@ -34,13 +39,14 @@ fn cold(peers: &[Peer; 2], program: &[&str], file: &str) -> [f64; 2] {
     let turn = |peer: &Peer| {
         drop_caches();
         // The program itself, and the daemon's code, are not what is being measured.
-        fs::write(peer.dir.join("warm"), "").and_then(|()| fs::remove_file(peer.dir.join("warm"))).unwrap();
+        fs::write(peer.dir.join("warm"), "").unwrap();
+        fs::remove_file(peer.dir.join("warm")).unwrap();
         timed(program, Path::new("/dev/null"));
         timed(program, &peer.dir.join(file))
     };
     let round = |_| {
         peers[0].remount_cold();
-        // Lets the index open, as it has on any mount that is in use.
+        // The pause lets the index open, as it has on any mount that is in use.
         std::thread::sleep(std::time::Duration::from_secs(1));
         peers.each_ref().map(turn)
     };
@@ -49,8 +55,8 @@ fn cold(peers: &[Peer; 2], program: &[&str], file: &str) -> [f64; 2] {
 }
 
 pub fn cat(base: &Path) {
-    let (text, peers) =
-        (log_text(1, 4 * MIB as usize), [Kind::Bookiefs, Kind::Native].map(|kind| Peer::new(kind, base)));
+    let text = log_text(1, 4 * MIB as usize);
+    let peers = [Kind::Bookiefs, Kind::Native].map(|kind| Peer::new(kind, base));
     for peer in &peers {
         let mut files: Vec<File> =
             (0..=100).map(|file| writers::open(&peer.dir.join(file.to_string()), 0)).collect();
@@ -67,13 +73,15 @@ pub fn cat(base: &Path) {
     );
 
     let peers = [Kind::Bookiefs, Kind::FloorSleeping, Kind::FloorSpinning].map(|kind| Peer::new(kind, base));
-    peers.iter().for_each(|peer| fill(&peer.dir.join("hot"), &text, 16 * MIB));
+    for peer in &peers {
+        fill(&peer.dir.join("hot"), &text, 16 * MIB);
+    }
     peers[0].control("checkpoint");
     let turn = |peer: &Peer| {
-        1024.0
-            / seconds(|| {
-                drop(run(Command::new("cat").args(vec![peer.dir.join("hot"); 64]).stdout(Stdio::null())))
-            })
+        let elapsed = seconds(|| {
+            run(Command::new("cat").args(vec![peer.dir.join("hot"); 64]).stdout(Stdio::null()));
+        });
+        1024.0 / elapsed
     };
     let rounds: Vec<_> = (0..2 * ROUNDS).map(|_| peers.each_ref().map(turn)).collect();
     let [ours, sleeping, spinning] = [0, 1, 2].map(|peer| median(rounds.iter().map(|round| round[peer])));
@@ -84,14 +92,15 @@ pub fn cat(base: &Path) {
 }
 
 pub fn large_store(base: &Path) {
-    let (text, peers) =
-        (log_text(1, 4 * MIB as usize), [Kind::Bookiefs, Kind::Native].map(|kind| Peer::new(kind, base)));
+    let text = log_text(1, 4 * MIB as usize);
+    let peers = [Kind::Bookiefs, Kind::Native].map(|kind| Peer::new(kind, base));
     for (more, total) in [(1, 1), (9, 10)] {
         fill(&peers[0].dir.join("log"), &text, more * 1024 * MIB);
         let peak = peers[0].memory("VmHWM");
         let mount = median((0..ROUNDS).map(|_| peers[0].remount_cold())) * 1e3;
         std::thread::sleep(std::time::Duration::from_secs(1));
-        let (memory, rate) = (peers[0].memory("VmRSS"), writers::plain_rate(&peers[0].dir) / 1e3);
+        let memory = peers[0].memory("VmRSS");
+        let rate = writers::plain_rate(&peers[0].dir) / 1e3;
         println!(
             "{total} GiB: peak {peak:.0} MiB while writing; mounts cold in {mount:.0} ms; then {memory:.0} MiB; {rate:.1}k appends a second"
         );
@@ -108,7 +117,9 @@ pub fn listing(base: &Path) {
     let per_name = [25_000, 50_000, 100_000, 200_000].map(|count| {
         let dir = peer.dir.join(count.to_string());
         fs::create_dir(&dir).unwrap();
-        (0..count).for_each(|file| drop(File::create(dir.join(file.to_string())).unwrap()));
+        for file in 0..count {
+            File::create(dir.join(file.to_string())).unwrap();
+        }
         median((0..ROUNDS).map(|_| seconds(|| assert_eq!(fs::read_dir(&dir).unwrap().count(), count))))
             / count as f64
     });
