@@ -34,6 +34,7 @@ mod format;
 mod error;
 mod events;
 mod ids;
+mod logging;
 mod sys;
 mod text;
 

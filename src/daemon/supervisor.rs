@@ -71,7 +71,8 @@ struct Supervisor {
 }
 
 pub fn supervise(mounted: Mounted, sources: Sources, ready: Option<Ready>) -> Result<()> {
-    super::logging::init(&mounted.mount.store, &sources.settings()?, ready.is_none());
+    super::logging::init(&mounted.mount.store, &sources.settings()?, ready.is_none())
+        .inspect_err(|_| mounted.undo())?;
     // A daemon must not keep the directory that it was started in from being unmounted.
     std::env::set_current_dir("/")?;
     let table = Table::create()?;
@@ -112,6 +113,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, ready: Option<Ready>) -> Re
         log::error!("unmounting {}: {error:#}", text::path(&supervisor.plan.mount.mountpoint));
         let _ = supervisor.mounted.mount.unmount(true);
     }
+    crate::logging::flush();
     // Whoever waits for the outcome may mount again at once, so the lock goes first.
     let ready = supervisor.ready.take();
     drop(supervisor);

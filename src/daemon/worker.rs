@@ -59,6 +59,7 @@ pub fn run() -> Result<()> {
     if let Err(error) = outcome {
         uplink.send(News::Fatal(format!("{error:#}")));
         let may_pass = matches!(error.downcast_ref(), Some(Error::Unreachable(_)));
+        crate::logging::flush();
         std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
     }
     Ok(())
@@ -113,7 +114,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     sys::tune_allocator();
     // Pages the program in, so that the first read of a kind does not wait for its own code.
     let _ = mlockall(MlockAllFlags::MCL_CURRENT).and_then(|()| munlockall());
-    super::logging::init(&plan.mount.store, &plan.sources.settings()?, plan.foreground);
+    super::logging::init(&plan.mount.store, &plan.sources.settings()?, plan.foreground)?;
     die_on_panic(uplink.clone());
     let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
     let (device, table) =
@@ -190,6 +191,7 @@ fn die_on_panic(uplink: Uplink) {
         let is_sleds = panic.location().is_some_and(|location| location.file().contains("/sled-"));
         if !index::catches_panic() && !is_sleds {
             uplink.send(News::Fatal(format!("the worker {panic}")));
+            crate::logging::flush();
             std::process::abort();
         }
     }));
@@ -286,6 +288,7 @@ impl Worker {
         }
         let code = i32::from(error.is_some());
         self.uplink.send(News::Closed(error));
+        crate::logging::flush();
         std::process::exit(code)
     }
 }

@@ -1,7 +1,10 @@
-//! The table of operations in `docs/semantics.md`, with the shell's own tools.
+//! The table of operations in `docs/semantics.md`, with the shell's own tools, and how refusals are logged.
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::net::UnixDatagram;
+
+use nix::sys::signal::Signal;
 
 use crate::fixture::*;
 
@@ -177,4 +180,64 @@ fn tail_and_inotify_follow_a_file_through_a_rotation_and_a_retirement() {
         wait_for("tail", || s.sh("tail -n 1 tailed") == last);
     }
     s.sh("seq 210 | cmp - tailed; for event in MODIFY MOVED_TO CREATE CLOSE_WRITE; do grep -q $event noticed; done");
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_no_caller() {
+    const REFUSALS: usize = 5000;
+    let s = scratch!();
+    s.sh("mkfifo stderr");
+    // The daemon has the pipe open for reading too, so it fills and does not break.
+    let daemon = s.spawn("exec bookiefs mount store m --foreground 2<> stderr");
+    wait_for("the mount", || s.path("m/.bookie/state").exists());
+    // Repeats stay out of the log, so each refusal is about another file.
+    let refuse = |name: &str| {
+        s.sh(&format!(
+            "for n in {{1..{REFUSALS}}}; do echo $n >> m/{name}$n; (: > m/{name}$n) 2> /dev/null && exit 1; done; :"
+        ))
+    };
+    refuse("a");
+
+    let reader = s.spawn("exec cat stderr > log");
+    let accounted_for = || {
+        let log = fs::read_to_string(s.path("log")).unwrap_or_default();
+        let dropped = |line: &str| line.split_once("log lines dropped: ")?.1.split_once(';')?.0.parse().ok();
+        let dropped: usize = log.lines().filter_map::<usize, _>(dropped).sum();
+        dropped > 0 && dropped + log.matches(" refused: ").count() == REFUSALS
+    };
+    wait_for("each refusal to be in the log or counted as dropped", accounted_for);
+
+    s.finish(reader, Some(Signal::SIGKILL));
+    refuse("b");
+    s.sh("bookiefs restart m");
+    s.kill_worker();
+    assert_eq!(s.sh(&format!("cat m/b{REFUSALS}")), REFUSALS.to_string());
+    s.unmount();
+    assert_eq!(s.finish(daemon, None), Some(0));
+}
+
+#[test]
+fn syslog_gets_each_line_with_its_priority_and_process() {
+    let s = scratch!("root", "unshare");
+    let syslog = UnixDatagram::bind(s.path("syslog")).unwrap();
+    syslog.set_nonblocking(true).unwrap();
+    // The mount gets a /dev of its own, in which `log` is this test's socket.
+    let status = s.sh(r#"mkdir dev; touch dev/{fuse,null,urandom}; ln -s $D/syslog dev/log
+        unshare --mount bash -euc '
+            for device in fuse null urandom; do mount --bind /dev/$device dev/$device; done
+            mount --rbind dev /dev
+            bookiefs mount store m -o log-file=syslog
+            cat m/.bookie/status.json
+            bookiefs unmount m'"#);
+    let worker = serde_json::from_str::<serde_json::Value>(&status).unwrap()["worker_pid"].clone();
+    let mut lines = Vec::new();
+    let mut buffer = [0; 4096];
+    while let Ok(len) = syslog.recv(&mut buffer) {
+        lines.push(String::from_utf8_lossy(&buffer[..len]).into_owned());
+    }
+    for word in ["serving", "closed"] {
+        // 30 is the facility `daemon` with the severity `info`.
+        let expected = format!(" bookiefs[{worker}]: {word} ");
+        assert!(lines.iter().any(|line| line.starts_with("<30>") && line.contains(&expected)), "{lines:?}");
+    }
 }
