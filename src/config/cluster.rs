@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{BadSetting, Settings, in_order};
+use super::{BadSetting, Settings, check_order};
 
 /// ZooKeeper's servers, and the node under which BookKeeper keeps its own.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,15 +11,32 @@ pub struct Address {
     pub root: String,
 }
 
-fn is_plain(word: &str, also: &str) -> bool {
-    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+/// Whether `word` is made of ASCII letters, digits and the characters of `punctuation`.
+fn is_word(word: &str, punctuation: &str) -> bool {
+    !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Whether `name` is safe as the name of a node in ZooKeeper.
+fn is_node_name(name: &str) -> bool {
+    is_word(name, ".-_") && !name.starts_with('.')
+}
+
+/// `host:port`, with ZooKeeper's usual port if `server` has none.
+fn with_port(server: &str) -> Option<String> {
+    // The colons of a bracketed IPv6 address do not start a port.
+    let (host, port) = match server.rsplit_once(':') {
+        Some(parts) if !server.ends_with(']') => parts,
+        _ => (server, "2181"),
+    };
+    let is_valid = is_word(host, ".-_[]:") && port.parse::<u16>().is_ok();
+    is_valid.then(|| format!("{host}:{port}"))
 }
 
 impl Address {
-    /// As in a bookie's `metadataServiceUri`. The error goes on from the text as its subject.
+    /// As in a bookie's `metadataServiceUri`. The error completes a sentence whose subject is the text.
     pub fn parse(text: &str) -> Result<Address, String> {
-        let not_one = || "is not an address such as zk://zk1:2181;zk2:2181/ledgers".to_owned();
-        let (scheme, rest) = text.split_once("://").ok_or_else(not_one)?;
+        let malformed = || "is not an address such as zk://zk1:2181;zk2:2181/ledgers".to_owned();
+        let (scheme, rest) = text.split_once("://").ok_or_else(malformed)?;
         if !["zk", "zk+hierarchical", "zk+null"].contains(&scheme.to_lowercase().as_str()) {
             return Err(
                 "is not a zk:// address: only ZooKeeper, with the hierarchical layout, is supported".into()
@@ -28,14 +45,11 @@ impl Address {
         let (hosts, root) = rest.trim_end_matches('/').split_once('/').ok_or_else(|| {
             "lacks the path: add /ledgers, and in -o put `;` between the servers, in quotes".to_owned()
         })?;
-        let host = |host: &str| {
-            let (name, port) =
-                host.rsplit_once(':').filter(|_| !host.ends_with(']')).unwrap_or((host, "2181"));
-            (is_plain(name, ".-_[]:") && port.parse::<u16>().is_ok()).then(|| format!("{name}:{port}"))
-        };
-        let hosts = hosts.split([';', ',']).map(str::trim).map(host).collect::<Option<_>>();
-        let is_path = root.split('/').all(|name| is_plain(name, ".-_") && !name.starts_with('.'));
-        Ok(Address { hosts: hosts.filter(|_| is_path).ok_or_else(not_one)?, root: format!("/{root}") })
+        if !root.split('/').all(is_node_name) {
+            return Err(malformed());
+        }
+        let hosts: Option<_> = hosts.split([';', ',']).map(str::trim).map(with_port).collect();
+        Ok(Address { hosts: hosts.ok_or_else(malformed)?, root: format!("/{root}") })
     }
 }
 
@@ -46,18 +60,19 @@ impl std::fmt::Display for Address {
 }
 
 pub fn volume_name(text: &str) -> Result<String, String> {
-    match is_plain(text, ".-_") && text.len() <= 128 && !text.starts_with('.') {
-        true => Ok(text.into()),
-        false => {
-            Err("is not a name such as web1: use up to 128 letters, digits and `.-_`, with no dot first"
-                .into())
-        }
+    if !is_node_name(text) || text.len() > 128 {
+        return Err(
+            "is not a name such as web1: use up to 128 letters, digits and `.-_`, with no dot first".into()
+        );
     }
+    Ok(text.into())
 }
 
-pub(super) fn count(text: &str) -> Result<u32, String> {
-    let count = text.parse().ok().filter(|count| (1..=Quorums::MOST).contains(count));
-    count.ok_or_else(|| format!("is not a number of bookies from 1 to {}", Quorums::MOST))
+pub(super) fn bookie_count(text: &str) -> Result<u32, String> {
+    match text.parse() {
+        Ok(count @ 1..=Quorums::MOST) => Ok(count),
+        _ => Err(format!("is not a number of bookies from 1 to {}", Quorums::MOST)),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,34 +105,54 @@ impl Settings {
     }
 
     pub(super) fn validate_cluster(&self) -> Result<(), BadSetting> {
-        let counts = [
+        let quorums = [
             ("ack-quorum", self.ack_quorum),
             ("write-quorum", self.write_quorum),
             ("ensemble", self.ensemble),
         ];
-        let counts: Vec<_> = counts.into_iter().filter_map(|(name, count)| Some((name, count?))).collect();
-        counts.array_windows().try_for_each(|[low, high]| in_order(*low, *high))?;
-        let on_cluster = self.cluster.is_some();
-        let needs_cluster = [("volume", self.volume.is_some()), ("takeover", self.takeover)];
-        let needs_cluster = needs_cluster.into_iter().filter(|(_, given)| *given).map(|(name, _)| name);
-        let local_only = [
-            ("ledger-dirs", !self.ledger_dirs.is_empty(), "its entry logs are on the bookies"),
-            ("reserve", self.reserve.is_some(), "no space can be set aside on a bookie"),
-            ("clean-threshold", self.clean_threshold.is_some(), "bookies free space too late to judge by"),
-        ];
-        let problem = if !on_cluster {
-            let name = needs_cluster.chain(counts.iter().map(|(name, _)| *name)).next();
-            name.map(|name| {
-                format!("{name} is for a volume; add cluster=zk://HOST:2181/ledgers, or leave it out")
-            })
-        } else if self.volume.is_none() {
-            Some("cluster needs a volume on it; add volume=NAME".into())
-        } else if self.takeover && self.read_only {
-            Some("takeover is for writing, and ro follows the holder; keep one".into())
-        } else {
-            let given = local_only.into_iter().find(|(_, given, _)| *given);
-            given.map(|(name, _, why)| format!("{name} does not work on a volume, as {why}; leave it out"))
+        let given: Vec<_> = quorums.into_iter().filter_map(|(name, count)| Some((name, count?))).collect();
+        for [(lower, low), (higher, high)] in given.array_windows() {
+            check_order(lower, low, higher, high)?;
+        }
+        if self.cluster.is_some() {
+            return self.validate_volume();
+        }
+        let needs_cluster = |name: &str| {
+            Err(BadSetting(format!(
+                "{name} is for a volume; add cluster=zk://HOST:2181/ledgers, or leave it out"
+            )))
         };
-        problem.map_or(Ok(()), |problem| Err(BadSetting(problem)))
+        if self.volume.is_some() {
+            return needs_cluster("volume");
+        }
+        if self.takeover {
+            return needs_cluster("takeover");
+        }
+        if let Some((name, _)) = given.first() {
+            return needs_cluster(name);
+        }
+        Ok(())
+    }
+
+    fn validate_volume(&self) -> Result<(), BadSetting> {
+        if self.volume.is_none() {
+            return Err(BadSetting("cluster needs a volume on it; add volume=NAME".into()));
+        }
+        if self.takeover && self.read_only {
+            return Err(BadSetting("takeover is for writing, and ro follows the holder; keep one".into()));
+        }
+        let local_only = |name: &str, why: &str| {
+            Err(BadSetting(format!("{name} does not work on a volume, as {why}; leave it out")))
+        };
+        if !self.ledger_dirs.is_empty() {
+            return local_only("ledger-dirs", "its entry logs are on the bookies");
+        }
+        if self.reserve.is_some() {
+            return local_only("reserve", "no space can be set aside on a bookie");
+        }
+        if self.clean_threshold.is_some() {
+            return local_only("clean-threshold", "bookies free space too late to judge by");
+        }
+        Ok(())
     }
 }

@@ -1,10 +1,13 @@
 //! The settings: one set of names for `-o`, the TOML file and the `set` command.
 
 mod cluster;
+mod file;
 mod keys;
+mod render;
 mod rules;
 mod sizes;
 mod source;
+mod suggest;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -15,9 +18,10 @@ use std::time::Duration;
 
 #[cfg(feature = "cluster")]
 pub use cluster::{Address, Quorums, volume_name};
+pub use file::ConfigFile;
 pub use rules::{Policy, Rule};
 pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
-pub use source::{ConfigFile, Sources};
+pub use source::Sources;
 pub use value::show_time;
 
 use crate::text::MIB;
@@ -34,10 +38,12 @@ value::words! { Compression { Zstd = "zstd", Lz4 = "lz4", None = "none" } }
 #[error("{0}")]
 pub struct BadSetting(String);
 
-/// Refuses a setting, given as its name and value, that is above the other.
-fn in_order<T: PartialOrd + Display>(
-    (lower, low): (&str, T),
-    (higher, high): (&str, T),
+/// Refuses the setting named `lower` if its value is above that of the one named `higher`.
+fn check_order<T: PartialOrd + Display>(
+    lower: &str,
+    low: T,
+    higher: &str,
+    high: T,
 ) -> Result<(), BadSetting> {
     if low > high {
         return Err(BadSetting(format!(
@@ -96,7 +102,7 @@ pub struct Settings {
     pub cluster_timeout: Duration,
     /// Not a setting, so that no config file can hold it: see [`Sources`].
     pub takeover: bool,
-    /// For the paths that no rule speaks of.
+    /// It applies to the paths that no rule matches.
     pub policy: Policy,
     pub rules: Vec<Rule>,
 }
@@ -161,19 +167,19 @@ impl Settings {
 
     /// Checks what no single value shows.
     fn validate(&self) -> Result<(), BadSetting> {
-        let full = ("full-threshold", self.full_threshold);
         if self.full_threshold == 0.0 {
             return Err(BadSetting(
                 "full-threshold=0 would refuse every write; use a ratio such as 0.95".into(),
             ));
         }
-        let ordered = [
-            (("warn-threshold", self.warn_threshold()), full),
-            (("low-water-mark", self.low_water_mark()), full),
-            (("clean-threshold", self.clean_threshold.unwrap_or(0.0)), full),
-            (("minor-compaction", self.minor_compaction), ("major-compaction", self.major_compaction)),
-        ];
-        ordered.into_iter().try_for_each(|(low, high)| in_order(low, high))?;
+        for (name, threshold) in [
+            ("warn-threshold", self.warn_threshold()),
+            ("low-water-mark", self.low_water_mark()),
+            ("clean-threshold", self.clean_threshold.unwrap_or(0.0)),
+        ] {
+            check_order(name, threshold, "full-threshold", self.full_threshold)?;
+        }
+        check_order("minor-compaction", self.minor_compaction, "major-compaction", self.major_compaction)?;
         self.validate_cluster()
     }
 }

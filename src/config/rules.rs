@@ -23,34 +23,43 @@ pub struct Policy {
 #[derive(Clone, Debug)]
 pub struct Rule {
     pub(super) pattern: String,
-    pub(super) values: Vec<(&'static keys::PathKey, String)>,
+    pub(super) settings: Vec<RuleSetting>,
     matcher: GlobMatcher,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct RuleSetting {
+    pub key: &'static keys::PathKey,
+    /// As it was written. It is known to parse.
+    pub value: String,
 }
 
 impl Rule {
     /// As in `.gitignore`: a pattern with no `/` matches a name at any depth, any other starts at
     /// the root, and one that ends in `/` matches all below that directory.
-    pub(super) fn new(pattern: &str, values: &[(String, String)]) -> Result<Rule, BadSetting> {
+    pub(super) fn new(pattern: &str, assignments: &[(String, String)]) -> Result<Rule, BadSetting> {
         let in_rule = |why: String| BadSetting(format!("in the rule for {pattern:?}, {why}"));
         let anchored = pattern.trim_start_matches("./").trim_start_matches('/');
-        let glob = match (pattern.contains('/'), pattern.ends_with('/')) {
-            (false, _) => format!("**/{pattern}"),
-            (true, true) => format!("{anchored}**"),
-            (true, false) => anchored.to_owned(),
+        let glob = if pattern.ends_with('/') {
+            format!("{anchored}**")
+        } else if pattern.contains('/') {
+            anchored.to_owned()
+        } else {
+            format!("**/{pattern}")
         };
         let glob = GlobBuilder::new(&glob).literal_separator(true).build();
         let matcher = glob.map_err(|error| in_rule(error.kind().to_string()))?.compile_matcher();
-        let mut rule = Rule { pattern: pattern.to_owned(), values: Vec::new(), matcher };
-        for (name, value) in values {
+        let mut rule = Rule { pattern: pattern.to_owned(), settings: Vec::new(), matcher };
+        for (name, value) in assignments {
             let key = keys::path_key(name).map_err(in_rule)?;
             key.apply(&mut Policy::default(), value).map_err(in_rule)?;
-            rule.values.push((key, value.clone()));
+            rule.settings.push(RuleSetting { key, value: value.clone() });
         }
         Ok(rule)
     }
 
     fn apply(&self, policy: &mut Policy) {
-        for (key, value) in &self.values {
+        for RuleSetting { key, value } in &self.settings {
             // `new` has seen each of these values parse.
             let _ = key.apply(policy, value);
         }
@@ -64,19 +73,22 @@ impl Settings {
         let mut policy = self.policy;
         if !self.rules.is_empty() {
             let path = path();
-            let matching = self.rules.iter().filter(|rule| rule.matcher.is_match(OsStr::from_bytes(&path)));
-            matching.for_each(|rule| rule.apply(&mut policy));
+            for rule in &self.rules {
+                if rule.matcher.is_match(OsStr::from_bytes(&path)) {
+                    rule.apply(&mut policy);
+                }
+            }
         }
         policy
     }
 
     /// The general policy, and the one that each rule makes of it.
     pub fn policies(&self) -> impl Iterator<Item = Policy> {
-        let with = |rule: &Rule| {
+        let with_rule = |rule: &Rule| {
             let mut policy = self.policy;
             rule.apply(&mut policy);
             policy
         };
-        std::iter::once(self.policy).chain(self.rules.iter().map(with))
+        std::iter::once(self.policy).chain(self.rules.iter().map(with_rule))
     }
 }

@@ -48,12 +48,14 @@ impl Sizes {
 }
 
 impl Settings {
-    /// A `share` of the device or the capacity, in steps of `least`.
-    fn scaled(&self, device: u64, share: u64, least: u64, most: u64) -> u64 {
-        (device.min(self.capacity.unwrap_or(u64::MAX)) / share / least * least).clamp(least, most)
+    /// The device's size, or the capacity if that is less, over `divisor`, in steps of `least`.
+    fn scaled(&self, device: u64, divisor: u64, least: u64, most: u64) -> u64 {
+        let usable = device.min(self.capacity.unwrap_or(u64::MAX));
+        let steps = usable / divisor / least;
+        (steps * least).clamp(least, most)
     }
 
-    /// For a device of so many bytes.
+    /// `device` is the device's size in bytes.
     pub fn min_free(&self, device: u64) -> u64 {
         self.min_free.unwrap_or_else(|| self.scaled(device, 128, 512 * KIB, 64 * MIB))
     }

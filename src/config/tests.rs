@@ -57,9 +57,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let text = "capacity = \"1GiB\"\nledger-dirs = [\"/a\", \"/b\"]\n[[rule]]\npath = \"*.log\"\nroll-size = \"1M\"\n";
     let expected = from_file(text.as_bytes()).unwrap().to_toml();
     let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16_be: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect();
     let shouted =
         text.replace("capacity", "CAPACITY").replace("rule", "Rule").replace("roll-size", "roll_size");
-    for saved in [format!("\u{feff}{text}").into(), text.replace('\n', "\r\n").into(), utf16, shouted.into()]
+    for saved in
+        [format!("\u{feff}{text}").into(), text.replace('\n', "\r\n").into(), utf16, utf16_be, shouted.into()]
     {
         assert_eq!(from_file(&saved).unwrap().to_toml(), expected);
     }
@@ -76,6 +78,8 @@ fn a_broken_file_gets_its_cause_named() {
         (&b"\ncapacity = 64MiB"[..], "line 2"),
         ("capacity = “1G”".as_bytes(), "straight quotes"),
         (b"# caf\xe9", "save it as UTF-8"),
+        (b"a\0=\0", "save it as UTF-8"),
+        (b"\xff\xfe#\0\0\xd8", "save it as UTF-8"),
         (b"[rule]\npath = 'a'", "double brackets"),
         (b"[[rule]]\npath = 'a'\ncapacity = '1G'", "above the first [[rule]]"),
         (b"[bookiefs]\ncapacity = '1G'", "no section"),

@@ -1,9 +1,12 @@
-//! Sizes, times, ratios and words as people write them, and back again.
+//! Sizes, times, ratios, paths and words as people write them, and back again.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use super::LogTo;
 use crate::text;
 
+/// The error completes a sentence whose subject is the value: "is too small".
 type Parsed<T> = Result<T, String>;
 
 pub fn size(value: &str, least: u64, most: u64) -> Parsed<u64> {
@@ -21,11 +24,19 @@ pub fn size(value: &str, least: u64, most: u64) -> Parsed<u64> {
     Ok(bytes)
 }
 
+/// A size, which may have `/s` after it.
+pub fn rate(value: &str, least: u64, most: u64) -> Parsed<u64> {
+    size(value.trim_end_matches("/s"), least, most)
+}
+
+/// It uses the largest unit that loses no byte.
 pub fn show_size(bytes: u64) -> String {
-    [("GiB", 30), ("MiB", 20), ("KiB", 10)]
-        .into_iter()
-        .find(|(_, shift)| bytes != 0 && bytes.trailing_zeros() >= *shift)
-        .map_or(format!("{bytes}B"), |(unit, shift)| format!("{}{unit}", bytes >> shift))
+    for (unit, factor) in [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)] {
+        if bytes != 0 && bytes.is_multiple_of(factor) {
+            return format!("{}{unit}", bytes / factor);
+        }
+    }
+    format!("{bytes}B")
 }
 
 pub fn time(value: &str, least: Duration) -> Parsed<Duration> {
@@ -54,15 +65,16 @@ pub fn show_time(span: Duration) -> String {
 }
 
 pub fn ratio(value: &str) -> Parsed<f64> {
-    let (digits, whole) = value.strip_suffix('%').map_or((value, 1.0), |digits| (digits.trim_end(), 100.0));
-    let number: f64 = digits.parse().map_err(|_| "is not a ratio such as 0.95 or 95%")?;
-    match number / whole {
-        ratio if (0.0..=1.0).contains(&ratio) => Ok(ratio),
-        ratio if whole == 1.0 && (1.0..=100.0).contains(&ratio) => {
-            Err(format!("is above 1: write {digits}%"))
-        }
-        _ => Err(format!("is not between 0 and {}", text::percent(1.0))),
+    let percent = value.strip_suffix('%').map(str::trim_end);
+    let number: f64 = percent.unwrap_or(value).parse().map_err(|_| "is not a ratio such as 0.95 or 95%")?;
+    let ratio = if percent.is_some() { number / 100.0 } else { number };
+    if (0.0..=1.0).contains(&ratio) {
+        return Ok(ratio);
     }
+    if percent.is_none() && (1.0..=100.0).contains(&number) {
+        return Err(format!("is above 1: write {value}%"));
+    }
+    Err(format!("is not between 0 and {}", text::percent(1.0)))
 }
 
 pub fn show_ratio(ratio: f64) -> String {
@@ -77,12 +89,59 @@ pub fn flag(value: &str) -> Parsed<bool> {
     }
 }
 
+pub fn path(value: &str) -> Result<PathBuf, String> {
+    match value.chars().next() {
+        Some('/') => Ok(PathBuf::from(value).components().collect()),
+        Some('~') => Err("starts with ~, which only a shell expands: write the path in full".into()),
+        _ => Err("is not an absolute path such as /var/lib/logs".into()),
+    }
+}
+
+pub fn show_path(path: PathBuf) -> String {
+    path.to_string_lossy().into_owned()
+}
+
+pub fn paths(value: &str) -> Result<Vec<PathBuf>, String> {
+    Ok(optional("auto", value, |value| value.split(':').map(path).collect())?.unwrap_or_default())
+}
+
+pub fn show_paths(paths: Vec<PathBuf>) -> String {
+    if paths.is_empty() {
+        "auto".into()
+    } else {
+        paths.into_iter().map(show_path).collect::<Vec<_>>().join(":")
+    }
+}
+
+pub fn log_to(value: &str) -> Result<LogTo, String> {
+    if value.eq_ignore_ascii_case("syslog") {
+        return Ok(LogTo::Syslog);
+    }
+    Ok(optional("auto", value, path)?.map_or(LogTo::Auto, LogTo::File))
+}
+
+pub fn show_log_to(target: LogTo) -> String {
+    match target {
+        LogTo::Auto => "auto".into(),
+        LogTo::Syslog => "syslog".into(),
+        LogTo::File(path) => show_path(path),
+    }
+}
+
+pub fn show(value: impl ToString) -> String {
+    value.to_string()
+}
+
 /// `None` for the word `absent` (`none` or `auto`), and otherwise what `parse` makes of the value.
-pub fn unless<T>(absent: &str, value: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+pub fn optional<T>(absent: &str, value: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     if value.eq_ignore_ascii_case(absent) {
         return Ok(None);
     }
     parse(value).map(Some).map_err(|why| format!("{why} (or use {absent})"))
+}
+
+pub fn show_optional<T>(absent: &str, value: Option<T>, show: impl FnOnce(T) -> String) -> String {
+    value.map_or_else(|| absent.into(), show)
 }
 
 /// Declares an enum whose values are written as words. The first is the default.
@@ -101,6 +160,12 @@ macro_rules! words {
                 let all = [Self::$first, $(Self::$value),*];
                 let found = all.into_iter().find(|it| it.word().eq_ignore_ascii_case(&value.replace('_', "-")));
                 found.ok_or_else(|| format!("is not one of {}", all.map(Self::word).join(", ")))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.write_str(self.word())
             }
         }
     };

@@ -1,0 +1,37 @@
+//! The settings written out as a config file.
+
+use super::Settings;
+use super::keys::{KEYS, PATH_KEYS, Scope};
+
+impl Settings {
+    /// The defaults that follow another setting are shown as the values that they come to.
+    pub fn to_toml(&self) -> String {
+        let mut resolved = self.clone();
+        resolved.warn_threshold = Some(self.warn_threshold());
+        resolved.low_water_mark = Some(self.low_water_mark());
+
+        let mut text = String::new();
+        for key in KEYS {
+            text += &line(key.name, &key.value_in(&resolved));
+        }
+        for key in PATH_KEYS.iter().filter(|key| key.scope != Scope::RuleOnly) {
+            text += &line(key.name, &key.value_in(&self.policy));
+        }
+        for rule in &self.rules {
+            text += &format!("\n[[rule]]\npath = {}\n", toml::Value::from(rule.pattern.as_str()));
+            for setting in &rule.settings {
+                text += &line(setting.key.name, &setting.value);
+            }
+        }
+        text
+    }
+}
+
+fn line(name: &str, value: &str) -> String {
+    let is_number = value.parse::<f64>().is_ok_and(|number| number.to_string() == value);
+    if is_number || value.parse::<bool>().is_ok() {
+        format!("{name} = {value}\n")
+    } else {
+        format!("{name} = {}\n", toml::Value::from(value))
+    }
+}
