@@ -35,6 +35,7 @@ mod error;
 mod events;
 mod ids;
 mod logging;
+mod process;
 mod sys;
 mod text;
 

@@ -19,8 +19,7 @@ pub fn run(args: Args) -> Result<()> {
     let before = reports.snapshot()?.supervision;
     let pid = before.supervisor_pid.context(NO_SUPERVISOR)?;
     // From another pid namespace, the number could be a stranger's.
-    let is_ours = std::fs::read(format!("/proc/{pid}/cmdline"))
-        .is_ok_and(|line| line.split(|byte| *byte == 0).nth(1) == Some(b"mount"));
+    let is_ours = crate::process::first_argument(pid).is_some_and(|command| command == "mount");
     anyhow::ensure!(
         is_ours,
         "the mount's supervisor is not visible from here; run this where it was mounted"

@@ -14,28 +14,29 @@ use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::unistd::{getegid, geteuid};
+use procfs::process::MountInfo;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
-use crate::text;
+use crate::{process, text};
 
 const TYPE: &str = "fuse.bookiefs";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
-    /// `major:minor`, which tells this mount from a later one in the same place.
+    /// `major:minor`, which tells this mount from a later one on the same mount point.
     device: String,
     pub mountpoint: PathBuf,
     pub store: PathBuf,
 }
 
-/// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`.
+/// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`, and procfs leaves them so.
 fn unescape(field: &[u8]) -> PathBuf {
     let mut parts = field.split(|byte| *byte == b'\\');
     let mut path = parts.next().unwrap_or_default().to_vec();
     for part in parts {
-        let (digits, rest) = part.split_at(part.len().min(3));
-        path.push(digits.iter().fold(0u8, |byte, digit| byte << 3 | digit & 7));
+        let (octal, rest) = part.split_at(part.len().min(3));
+        path.push(octal.iter().fold(0u8, |byte, digit| (byte << 3) | (digit & 7)));
         path.extend(rest);
     }
     OsString::from_vec(path).into()
@@ -45,17 +46,20 @@ fn unescape(field: &[u8]) -> PathBuf {
 pub fn all() -> Result<Vec<Mount>> {
     let table =
         fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo; is /proc mounted?")?;
-    let mount = |line: &[u8]| {
-        let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-        let &[.., b"-", kind, source, _] = &fields[..] else { return None };
-        let device = String::from_utf8_lossy(fields.get(2)?).into_owned();
-        (kind == TYPE.as_bytes()).then_some(Mount {
-            device,
-            mountpoint: unescape(fields.get(4)?),
-            store: unescape(source),
-        })
-    };
-    Ok(table.split(|byte| *byte == b'\n').filter_map(mount).collect())
+    Ok(parse_table(&table))
+}
+
+/// Lines are parsed one by one: procfs refuses a whole table in which any mount's path is not UTF-8.
+/// The paths of our own mounts always are.
+pub fn parse_table(table: &[u8]) -> Vec<Mount> {
+    let table = String::from_utf8_lossy(table);
+    let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
+    let ours = mounts.filter(|info| info.fs_type == TYPE).map(|info| Mount {
+        device: info.majmin,
+        mountpoint: unescape(info.mount_point.as_os_str().as_bytes()),
+        store: unescape(info.mount_source.unwrap_or_default().as_bytes()),
+    });
+    ours.collect()
 }
 
 pub fn at(mountpoint: &Path) -> Result<Option<Mount>> {
@@ -159,19 +163,22 @@ impl Mount {
 
     /// The processes that have a file, a mapping or their directory in the mount, as `name (pid N)`.
     pub fn holders(&self) -> Vec<String> {
-        let holds = |process: &Path| {
-            let files =
-                fs::read_dir(process.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
-            let mut links = files.chain(["cwd", "root", "exe"].map(|name| process.join(name)));
-            let maps = || fs::read_to_string(process.join("maps")).unwrap_or_default();
-            links.any(|link| fs::read_link(link).is_ok_and(|target| target.starts_with(&self.mountpoint)))
-                || maps().contains(&format!(" {}/", self.mountpoint.display()))
-        };
-        let holder = |entry: fs::DirEntry| {
-            let pid: u32 = entry.file_name().to_str()?.parse().ok()?;
-            let name = fs::read(entry.path().join("comm")).ok().filter(|_| holds(&entry.path()))?;
-            Some(format!("{} (pid {pid})", text::escape(name.trim_ascii_end())))
-        };
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(holder).collect()
+        let describe = |pid| format!("{} (pid {pid})", process::program_name(pid));
+        process::users_of(&self.mountpoint).into_iter().map(describe).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_mounts_are_found_whatever_else_is_mounted() {
+        let table = b"21 1 8:1 / /media/caf\xe9 rw - vfat /dev/sda1 rw\n\
+            22 1 0:45 / /my\\040logs\\134 rw,nosuid shared:7 master:2 - fuse.bookiefs /a\\012b rw,user_id=0\n\
+            23 1 0:46 / /other rw - fuse.sshfs fuse.bookiefs rw\n";
+        let expected =
+            Mount { device: "0:45".into(), mountpoint: "/my logs\\".into(), store: "/a\nb".into() };
+        assert_eq!(parse_table(table), [expected]);
     }
 }

@@ -1,0 +1,164 @@
+//! What `/proc` says about other processes.
+//!
+//! A process may be gone, or hidden from this one. Each function then answers as if it had found nothing.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use procfs::FromRead;
+use procfs::process::{FDTarget, MMapPath, Process, Status};
+
+use crate::text;
+
+/// The name of the program that `pid` runs, escaped, or `unknown`.
+pub fn program_name(pid: u32) -> String {
+    // `stat` has the name too, but reading it waits for an `execve`, which may be waiting for this mount.
+    match fs::read(format!("/proc/{pid}/comm")) {
+        Ok(name) => text::escape(name.trim_ascii_end()),
+        Err(_) => "unknown".into(),
+    }
+}
+
+/// Whether `gid` is one of the supplementary groups of `pid`.
+pub fn is_in_group(pid: u32, gid: u32) -> bool {
+    let Ok(bytes) = fs::read(format!("/proc/{pid}/status")) else { return false };
+    // procfs wants UTF-8, but the kernel cuts a program's name at 15 bytes, even within a character.
+    let status = Status::from_read(String::from_utf8_lossy(&bytes).as_bytes());
+    status.is_ok_and(|status| status.groups.contains(&gid))
+}
+
+/// The first argument that `pid` was started with, after the program's name.
+pub fn first_argument(pid: u32) -> Option<String> {
+    Process::new(pid as i32).ok()?.cmdline().ok()?.into_iter().nth(1)
+}
+
+/// Whether the supervisor holds the executable of this process open.
+///
+/// A supervisor holds open the one binary that it starts when a worker dies. It takes a new binary
+/// for that only after a worker of it has reported ready. So until this is true, an older bookiefs
+/// may yet have to open the store.
+pub fn holds_own_executable(supervisor_pid: u32) -> bool {
+    let Ok(own) = fs::metadata("/proc/self/exe") else { return false };
+    let Ok(descriptors) = fs::read_dir(format!("/proc/{supervisor_pid}/fd")) else { return false };
+    // Inodes are compared, since an upgrade gives the new binary the path of the old.
+    descriptors
+        .flatten()
+        .filter_map(|descriptor| fs::metadata(descriptor.path()).ok())
+        .any(|held| held.dev() == own.dev() && held.ino() == own.ino())
+}
+
+/// The processes that have a file, a mapping or their directory at or below `dir`.
+pub fn users_of(dir: &Path) -> Vec<u32> {
+    let Ok(processes) = procfs::process::all_processes() else { return Vec::new() };
+    let uses_dir = |process: &Process| paths_in_use(process).iter().any(|path| path.starts_with(dir));
+    processes.flatten().filter(uses_dir).map(|process| process.pid() as u32).collect()
+}
+
+fn paths_in_use(process: &Process) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = [process.cwd(), process.root(), process.exe()].into_iter().flatten().collect();
+    if let Ok(descriptors) = process.fd() {
+        for descriptor in descriptors.flatten() {
+            if let FDTarget::Path(path) = descriptor.target {
+                paths.push(path);
+            }
+        }
+    }
+    if let Ok(mappings) = process.maps() {
+        for mapping in mappings {
+            if let MMapPath::Path(path) = mapping.pathname {
+                paths.push(path);
+            }
+        }
+    }
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::{Read, Write};
+    use std::process::{Child, Command, Stdio};
+
+    use super::*;
+
+    /// A `cat` that lasts until it is dropped, and has `held` as its stderr.
+    struct Cat(Child);
+
+    impl Cat {
+        fn start(mut command: Command, held: File) -> Cat {
+            let mut child =
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(held).spawn().unwrap();
+            // Its echo shows that the `exec` is complete.
+            child.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            Cat(child)
+        }
+
+        fn holding(path: &Path) -> Cat {
+            Cat::start(Command::new("cat"), File::open(path).unwrap())
+        }
+
+        fn pid(&self) -> u32 {
+            self.0.id()
+        }
+    }
+
+    impl Drop for Cat {
+        fn drop(&mut self) {
+            self.0.wait().unwrap();
+        }
+    }
+
+    /// No process has this id: it is above the kernel's highest.
+    const GONE: u32 = 1 << 23;
+
+    #[test]
+    fn only_the_very_file_counts_as_this_executable() {
+        let own = std::env::current_exe().unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let copy = dir.path().join(own.file_name().unwrap());
+        fs::copy(&own, &copy).unwrap();
+        assert!(holds_own_executable(Cat::holding(&own).pid()));
+        assert!(!holds_own_executable(Cat::holding(&copy).pid()));
+        assert!(!holds_own_executable(std::process::id()), "running a binary is not holding it open");
+        assert!(!holds_own_executable(GONE));
+    }
+
+    #[test]
+    fn a_directory_is_in_use_by_who_has_a_file_or_works_in_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let [used, similar] = ["a b", "a bc"].map(|name| dir.path().canonicalize().unwrap().join(name));
+        for dir in [&used, &similar] {
+            fs::create_dir(dir).unwrap();
+            fs::write(dir.join("file"), "").unwrap();
+        }
+        let reader = Cat::holding(&used.join("file"));
+        let bystander = Cat::holding(&similar.join("file"));
+        let mut command = Command::new("cat");
+        command.arg("-").current_dir(&used);
+        let resident = Cat::start(command, File::open("/dev/null").unwrap());
+
+        let users = users_of(&used);
+        assert!(users.contains(&reader.pid()) && users.contains(&resident.pid()), "{users:?}");
+        assert!(!users.contains(&bystander.pid()));
+        assert_eq!(first_argument(resident.pid()).as_deref(), Some("-"));
+    }
+
+    #[test]
+    fn a_name_that_is_not_utf8_hides_neither_itself_nor_the_groups() {
+        if !nix::unistd::geteuid().is_root() {
+            assert!(std::env::var_os("CI").is_none(), "this test needs root");
+            writeln!(std::io::stderr(), "SKIPPED a test of groups: it needs root").unwrap();
+            return;
+        }
+        let script = r"printf 'a b\303' > /proc/$$/comm; cat; exit";
+        let mut command = Command::new("setpriv");
+        command.args(["--groups", "50,60", "sh", "-c", script]);
+        let shell = Cat::start(command, File::open("/dev/null").unwrap());
+        assert_eq!(program_name(shell.pid()), r"a\x20b\xc3");
+        assert_eq!([5, 50, 60].map(|gid| is_in_group(shell.pid(), gid)), [false, true, true]);
+        assert_eq!(program_name(GONE), "unknown");
+        assert!(!is_in_group(GONE, 0));
+    }
+}
