@@ -63,6 +63,8 @@ impl ConfigFile {
         let line: String = self.text.lines().nth(line_index).unwrap_or_default().chars().take(80).collect();
         let hint = if line.contains(['“', '”', '‘', '’', '\u{a0}']) {
             "use straight quotes and plain spaces"
+        } else if line.starts_with("```") {
+            "delete the lines of backticks, which came with a copy from Markdown"
         } else {
             "lines look like capacity = \"64MiB\""
         };

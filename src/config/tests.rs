@@ -80,6 +80,7 @@ fn a_broken_file_gets_its_cause_named() {
         (b"# caf\xe9", "save it as UTF-8"),
         (b"a\0=\0", "save it as UTF-8"),
         (b"\xff\xfe#\0\0\xd8", "save it as UTF-8"),
+        (b"```toml\ncapacity = '1G'\n```", "delete the lines of backticks"),
         (b"[rule]\npath = 'a'", "double brackets"),
         (b"[[rule]]\npath = 'a'\ncapacity = '1G'", "above the first [[rule]]"),
         (b"[bookiefs]\ncapacity = '1G'", "no section"),
