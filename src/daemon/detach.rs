@@ -8,20 +8,32 @@ use nix::unistd::{self, ForkResult};
 
 const SERVING: &str = "serving";
 
+/// Which of the two processes `detach` has returned in.
 pub enum Side {
+    /// The command that the user ran, with what the daemon reported of its start.
     Parent(Result<()>),
-    Daemon(Ready),
+    Daemon(WaitingParent),
 }
 
-pub struct Ready(PipeWriter);
+/// The daemon's end of the pipe on which the parent waits.
+pub struct WaitingParent(PipeWriter);
 
-impl Ready {
-    pub fn report(mut self, outcome: Result<(), String>) {
+impl WaitingParent {
+    pub fn report_serving(self) {
+        self.report(SERVING);
+    }
+
+    pub fn report_failure(self, error: &anyhow::Error) {
+        self.report(&format!("{error:#}"));
+    }
+
+    fn report(mut self, text: &str) {
         // The parent may have been killed, and then nobody is asking.
-        let _ = self.0.write_all(outcome.err().as_deref().unwrap_or(SERVING).as_bytes());
+        let _ = self.0.write_all(text.as_bytes());
     }
 }
 
+/// Forks. The process must have one thread, so this comes before logging starts.
 pub fn detach() -> Result<Side> {
     let (mut reader, writer) = std::io::pipe()?;
     if let ForkResult::Parent { .. } = crate::sys::fork().context("cannot start the daemon")? {
@@ -39,5 +51,5 @@ pub fn detach() -> Result<Side> {
     unistd::dup2_stdin(&null)?;
     unistd::dup2_stdout(&null)?;
     unistd::dup2_stderr(&null)?;
-    Ok(Side::Daemon(Ready(writer)))
+    Ok(Side::Daemon(WaitingParent(writer)))
 }

@@ -15,6 +15,7 @@ use anyhow::Result;
 
 pub use preflight::resolve;
 
+use self::detach::Side;
 use crate::config::Sources;
 use crate::medium::Layout;
 
@@ -22,12 +23,11 @@ use crate::medium::Layout;
 pub fn mount(store: &Path, mountpoint: &Path, mut sources: Sources, foreground: bool) -> Result<()> {
     Layout::recall(store, &mut sources);
     let mounted = preflight::mount(store, mountpoint, &sources)?;
-    let ready = match foreground {
-        true => None,
-        false => match detach::detach().inspect_err(|_| mounted.undo())? {
-            detach::Side::Parent(outcome) => return outcome,
-            detach::Side::Daemon(ready) => Some(ready),
-        },
-    };
-    supervisor::supervise(mounted, sources, ready)
+    if foreground {
+        return supervisor::supervise(mounted, sources, None);
+    }
+    match detach::detach().inspect_err(|_| mounted.undo())? {
+        Side::Parent(outcome) => outcome,
+        Side::Daemon(parent) => supervisor::supervise(mounted, sources, Some(parent)),
+    }
 }

@@ -75,7 +75,9 @@ pub fn mount(
     no_exec: bool,
 ) -> Result<(File, Mount)> {
     let mut options = vec!["default_permissions"];
-    options.extend(settings.allow_other.then_some("allow_other"));
+    if settings.allow_other {
+        options.push("allow_other");
+    }
     let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
     flags.set(MsFlags::MS_RDONLY, settings.read_only);
     flags.set(MsFlags::MS_NOEXEC, no_exec);
@@ -89,23 +91,29 @@ pub fn mount(
     let device = match nix::mount::mount(Some(store), mountpoint, Some(TYPE), flags, Some(data.as_str())) {
         Ok(()) => device,
         Err(Errno::EPERM) => {
-            options.extend(settings.read_only.then_some("ro").into_iter().chain(no_exec.then_some("noexec")));
+            if settings.read_only {
+                options.push("ro");
+            }
+            if no_exec {
+                options.push("noexec");
+            }
             mount_unprivileged(store, mountpoint, &options.join(","))?
         }
         Err(errno) => bail!("cannot mount on {}: {}", text::path(mountpoint), errno.desc()),
     };
-    Ok((device, at(mountpoint)?.context("the new mount is not in /proc/self/mountinfo")?))
+    let mount = at(mountpoint)?.context("the new mount is not in /proc/self/mountinfo")?;
+    Ok((device, mount))
 }
 
 fn mount_unprivileged(store: &Path, mountpoint: &Path, options: &str) -> Result<File> {
     let mut options = format!("{options},subtype=bookiefs,fsname=").into_bytes();
-    options.extend(
-        store
-            .as_os_str()
-            .as_bytes()
-            .iter()
-            .flat_map(|byte| b",\\".contains(byte).then_some(b'\\').into_iter().chain([*byte])),
-    );
+    for byte in store.as_os_str().as_bytes() {
+        // fusermount3 splits its options at commas, and takes a backslash as an escape.
+        if matches!(byte, b',' | b'\\') {
+            options.push(b'\\');
+        }
+        options.push(*byte);
+    }
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new("fusermount3");
     command
@@ -114,9 +122,10 @@ fn mount_unprivileged(store: &Path, mountpoint: &Path, options: &str) -> Result<
         .env("_FUSE_COMMFD", "0")
         .stdin(Stdio::from(OwnedFd::from(theirs)));
     fusermount(command, mountpoint)?;
-    let (mut byte, mut space) = ([0], nix::cmsg_space!(i32));
+    let mut byte = [0];
+    let mut control = nix::cmsg_space!(i32);
     let mut buffers = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(ours.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::empty())?;
+    let message = recvmsg::<()>(ours.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty())?;
     match message.cmsgs()?.next() {
         Some(ControlMessageOwned::ScmRights(fds)) if fds.len() == 1 => Ok(crate::sys::adopt(fds[0])?.into()),
         _ => bail!("fusermount3 did not hand over the mount"),
@@ -130,11 +139,16 @@ fn fusermount(mut command: Command, mountpoint: &Path) -> Result<()> {
         }
         _ => anyhow!("cannot run fusermount3: {error}"),
     })?;
-    match String::from_utf8_lossy(&output.stderr).trim() {
-        _ if output.status.success() => Ok(()),
-        said if said.ends_with(Errno::EBUSY.desc()) => Err(Errno::EBUSY.into()),
-        said => bail!("{}", said.replace('\n', "; ")),
+    if output.status.success() {
+        return Ok(());
     }
+    // fusermount3 exits with 1 for every failure, so only its message tells of a busy mount.
+    let message = String::from_utf8_lossy(&output.stderr);
+    let message = message.trim();
+    if message.ends_with(Errno::EBUSY.desc()) {
+        return Err(Errno::EBUSY.into());
+    }
+    bail!("{}", message.replace('\n', "; "))
 }
 
 impl Mount {
@@ -143,10 +157,8 @@ impl Mount {
         if at(&self.mountpoint)?.as_ref() != Some(self) {
             return Ok(());
         }
-        match nix::mount::umount2(
-            &self.mountpoint,
-            if lazy { MntFlags::MNT_DETACH } else { MntFlags::empty() },
-        ) {
+        let flags = if lazy { MntFlags::MNT_DETACH } else { MntFlags::empty() };
+        match nix::mount::umount2(&self.mountpoint, flags) {
             Err(Errno::EPERM) => {
                 let mut command = Command::new("fusermount3");
                 command.arg(if lazy { "-uz" } else { "-u" });

@@ -14,7 +14,9 @@ use crate::medium::{Layout, StoreLock};
 use crate::text;
 
 /// How long a daemon whose mount is gone gets to close its store.
-const CLOSING: Duration = Duration::from_secs(30);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many symbolic links in a row [`resolve`] follows.
+const MAX_LINKS: u32 = 8;
 
 pub struct Mounted {
     pub mount: Mount,
@@ -25,7 +27,7 @@ pub struct Mounted {
 }
 
 impl Mounted {
-    /// After a start that failed.
+    /// Takes back the mount and its directories, after a start that failed.
     pub fn undo(&self) {
         let _ = self.mount.unmount(true);
         remove_empty(&self.created);
@@ -33,30 +35,42 @@ impl Mounted {
 }
 
 fn remove_empty(dirs: &[PathBuf]) {
-    dirs.iter().for_each(|dir| _ = fs::remove_dir(dir));
+    for dir in dirs {
+        // One that is not empty stays.
+        let _ = fs::remove_dir(dir);
+    }
 }
 
 /// The absolute path with no symbolic links, also if its end does not exist or is a dead mount.
 pub fn resolve(path: &Path) -> Result<PathBuf> {
-    fn walk(path: &Path, links_left: u32) -> PathBuf {
-        let (Some(parent), Some(last)) = (path.parent(), path.components().next_back()) else {
-            return path.into();
-        };
-        let parent = walk(parent, links_left);
-        match (path.file_name(), fs::read_link(parent.join(last))) {
-            (None, _) => parent.parent().unwrap_or(&parent).into(),
-            (_, Ok(target)) if links_left > 0 => walk(&parent.join(target), links_left - 1),
-            _ => parent.join(last),
-        }
+    let absolute = std::path::absolute(path).with_context(|| format!("{path:?} is not a usable path"))?;
+    Ok(follow_links(&absolute, MAX_LINKS))
+}
+
+fn follow_links(path: &Path, links_left: u32) -> PathBuf {
+    let Some(parent) = path.parent() else { return path.into() };
+    let parent = follow_links(parent, links_left);
+    let Some(name) = path.file_name() else {
+        // The path ends in `..`.
+        return parent.parent().unwrap_or(&parent).into();
+    };
+    match fs::read_link(parent.join(name)) {
+        Ok(target) if links_left > 0 => follow_links(&parent.join(target), links_left - 1),
+        _ => parent.join(name),
     }
-    Ok(walk(&std::path::absolute(path).with_context(|| format!("{path:?} is not a usable path"))?, 8))
+}
+
+/// Those of `path` and its ancestors that do not exist, innermost first.
+fn missing_dirs(path: &Path) -> Vec<PathBuf> {
+    path.ancestors().take_while(|dir| !dir.exists()).map(PathBuf::from).collect()
 }
 
 pub fn mount(store: &Path, mountpoint: &Path, sources: &Sources) -> Result<Mounted> {
     let settings = sources.settings()?;
-    let (store, mountpoint) = (resolve(store)?, resolve(mountpoint)?);
+    let store = resolve(store)?;
+    let mountpoint = resolve(mountpoint)?;
     ensure!(
-        store.to_str().and(mountpoint.to_str()).is_some(),
+        store.to_str().is_some() && mountpoint.to_str().is_some(),
         "the store's and the mount point's paths must be UTF-8"
     );
     let device = open_device().map_err(|error| match error.kind() {
@@ -65,38 +79,41 @@ pub fn mount(store: &Path, mountpoint: &Path, sources: &Sources) -> Result<Mount
         }
         _ => anyhow!("cannot open /dev/fuse: {error}; run as root, or have its mode set to 0666"),
     })?;
-    let dead = match mounts::at(&mountpoint)? {
-        Some(old) if !old.is_dead() => {
-            bail!(
-                "{} is in use: {} is mounted there; unmount it first",
-                text::path(&mountpoint),
-                text::path(&old.store)
-            )
-        }
-        dead => dead,
-    };
+    let old_mount = mounts::at(&mountpoint)?;
+    if let Some(old) = &old_mount
+        && !old.is_dead()
+    {
+        bail!(
+            "{} is in use: {} is mounted there; unmount it first",
+            text::path(&mountpoint),
+            text::path(&old.store)
+        );
+    }
     check_outside("the store", &store, &mountpoint)?;
-    let lock = store.exists().then(|| lock(&store)).transpose()?;
+    let lock = if store.exists() { Some(wait_for_lock(&store)?) } else { None };
     let layout = if settings.read_only {
-        Layout::existing(&store, &settings)
+        Layout::existing(&store, &settings)?
     } else {
-        Layout::inspect(&store, &settings)
-    }?;
+        Layout::inspect(&store, &settings)?
+    };
     check_mountpoint(&mountpoint, &store, &layout, &settings, sources)?;
 
-    dead.map_or(Ok(()), |dead| dead.unmount(true)).context("cannot clear the dead mount")?;
-    let missing =
-        |path: &Path| path.ancestors().take_while(|dir| !dir.exists()).map(PathBuf::from).collect::<Vec<_>>();
-    let created = [missing(&mountpoint), missing(&store)].concat();
-    let mounted = (|| {
+    if let Some(dead) = old_mount {
+        dead.unmount(true).context("cannot clear the dead mount")?;
+    }
+    let created = [missing_dirs(&mountpoint), missing_dirs(&store)].concat();
+    let create_and_mount = || {
         fs::create_dir_all(&mountpoint)
             .with_context(|| format!("cannot use {} as a mount point", text::path(&mountpoint)))?;
         Layout::create_private(&store)?;
-        let lock = lock.map_or_else(|| StoreLock::take(&store), Ok)?;
+        let lock = match lock {
+            Some(lock) => lock,
+            None => StoreLock::take(&store)?,
+        };
         let (device, mount) = mounts::mount(device, &store, &mountpoint, &settings, sources.no_exec)?;
         Ok(Mounted { mount, device, lock, created: created.clone() })
-    })();
-    mounted.inspect_err(|_| remove_empty(&created))
+    };
+    create_and_mount().inspect_err(|_| remove_empty(&created))
 }
 
 /// The worker would wait for itself if it needed anything on its own mount.
@@ -138,18 +155,21 @@ fn check_mountpoint(
             text::path(log)
         );
     }
-    sources.file.iter().try_for_each(|file| check_outside("the config file", &file.path, mountpoint))
+    if let Some(file) = &sources.file {
+        check_outside("the config file", &file.path, mountpoint)?;
+    }
+    Ok(())
 }
 
 /// A store that is locked but not mounted is being closed, which is worth waiting for.
-fn lock(store: &Path) -> Result<StoreLock> {
+fn wait_for_lock(store: &Path) -> Result<StoreLock> {
     let started = Instant::now();
     loop {
         if let Some(lock) = StoreLock::try_take(store)? {
             return Ok(lock);
         }
-        if let Some(live) = mounts::all()?.into_iter().find(|mount| mount.store == store && !mount.is_dead())
-        {
+        let live = mounts::all()?.into_iter().find(|mount| mount.store == store && !mount.is_dead());
+        if let Some(live) = live {
             bail!(
                 "{} is in use: it is mounted on {}; unmount it first",
                 text::path(store),
@@ -157,7 +177,7 @@ fn lock(store: &Path) -> Result<StoreLock> {
             );
         }
         ensure!(
-            started.elapsed() < CLOSING,
+            started.elapsed() < CLOSE_TIMEOUT,
             "{} is in use by another bookiefs: a check, a mount elsewhere, or one that was unmounted lazily and still has open files",
             text::path(store)
         );

@@ -1,7 +1,7 @@
 //! Keeps the FUSE connection open, and a worker on it. It never touches the mount or the store.
 
 use std::fs::File;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -15,7 +15,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
-use super::detach::Ready;
+use super::detach::WaitingParent;
 use super::preflight::Mounted;
 use super::protocol::{self, News, Order, Plan};
 use crate::bookie::spawn;
@@ -24,13 +24,16 @@ use crate::fs::Table;
 use crate::report::Supervision;
 use crate::text;
 
-/// So many workers in a row may die young before the supervisor gives up.
-const MAX_STRIKES: u32 = 8;
-const YOUNG: Duration = Duration::from_secs(10);
+/// The supervisor gives up when this many workers in a row have crashed.
+const MAX_CRASHES: u32 = 8;
+/// A worker that dies after serving for this long is not part of a crash loop.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// The pause before the next worker grows by this with each crash in a row.
+const BACKOFF_STEP: Duration = Duration::from_millis(50);
 /// How long a probe may take, and a worker whose socket has closed may take to be gone.
-const BRIEF: Duration = Duration::from_secs(10);
-/// How long a worker may take to close the store before it is killed.
-const CLOSING: Duration = Duration::from_secs(120);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a worker may take to close the store, or to open it after `restart`, before it is killed.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(120);
 
 enum Event {
     Signal(i32),
@@ -38,40 +41,65 @@ enum Event {
     WorkerGone,
 }
 
-/// Why the present worker was told to stop.
-enum Stopping {
-    ForGood(Option<String>),
-    ForRestart,
+/// The present worker has been told to stop.
+struct Stopping {
+    reason: StopReason,
+    since: Instant,
+}
+
+enum StopReason {
+    /// The mount ends, with this error if there is one.
+    Unmount(Option<String>),
+    Restart,
+}
+
+/// What follows from the end of a worker.
+enum Exit {
+    MountEnded(Result<()>),
+    /// It made way for a worker of the installed binary.
+    Restarting,
+    Died(Death),
+}
+
+struct Death {
+    cause: String,
+    /// Whether the next worker is likely to die of the same, so that it counts towards [`MAX_CRASHES`].
+    is_crash: bool,
 }
 
 struct Worker {
     child: Child,
     socket: UnixStream,
     started: Instant,
-    ready: bool,
-    /// Its last words, and whether they were that the store is closed.
-    last_words: Option<String>,
-    closed: bool,
+    is_ready: bool,
+    /// The last error that it reported.
+    error: Option<String>,
+    /// It has reported that it closed the store, or that it could not.
+    has_closed: bool,
 }
 
 struct Supervisor {
     mounted: Mounted,
     plan: Plan,
     /// Where `restart` looks for a new binary.
-    installed: PathBuf,
-    /// The binary that last served. Held open, as an upgrade replaces the file.
-    proven: File,
-    events: (Sender<Event>, Receiver<Event>),
-    stopping: Option<(Stopping, Instant)>,
+    installed_binary: PathBuf,
+    /// The binary that last served, and that replaces a worker that dies. It is held open, as an upgrade
+    /// replaces the file. Workers rely on that: see [`crate::process::holds_own_executable`].
+    fallback_binary: File,
+    event_sender: Sender<Event>,
+    events: Receiver<Event>,
+    stopping: Option<Stopping>,
     /// The present worker is of the installed binary, and has yet to show that it serves.
-    on_trial: bool,
-    ready: Option<Ready>,
+    is_trying_installed: bool,
+    parent: Option<WaitingParent>,
     has_served: bool,
-    strikes: u32,
+    crashes_in_a_row: u32,
 }
 
-pub fn supervise(mounted: Mounted, sources: Sources, ready: Option<Ready>) -> Result<()> {
-    super::logging::init(&mounted.mount.store, &sources.settings()?, ready.is_none())
+/// Returns when the mount has ended. `parent` is absent in the foreground.
+pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParent>) -> Result<()> {
+    let foreground = parent.is_none();
+    super::logging::init(&mounted.mount.store, &sources.settings()?, foreground)
         .inspect_err(|_| mounted.undo())?;
     // A daemon must not keep the directory that it was started in from being unmounted.
     std::env::set_current_dir("/")?;
@@ -83,7 +111,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, ready: Option<Ready>) -> Re
         version: protocol::VERSION,
         mount: mounted.mount.clone(),
         sources,
-        foreground: ready.is_none(),
+        foreground,
         device: mounted.device.as_raw_fd(),
         table: table.as_raw_fd(),
         handshake: None,
@@ -91,18 +119,19 @@ pub fn supervise(mounted: Mounted, sources: Sources, ready: Option<Ready>) -> Re
         supervision: Supervision { supervisor_pid: Some(std::process::id()), ..Supervision::default() },
         predecessor: None,
     };
-    let (installed, proven) = (std::env::current_exe()?, File::open("/proc/self/exe")?);
+    let (event_sender, events) = channel();
     let mut supervisor = Supervisor {
         mounted,
         plan,
-        installed,
-        proven,
-        events: channel(),
+        installed_binary: std::env::current_exe()?,
+        fallback_binary: File::open("/proc/self/exe")?,
+        event_sender,
+        events,
         stopping: None,
-        on_trial: false,
-        ready,
+        is_trying_installed: false,
+        parent,
         has_served: false,
-        strikes: 0,
+        crashes_in_a_row: 0,
     };
 
     let outcome = supervisor.run();
@@ -115,11 +144,13 @@ pub fn supervise(mounted: Mounted, sources: Sources, ready: Option<Ready>) -> Re
     }
     crate::logging::flush();
     // Whoever waits for the outcome may mount again at once, so the lock goes first.
-    let ready = supervisor.ready.take();
+    let parent = supervisor.parent.take();
     drop(supervisor);
-    ready.into_iter().for_each(|ready| {
-        ready.report(Err(outcome.as_ref().err().map_or_else(String::new, |error| format!("{error:#}"))))
-    });
+    if let Some(parent) = parent
+        && let Err(error) = &outcome
+    {
+        parent.report_failure(error);
+    }
     outcome
 }
 
@@ -132,7 +163,7 @@ impl Worker {
     fn spawn(binary: &Path, order: &Order) -> Result<Worker> {
         let (socket, theirs) = UnixStream::pair()?;
         let mut command = Command::new(binary);
-        // In a group of its own, so that Ctrl-C reaches only the supervisor.
+        // It gets a process group of its own, so that Ctrl-C reaches only the supervisor.
         command
             .arg0("bookiefs")
             .arg("worker")
@@ -140,15 +171,16 @@ impl Worker {
             .env_remove("NOTIFY_SOCKET")
             .process_group(0);
         let child = command.spawn().with_context(|| format!("cannot run {}", text::path(binary)))?;
+        // The command has the worker's end of the socket, which would hide the worker's death.
         drop(command);
-        socket.set_write_timeout(Some(BRIEF))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         protocol::send(&socket, order);
-        Ok(Worker { child, socket, started: Instant::now(), ready: false, last_words: None, closed: false })
+        Ok(Worker { child, socket, started: Instant::now(), is_ready: false, error: None, has_closed: false })
     }
 
     /// A process that is stuck in a dead disk may never go, so the wait is bounded.
     fn reap(&mut self) -> Result<ExitStatus> {
-        let deadline = Instant::now() + BRIEF;
+        let deadline = Instant::now() + REPLY_TIMEOUT;
         while Instant::now() < deadline {
             match self.child.try_wait()? {
                 Some(status) => return Ok(status),
@@ -162,22 +194,20 @@ impl Worker {
 impl Supervisor {
     fn run(&mut self) -> Result<()> {
         let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
-        let events = self.events.0.clone();
-        spawn("signals", move || signals.forever().for_each(|signal| _ = events.send(Event::Signal(signal))));
+        let events = self.event_sender.clone();
+        spawn("signals", move || {
+            for signal in signals.forever() {
+                let _ = events.send(Event::Signal(signal));
+            }
+        });
         loop {
-            let death = match self.start_worker() {
-                Ok(mut worker) => {
-                    self.attend(&mut worker);
-                    let status = worker.reap()?;
-                    match self.after_exit(worker, status) {
-                        Break(outcome) => return outcome,
-                        Continue(death) => death,
-                    }
+            match self.run_worker()? {
+                Exit::MountEnded(outcome) => return outcome,
+                Exit::Restarting => {
+                    self.is_trying_installed = true;
+                    self.plan.predecessor = Some("it was restarted".into());
                 }
-                Err(error) => Some((format!("{error:#}"), true)),
-            };
-            if let Some((why, counts)) = death {
-                self.after_death(why, counts)?;
+                Exit::Died(death) => self.record_death(death)?,
             }
             if self.plan.handshake.is_some_and(|handshake| handshake.can_resend()) {
                 // It fails only once the mount is gone, which the next worker will find too.
@@ -186,161 +216,201 @@ impl Supervisor {
         }
     }
 
+    /// Starts a worker, and returns when it is gone.
+    fn run_worker(&mut self) -> Result<Exit> {
+        let mut worker = match self.start_worker() {
+            Ok(worker) => worker,
+            Err(error) => return Ok(Exit::Died(Death { cause: format!("{error:#}"), is_crash: true })),
+        };
+        self.handle_events(&mut worker);
+        let status = worker.reap()?;
+        Ok(self.classify_exit(worker, status))
+    }
+
     fn start_worker(&mut self) -> Result<Worker> {
         notify(&[NotifyState::Status("replaying the journal")]);
-        let proven = PathBuf::from(format!("/proc/self/fd/{}", self.proven.as_raw_fd()));
         let mut plan = self.plan.clone();
-        plan.supervision.restarts += u64::from(self.on_trial);
-        let worker =
-            Worker::spawn(if self.on_trial { &self.installed } else { &proven }, &Order::Serve(plan))?;
-        let (socket, events) = (worker.socket.try_clone()?, self.events.0.clone());
+        let binary = if self.is_trying_installed {
+            // If this worker comes to serve its status, the restart has ended.
+            plan.supervision.restarts += 1;
+            self.installed_binary.clone()
+        } else {
+            PathBuf::from(format!("/proc/self/fd/{}", self.fallback_binary.as_raw_fd()))
+        };
+        let worker = Worker::spawn(&binary, &Order::Serve(plan))?;
+        let socket = worker.socket.try_clone()?;
+        let events = self.event_sender.clone();
         spawn("listener", move || {
-            let all = protocol::receive(socket).map(Event::News).chain([Event::WorkerGone]);
-            all.for_each(|event| _ = events.send(event));
+            for news in protocol::receive(socket) {
+                let _ = events.send(Event::News(news));
+            }
+            let _ = events.send(Event::WorkerGone);
         });
         Ok(worker)
     }
 
-    /// Handles events until the worker is gone.
-    fn attend(&mut self, worker: &mut Worker) {
-        loop {
-            let deadline = match &self.stopping {
-                Some((_, since)) => Some(*since + CLOSING),
-                None => self.on_trial.then(|| worker.started + CLOSING),
-            };
-            let event = match deadline {
-                None => self.events.1.recv().ok(),
-                Some(deadline) => {
-                    self.events.1.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
-                }
-            };
+    /// Returns when the worker is gone.
+    fn handle_events(&mut self, worker: &mut Worker) {
+        while let Some(event) = self.next_event(worker) {
             match event {
-                None => {
-                    worker.last_words = Some(format!("it did not respond within {} s", CLOSING.as_secs()));
-                    let _ = worker.child.kill();
-                    // The listener must not report this worker's end to the next one's watch.
-                    let _ = worker.socket.shutdown(std::net::Shutdown::Both);
-                    return self
-                        .events
-                        .1
-                        .iter()
-                        .take_while(|event| !matches!(event, Event::WorkerGone))
-                        .for_each(drop);
+                Event::WorkerGone => return,
+                Event::Signal(SIGHUP) => {
+                    protocol::send(&worker.socket, &Order::Reload);
                 }
-                Some(Event::WorkerGone) => return,
-                Some(Event::Signal(SIGHUP)) => _ = protocol::send(&worker.socket, &Order::Reload),
-                Some(Event::Signal(SIGUSR2)) => self.restart(worker),
-                Some(Event::Signal(_)) => self.stop(worker, None),
-                Some(Event::News(news)) => self.hear(worker, news),
+                Event::Signal(SIGUSR2) => self.restart(worker),
+                Event::Signal(_) => self.unmount(worker, None),
+                Event::News(news) => self.handle_news(worker, news),
+            }
+        }
+        self.kill_unresponsive(worker);
+    }
+
+    /// `None` if the worker has overrun the time that it has to stop, or to take over.
+    fn next_event(&self, worker: &Worker) -> Option<Event> {
+        let waiting_since = match &self.stopping {
+            Some(stopping) => stopping.since,
+            None if self.is_trying_installed => worker.started,
+            None => return self.events.recv().ok(),
+        };
+        self.events.recv_timeout(HANDOVER_TIMEOUT.saturating_sub(waiting_since.elapsed())).ok()
+    }
+
+    fn kill_unresponsive(&self, worker: &mut Worker) {
+        worker.error = Some(format!("it did not respond within {} s", HANDOVER_TIMEOUT.as_secs()));
+        let _ = worker.child.kill();
+        // This worker's events are drained, or they would be taken for the next one's.
+        let _ = worker.socket.shutdown(Shutdown::Both);
+        for event in &self.events {
+            if matches!(event, Event::WorkerGone) {
+                break;
             }
         }
     }
 
-    fn hear(&mut self, worker: &mut Worker, news: News) {
+    fn handle_news(&mut self, worker: &mut Worker, news: News) {
         match news {
-            News::Handshake(handshake) => _ = self.plan.handshake.get_or_insert(handshake),
+            News::Handshake(handshake) => {
+                self.plan.handshake.get_or_insert(handshake);
+            }
             News::Sources(sources) => self.plan.sources = sources,
             News::Failure(failure) => self.plan.failure = Some(failure),
-            News::Unmount(error) => self.stop(worker, error),
-            News::Fatal(why) => worker.last_words = Some(why),
-            News::Closed(error) => (worker.closed, worker.last_words) = (true, error),
-            News::Ready => {
-                (worker.ready, self.has_served) = (true, true);
-                if std::mem::take(&mut self.on_trial) {
-                    self.plan.supervision.restarts += 1;
-                    File::open(format!("/proc/{}/exe", worker.child.id()))
-                        .into_iter()
-                        .for_each(|exe| self.proven = exe);
-                }
-                notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
-                self.ready.take().into_iter().for_each(|ready| ready.report(Ok(())));
+            News::Unmount(error) => self.unmount(worker, error),
+            News::Fatal(error) => worker.error = Some(error),
+            News::Closed(error) => {
+                worker.has_closed = true;
+                worker.error = error;
             }
+            News::Ready => self.accept(worker),
         }
     }
 
-    fn stop(&mut self, worker: &Worker, error: Option<String>) {
-        if !matches!(self.stopping, Some((Stopping::ForGood(_), _))) {
-            notify(&[NotifyState::Stopping, NotifyState::Status("closing the store")]);
-            if let Err(error) = self.mounted.mount.unmount(true) {
-                log::warn!("cannot unmount: {error:#}");
+    /// The worker serves, so from now on its binary is the one to fall back to.
+    fn accept(&mut self, worker: &mut Worker) {
+        worker.is_ready = true;
+        self.has_served = true;
+        if self.is_trying_installed {
+            self.is_trying_installed = false;
+            self.plan.supervision.restarts += 1;
+            if let Ok(binary) = File::open(format!("/proc/{}/exe", worker.child.id())) {
+                self.fallback_binary = binary;
             }
-            protocol::send(&worker.socket, &Order::Stop { for_good: true });
-            self.stopping = Some((Stopping::ForGood(error), Instant::now()));
         }
+        notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
+        if let Some(parent) = self.parent.take() {
+            parent.report_serving();
+        }
+    }
+
+    fn unmount(&mut self, worker: &Worker, error: Option<String>) {
+        if matches!(self.stopping, Some(Stopping { reason: StopReason::Unmount(_), .. })) {
+            return;
+        }
+        notify(&[NotifyState::Stopping, NotifyState::Status("closing the store")]);
+        if let Err(error) = self.mounted.mount.unmount(true) {
+            log::warn!("cannot unmount: {error:#}");
+        }
+        self.stop_worker(worker, StopReason::Unmount(error));
     }
 
     /// The old worker goes on serving until the installed binary has shown that it could take over.
     fn restart(&mut self, worker: &Worker) {
-        if self.stopping.is_some() || self.on_trial {
+        if self.stopping.is_some() || self.is_trying_installed {
             return;
         }
-        self.plan.supervision.restart_error = self.probe().err().map(|error| format!("{error:#}"));
-        if let Some(error) = &self.plan.supervision.restart_error {
-            log::error!("not restarting: {error}");
-            self.plan.supervision.restarts += 1;
-            protocol::send(&worker.socket, &Order::Update(self.plan.supervision.clone()));
-        } else {
-            protocol::send(&worker.socket, &Order::Stop { for_good: false });
-            self.stopping = Some((Stopping::ForRestart, Instant::now()));
+        match self.probe() {
+            Ok(()) => {
+                self.plan.supervision.restart_error = None;
+                self.stop_worker(worker, StopReason::Restart);
+            }
+            Err(error) => {
+                log::error!("not restarting: {error:#}");
+                self.plan.supervision.restart_error = Some(format!("{error:#}"));
+                self.plan.supervision.restarts += 1;
+                protocol::send(&worker.socket, &Order::Update(self.plan.supervision.clone()));
+            }
         }
+    }
+
+    fn stop_worker(&mut self, worker: &Worker, reason: StopReason) {
+        let for_good = matches!(reason, StopReason::Unmount(_));
+        protocol::send(&worker.socket, &Order::Stop { for_good });
+        self.stopping = Some(Stopping { reason, since: Instant::now() });
     }
 
     fn probe(&self) -> Result<()> {
-        let mut probe = Worker::spawn(&self.installed, &Order::Probe(self.plan.clone()))?;
-        probe.socket.set_read_timeout(Some(BRIEF))?;
+        let mut probe = Worker::spawn(&self.installed_binary, &Order::Probe(self.plan.clone()))?;
+        probe.socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         let answer = protocol::receive(probe.socket.try_clone()?).next();
         let _ = probe.child.kill();
         probe.reap()?;
+        let binary = text::path(&self.installed_binary);
         match answer {
             Some(News::Ready) => Ok(()),
-            Some(News::Fatal(why)) => Err(anyhow!("{} cannot take over: {why}", text::path(&self.installed))),
-            _ => Err(anyhow!("{} does not start as a bookiefs worker", text::path(&self.installed))),
+            Some(News::Fatal(why)) => bail!("{binary} cannot take over: {why}"),
+            _ => bail!("{binary} does not start as a bookiefs worker"),
         }
     }
 
-    /// Whether the mount is over, and if not, why the worker died and whether that counts against it.
-    fn after_exit(
-        &mut self,
-        worker: Worker,
-        status: ExitStatus,
-    ) -> ControlFlow<Result<()>, Option<(String, bool)>> {
-        let finish = |error: Option<String>| Break(error.map_or(Ok(()), |error| Err(anyhow!(error))));
-        let why = worker.last_words.clone().unwrap_or_else(|| format!("the worker ended with {status}"));
-        match self.stopping.take() {
-            Some((Stopping::ForGood(error), _)) => {
-                finish(error.or((!worker.closed).then_some(why)).or(worker.last_words))
-            }
-            Some((Stopping::ForRestart, _)) => {
-                (self.on_trial, self.plan.predecessor) = (true, Some("it was restarted".into()));
-                Continue(None)
-            }
-            None if worker.closed => finish(worker.last_words),
-            // A worker that served until someone killed it is no sign that the next will fail.
+    fn classify_exit(&mut self, worker: Worker, status: ExitStatus) -> Exit {
+        let end_mount = |error: Option<String>| match error {
+            Some(error) => Exit::MountEnded(Err(anyhow!(error))),
+            None => Exit::MountEnded(Ok(())),
+        };
+        let cause = worker.error.clone().unwrap_or_else(|| format!("the worker ended with {status}"));
+        match self.stopping.take().map(|stopping| stopping.reason) {
+            Some(StopReason::Restart) => Exit::Restarting,
+            Some(StopReason::Unmount(Some(error))) => end_mount(Some(error)),
+            _ if worker.has_closed => end_mount(worker.error),
+            Some(StopReason::Unmount(None)) => end_mount(Some(cause)),
             None => {
-                let blameless =
-                    worker.ready && (status.signal() == Some(SIGKILL) || worker.started.elapsed() > YOUNG);
-                Continue(Some((why, !blameless && status.code() != Some(protocol::TRY_AGAIN))))
+                // A worker that served until someone killed it is no sign that the next will fail.
+                let was_killed = status.signal() == Some(SIGKILL);
+                let was_healthy = worker.is_ready && (was_killed || worker.started.elapsed() > STABLE_AFTER);
+                let awaits_cluster = status.code() == Some(protocol::TRY_AGAIN);
+                Exit::Died(Death { cause, is_crash: !was_healthy && !awaits_cluster })
             }
         }
     }
 
-    fn after_death(&mut self, why: String, counts: bool) -> Result<()> {
+    /// Fails if no further worker is to be started.
+    fn record_death(&mut self, Death { cause, is_crash }: Death) -> Result<()> {
         if !self.has_served {
-            bail!(why);
+            bail!(cause);
         }
-        if std::mem::take(&mut self.on_trial) {
+        if self.is_trying_installed {
+            self.is_trying_installed = false;
             self.plan.supervision.restarts += 1;
             self.plan.supervision.restart_error =
-                Some(format!("{} did not start: {why}", text::path(&self.installed)));
+                Some(format!("{} did not start: {cause}", text::path(&self.installed_binary)));
         }
-        self.strikes = if counts { self.strikes + 1 } else { 0 };
-        if self.strikes >= MAX_STRIKES {
-            bail!("{MAX_STRIKES} workers in a row have died, the last because: {why}");
+        self.crashes_in_a_row = if is_crash { self.crashes_in_a_row + 1 } else { 0 };
+        if self.crashes_in_a_row >= MAX_CRASHES {
+            bail!("{MAX_CRASHES} workers in a row have died, the last because: {cause}");
         }
-        log::error!("replacing the worker: {why}");
+        log::error!("replacing the worker: {cause}");
         self.plan.supervision.worker_deaths += 1;
-        self.plan.predecessor = Some(why);
-        std::thread::sleep(Duration::from_millis(50) * self.strikes.saturating_sub(1));
+        self.plan.predecessor = Some(cause);
+        std::thread::sleep(BACKOFF_STEP * self.crashes_in_a_row.saturating_sub(1));
         Ok(())
     }
 }
