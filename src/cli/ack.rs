@@ -8,7 +8,7 @@ use super::stream::Stream;
 use crate::fs::stream::protocol::CursorAction;
 use crate::ids::EntryId;
 
-/// So many fit in one request.
+/// This many ranges of entries fit in one request.
 const BATCH: usize = 700;
 
 /// Acknowledge entries, so that `read --cursor` does not deliver them again
@@ -28,9 +28,10 @@ pub fn run(mut args: Args) -> Result<()> {
     let stream = Stream::open(&args.file)?;
     args.entries.sort_unstable();
     for entries in args.entries.chunks(BATCH) {
-        let ranges = entries
-            .iter()
-            .map(|entry| EntryId(if args.through { 0 } else { *entry })..EntryId(*entry).plus(1));
+        let ranges = entries.iter().map(|&entry| {
+            let first = if args.through { 0 } else { entry };
+            EntryId(first)..EntryId(entry).plus(1)
+        });
         stream.cursor(&args.cursor, None, CursorAction::Ack(ranges.collect()))?;
     }
     stream.sync()

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::stream::{Stream, unexpected};
-use crate::fs::stream::protocol::{CursorAction, Request, Response};
+use crate::fs::stream::protocol::{CursorAction, CursorInfo, Request, Response};
 use crate::ids::{EntryId, Time};
 use crate::text;
 
@@ -31,16 +31,25 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let stream = Stream::open(&args.file)?;
-    let to = args.to_time.map(|time| stream.find(time)).transpose()?.or(args.to_entry.map(EntryId));
-    if let (Some(name), Some(action)) =
-        (&args.name, to.map(CursorAction::Move).or(args.remove.then_some(CursorAction::Remove)))
-    {
-        stream.sync()?;
-        stream.cursor(name, args.user, action)?;
-        return stream.sync();
-    }
-    let (mut out, mut skip) = (std::io::stdout().lock(), 0);
+    let action = if let Some(time) = args.to_time {
+        CursorAction::Move(stream.find(time)?)
+    } else if let Some(entry) = args.to_entry {
+        CursorAction::Move(EntryId(entry))
+    } else if args.remove {
+        CursorAction::Remove
+    } else {
+        return list(&stream, args.name.as_deref());
+    };
+    let name = args.name.expect("clap requires a name with each action");
+    stream.sync()?;
+    stream.cursor(&name, args.user, action)?;
+    stream.sync()
+}
+
+fn list(stream: &Stream, only: Option<&str>) -> Result<()> {
+    let mut out = std::io::stdout().lock();
     writeln!(out, "name uid next_entry holes backlog")?;
+    let mut skip = 0;
     loop {
         let Response::Cursors(page) = stream.ask(&Request::Cursors { skip })? else {
             return Err(unexpected());
@@ -49,16 +58,10 @@ pub fn run(args: Args) -> Result<()> {
             return Ok(());
         }
         skip += page.len() as u32;
-        for it in page.iter().filter(|it| args.name.as_ref().is_none_or(|name| *name == it.name)) {
-            writeln!(
-                out,
-                "{} {} {} {} {}",
-                text::escape(it.name.as_bytes()),
-                it.uid,
-                it.next,
-                it.holes,
-                it.backlog
-            )?;
+        for CursorInfo { name, uid, next, holes, backlog } in page {
+            if only.is_none_or(|only| only == name) {
+                writeln!(out, "{} {uid} {next} {holes} {backlog}", text::escape(name.as_bytes()))?;
+            }
         }
     }
 }

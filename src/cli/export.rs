@@ -1,6 +1,6 @@
 //! `bookiefs export`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -18,25 +18,29 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (dir, shown) = (resolve(&args.dir)?, text::path(&args.dir));
+    let dir = resolve(&args.dir)?;
+    let shown = text::path(&args.dir);
     ensure!(
         !dir.starts_with(resolve(&args.store.store)?),
         "{shown} is inside the store; export to another place"
     );
-    ensure!(
-        !dir.exists()
-            || std::fs::read_dir(&dir)
-                .is_ok_and(|mut all| all.all(|it| it.is_ok_and(|it| it.file_name() == "lost+found"))),
-        "{shown} is not an empty directory; name a new one"
-    );
+    ensure!(!dir.exists() || is_empty_dir(&dir), "{shown} is not an empty directory; name a new one");
     let (survey, _) = args.store.survey(Intent::Inspect)?;
     let failures = survey.export(&dir, &super::progress_bar("exporting"))?;
-    let trouble: Vec<String> =
+    let problems: Vec<String> =
         survey.findings.iter().cloned().chain(survey.known_losses()).chain(failures).collect();
-    trouble.iter().for_each(|line| eprintln!("{line}"));
+    for line in &problems {
+        eprintln!("{line}");
+    }
     ensure!(
-        trouble.is_empty(),
+        problems.is_empty(),
         "the export to {shown} is complete but for the above; lost bytes are zeros in it"
     );
     Ok(())
+}
+
+/// The root of a new filesystem counts as empty.
+fn is_empty_dir(dir: &Path) -> bool {
+    let Ok(mut entries) = std::fs::read_dir(dir) else { return false };
+    entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"))
 }

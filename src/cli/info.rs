@@ -18,8 +18,10 @@ pub struct Args {
     json: bool,
 }
 
-fn facts(info: &LedgerInfo) -> [(&'static str, Value); 10] {
-    let (first, count) = (info.entries.start, info.entries.end.0 - info.entries.start.0);
+/// The fields in the order in which they are shown.
+fn fields(info: &LedgerInfo) -> [(&'static str, Value); 10] {
+    let first = info.entries.start;
+    let count = info.entries.end.0 - first.0;
     let time = |time: Time| json!((count > 0).then(|| time.to_string()));
     [
         ("ledger", json!(info.id)),
@@ -36,32 +38,43 @@ fn facts(info: &LedgerInfo) -> [(&'static str, Value); 10] {
 }
 
 fn plain(value: &Value) -> String {
-    if value.is_null() {
-        "none".into()
-    } else {
-        value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    match value {
+        Value::Null => "none".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn earlier_ledgers(stream: &Stream) -> Result<Vec<LedgerInfo>> {
+    let mut ledgers: Vec<LedgerInfo> = Vec::new();
+    loop {
+        let after = ledgers.last().map_or(LedgerId(0), |last| last.id);
+        let page = stream.ledgers(&Request::Earlier { after })?;
+        if page.is_empty() {
+            return Ok(ledgers);
+        }
+        ledgers.extend(page);
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
     let stream = Stream::open(&args.file)?;
-    let (own, mut earlier) = (stream.ledger(&Request::Info)?, Vec::<LedgerInfo>::new());
-    while let page @ [_, ..] =
-        &stream.ledgers(&Request::Earlier { after: earlier.last().map_or(LedgerId(0), |last| last.id) })?[..]
-    {
-        earlier.extend_from_slice(page);
-    }
+    let own = stream.ledger(&Request::Info)?;
+    let earlier = earlier_ledgers(&stream)?;
     let mut out = std::io::stdout().lock();
     if args.json {
-        let mut object = Value::from_iter(facts(&own));
-        object["earlier"] = earlier.iter().map(|info| Value::from_iter(facts(info))).collect();
+        let mut object = Value::from_iter(fields(&own));
+        object["earlier"] = earlier.iter().map(|info| Value::from_iter(fields(info))).collect();
         return Ok(writeln!(out, "{object:#}")?);
     }
-    for (name, value) in facts(&own) {
+    for (name, value) in fields(&own) {
         writeln!(out, "{:<22}{}", name.replace('_', " ") + ":", plain(&value))?;
     }
     for info in &earlier {
-        let [id, _, count, first, _, from, to, bytes, ..] = facts(info).map(|(_, value)| plain(&value));
+        let object = Value::from_iter(fields(info));
+        let [id, count, first, bytes, from, to] =
+            ["ledger", "entries", "first_entry", "bytes", "first_time", "last_time"]
+                .map(|name| plain(&object[name]));
         writeln!(
             out,
             "{:<22}{id}, with {count} entries from {first}, {bytes} bytes, {from} to {to}",

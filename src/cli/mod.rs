@@ -72,46 +72,70 @@ enum Command {
     Worker,
 }
 
-pub fn main() -> ExitCode {
-    let done = |outcome: Result<()>| (outcome.map(|()| 0), 1);
-    let cli = Cli::try_parse().unwrap_or_else(|error| {
-        // For these two, clap's code for bad usage means something else.
-        let code = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
-            Some("check") if error.use_stderr() => check::USAGE,
-            Some("status") if error.use_stderr() => status::UNKNOWN,
-            _ => error.exit(),
-        };
-        let _ = error.print();
-        std::process::exit(code.into())
-    });
-    let (outcome, failure) = match cli.command {
-        Command::Mount(args) => done(mount::run(args)),
-        Command::Unmount(args) => done(unmount::run(args)),
-        Command::Restart(args) => done(restart::run(args)),
-        Command::Status(args) => (status::run(args), status::UNKNOWN),
-        Command::Gc(args) => done(gc::run(args)),
-        Command::Info(args) => done(info::run(args)),
-        Command::Read(args) => done(read::run(args)),
-        Command::Ack(args) => done(ack::run(args)),
-        Command::Cursor(args) => done(cursor::run(args)),
-        Command::Seal(args) => done(seal::seal(args)),
-        Command::Fence(args) => done(seal::fence(args)),
-        Command::Retire(args) => done(seal::retire(args)),
-        Command::Check(args) => (check::run(args), check::FAILED),
-        Command::Export(args) => done(export::run(args)),
-        #[cfg(feature = "cluster")]
-        Command::Volume(args) => done(volume::run(args)),
-        Command::Manual(args) => done(manual::run(args)),
-        Command::Worker => done(daemon::worker::run()),
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        // Whoever closed the pipe has read enough.
-        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
-            return 0;
+impl Command {
+    /// The exit code for an error. `status` and `check` use 1 for a finding.
+    fn failure_code(&self) -> u8 {
+        match self {
+            Command::Status(_) => status::UNKNOWN,
+            Command::Check(_) => check::FAILED,
+            _ => 1,
         }
-        eprintln!("bookiefs: {error:#}");
-        failure
-    }))
+    }
+
+    /// Returns the exit code.
+    fn run(self) -> Result<u8> {
+        match self {
+            Command::Status(args) => return status::run(args),
+            Command::Check(args) => return check::run(args),
+            Command::Mount(args) => mount::run(args)?,
+            Command::Unmount(args) => unmount::run(args)?,
+            Command::Restart(args) => restart::run(args)?,
+            Command::Gc(args) => gc::run(args)?,
+            Command::Info(args) => info::run(args)?,
+            Command::Read(args) => read::run(args)?,
+            Command::Ack(args) => ack::run(args)?,
+            Command::Cursor(args) => cursor::run(args)?,
+            Command::Seal(args) => seal::seal(args)?,
+            Command::Fence(args) => seal::fence(args)?,
+            Command::Retire(args) => seal::retire(args)?,
+            Command::Export(args) => export::run(args)?,
+            #[cfg(feature = "cluster")]
+            Command::Volume(args) => volume::run(args)?,
+            Command::Manual(args) => manual::run(args)?,
+            Command::Worker => daemon::worker::run()?,
+        }
+        Ok(0)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::try_parse().unwrap_or_else(|error| exit_with_usage(&error)).command;
+    let failure_code = command.failure_code();
+    match command.run() {
+        Ok(code) => code.into(),
+        // Whoever closed the pipe has read enough.
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bookiefs: {error:#}");
+            failure_code.into()
+        }
+    }
+}
+
+fn exit_with_usage(error: &clap::Error) -> ! {
+    // For these two, clap's code for bad usage means something else.
+    let command = std::env::args_os().nth(1).unwrap_or_default();
+    let code = match command.to_str() {
+        Some("check") if error.use_stderr() => check::USAGE,
+        Some("status") if error.use_stderr() => status::UNKNOWN,
+        _ => error.exit(),
+    };
+    let _ = error.print();
+    std::process::exit(code.into())
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }
 
 fn find_mount(mountpoint: &Path) -> Result<mounts::Mount> {

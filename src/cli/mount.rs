@@ -37,6 +37,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut sources = Sources::default();
     sources.file = args.config.as_deref().map(ConfigFile::read).transpose()?;
-    args.options.iter().try_for_each(|options| sources.add_options(options))?;
+    for options in &args.options {
+        sources.add_options(options)?;
+    }
     crate::daemon::mount(&args.store, &args.mountpoint, sources, args.foreground)
 }

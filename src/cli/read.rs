@@ -1,6 +1,8 @@
 //! `bookiefs read`
 
+use std::borrow::Cow;
 use std::io::{BufWriter, ErrorKind, StdoutLock, Write};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -56,12 +58,14 @@ struct Reader<'a> {
     args: &'a Args,
     stream: Stream,
     out: BufWriter<StdoutLock<'static>>,
-    /// As it was at the start.
+    /// The cursor as it was at the start.
     cursor: Cursor,
     next: EntryId,
     /// The bytes so far of an entry that takes several responses.
     partial: Vec<u8>,
-    acked: (EntryId, Instant),
+    /// This run has acknowledged the entries before this one.
+    acked: EntryId,
+    last_flush: Instant,
 }
 
 #[derive(serde::Serialize)]
@@ -71,7 +75,17 @@ struct Json<'a> {
     time: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     encoding: Option<&'a str>,
-    data: &'a str,
+    data: Cow<'a, str>,
+}
+
+impl Json<'_> {
+    fn new(ledger: LedgerId, entry: EntryId, time: Time, bytes: &[u8]) -> Json<'_> {
+        let (encoding, data) = match str::from_utf8(bytes) {
+            Ok(text) => (None, text.into()),
+            Err(_) => (Some("base64"), base64::engine::general_purpose::STANDARD.encode(bytes).into()),
+        };
+        Json { ledger, entry, time: time.to_string(), encoding, data }
+    }
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -80,16 +94,29 @@ pub fn run(args: Args) -> Result<()> {
     // If this fails, what was confirmed before is still worth reading.
     let _ = stream.sync();
     let since = args.since.map(|time| stream.find(time)).transpose()?;
-    let mut cursor = Cursor::at(args.from_entry.map(EntryId).max(since).map_or_else(|| stream.start(), Ok)?);
+    let start = match args.from_entry.map(EntryId).max(since) {
+        Some(entry) => entry,
+        None => stream.start()?,
+    };
+    let mut cursor = Cursor::at(start);
     if let Some(name) = &args.cursor {
         cursor = stream.cursor(name, None, CursorAction::Open(cursor.next))?;
         let _ = stream.sync();
     }
-    let (next, out) = (cursor.next, BufWriter::with_capacity(1 << 16, std::io::stdout().lock()));
-    let mut reader =
-        Reader { args: &args, stream, out, cursor, next, partial: Vec::new(), acked: (next, Instant::now()) };
+    let mut reader = Reader {
+        args: &args,
+        stream,
+        out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()),
+        next: cursor.next,
+        acked: cursor.next,
+        cursor,
+        partial: Vec::new(),
+        last_flush: Instant::now(),
+    };
     let outcome = reader.deliver(if args.follow { EntryId(u64::MAX) } else { end });
-    outcome.and(reader.settle())
+    // What was printed is acknowledged also after an error.
+    let flushed = reader.flush_and_ack();
+    outcome.and(flushed)
 }
 
 impl Reader<'_> {
@@ -110,15 +137,17 @@ impl Reader<'_> {
                         };
                         self.print(ledger, time, &whole)?;
                     }
-                    self.partial.extend(unfinished.into_iter().flat_map(|(_, data)| data));
-                    if self.acked.1.elapsed() >= ACK_EVERY {
-                        self.settle()?;
+                    if let Some((_, data)) = unfinished {
+                        self.partial.extend(data);
+                    }
+                    if self.last_flush.elapsed() >= ACK_EVERY {
+                        self.flush_and_ack()?;
                     }
                 }
-                Response::Missing { until, why } => self.pass_over(until, why)?,
+                Response::Missing { until, why } => self.skip_gap(until, why)?,
                 Response::End { for_good: false } if self.args.follow && !past_until => {
-                    self.settle()?;
-                    // One more look, for entries from before the deadline that were not confirmed yet.
+                    self.flush_and_ack()?;
+                    // Entries from before the deadline may not be confirmed yet, so a sync and one more read follow it.
                     past_until = !self.wait()?;
                     if past_until {
                         self.stream.sync()?;
@@ -133,29 +162,21 @@ impl Reader<'_> {
 
     fn print(&mut self, ledger: LedgerId, time: Time, data: &[u8]) -> Result<()> {
         let entry = self.next;
-        let early =
+        let is_too_early =
             self.args.cursor.is_none() && self.args.since.is_some_and(|since| time.millis() < since.millis());
-        let wanted = !early && !self.cursor.is_acked(entry);
-        if wanted && self.args.json {
-            let text = str::from_utf8(data).ok();
-            let encoded = if text.is_none() {
-                base64::engine::general_purpose::STANDARD.encode(data)
+        if !is_too_early && !self.cursor.is_acked(entry) {
+            if self.args.json {
+                let line = serde_json::to_string(&Json::new(ledger, entry, time, data))? + "\n";
+                self.out.write_all(line.as_bytes())?;
             } else {
-                String::new()
-            };
-            let (encoding, data) = (text.is_none().then_some("base64"), text.unwrap_or(&encoded));
-            let line =
-                serde_json::to_string(&Json { ledger, entry, time: time.to_string(), encoding, data })?
-                    + "\n";
-            self.out.write_all(line.as_bytes())?;
-        } else if wanted {
-            self.out.write_all(data)?;
+                self.out.write_all(data)?;
+            }
         }
         self.next = entry.plus(1);
         Ok(())
     }
 
-    fn pass_over(&mut self, until: EntryId, why: Absence) -> Result<()> {
+    fn skip_gap(&mut self, until: EntryId, why: Absence) -> Result<()> {
         let entries = format!("{}: entries {} to {}", self.stream.name, self.next, until.0 - 1);
         let cause = match why {
             Absence::Deleted => "were deleted",
@@ -165,40 +186,48 @@ impl Reader<'_> {
                 "{entries} are in a retired ledger that you may not read; move the cursor to entry {until}"
             ),
         };
-        self.settle()?;
+        self.flush_and_ack()?;
         if self.cursor.backlog(self.next..until) > 0 {
             eprintln!("bookiefs: gap in {entries} {cause}");
         }
-        // Even with --no-ack: nobody else would ever acknowledge them.
+        // They are acknowledged even with --no-ack: nobody else would ever acknowledge them.
         self.ack(self.next..until)?;
-        (self.next, self.acked.0) = (until, until);
+        self.next = until;
+        self.acked = until;
         self.partial.clear();
         Ok(())
     }
 
-    fn ack(&self, entries: std::ops::Range<EntryId>) -> Result<()> {
-        self.args.cursor.iter().try_for_each(|name| {
-            self.stream.cursor(name, None, CursorAction::Ack(vec![entries.clone()])).map(drop)
-        })
+    fn ack(&self, entries: Range<EntryId>) -> Result<()> {
+        if let Some(name) = &self.args.cursor {
+            self.stream.cursor(name, None, CursorAction::Ack(vec![entries]))?;
+        }
+        Ok(())
     }
 
-    /// Flushes the output, and acknowledges it once it has left our hands.
-    fn settle(&mut self) -> Result<()> {
+    fn flush_and_ack(&mut self) -> Result<()> {
         self.out.flush()?;
-        if self.args.cursor.is_some() && !self.args.no_ack && self.acked.0 < self.next {
-            // What lies in a pipe when its reader dies has not been delivered.
-            while crate::sys::unread_in_pipe(self.out.get_ref().as_fd()) > 0 {
-                self.poll(PollFlags::empty(), Some(Duration::from_millis(1))).or_else(|closed| {
-                    if crate::sys::unread_in_pipe(self.out.get_ref().as_fd()) == 0 {
-                        Ok(false)
-                    } else {
-                        Err(closed)
-                    }
-                })?;
-            }
-            self.ack(self.acked.0..self.next)?;
+        if self.args.cursor.is_some() && !self.args.no_ack && self.acked < self.next {
+            self.wait_until_pipe_is_read()?;
+            self.ack(self.acked..self.next)?;
         }
-        self.acked = (self.next, Instant::now());
+        self.acked = self.next;
+        self.last_flush = Instant::now();
+        Ok(())
+    }
+
+    /// What lies in a pipe when its reader dies has not been delivered.
+    fn wait_until_pipe_is_read(&self) -> Result<()> {
+        let has_unread = || crate::sys::unread_in_pipe(self.out.get_ref().as_fd()) > 0;
+        while has_unread() {
+            let polled = self.poll(PollFlags::empty(), Some(Duration::from_millis(1)));
+            // A reader may take the last byte and then close the pipe.
+            if let Err(error) = polled
+                && has_unread()
+            {
+                return Err(error);
+            }
+        }
         Ok(())
     }
 

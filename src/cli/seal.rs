@@ -24,14 +24,16 @@ pub fn seal(args: Args) -> Result<()> {
 
 pub fn fence(args: Args) -> Result<()> {
     let info = Stream::open(&args.file)?.ledger(&Request::Fence)?;
-    Ok(writeln!(stdout(), "fenced ledger {}; last entry {}", info.id, last_entry(info.entries.end))?)
+    writeln!(stdout(), "fenced ledger {}; last entry {}", info.id, last_entry(info.entries.end))?;
+    Ok(())
 }
 
 pub fn retire(args: Args) -> Result<()> {
-    Ok(match Stream::open(&args.file)?.ledgers(&Request::Retire)?.first() {
-        Some(info) => {
-            writeln!(stdout(), "retired ledger {}; last entry {}", info.id, last_entry(info.entries.end))
-        }
-        None => writeln!(stdout(), "the ledger is empty, so there is nothing to retire"),
-    }?)
+    let retired = Stream::open(&args.file)?.ledgers(&Request::Retire)?;
+    if let Some(info) = retired.first() {
+        writeln!(stdout(), "retired ledger {}; last entry {}", info.id, last_entry(info.entries.end))?;
+    } else {
+        writeln!(stdout(), "the ledger is empty, so there is nothing to retire")?;
+    }
+    Ok(())
 }

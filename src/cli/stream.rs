@@ -1,7 +1,7 @@
 //! The commands' end of the stream ioctl.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -22,13 +22,7 @@ pub struct Stream {
 impl Stream {
     pub fn open(path: &Path) -> Result<Stream> {
         let name = text::path(path);
-        // Without O_NONBLOCK, a FIFO would hang. An owner can seal a file that it may only write.
-        let open =
-            |read: bool| File::options().read(read).append(!read).custom_flags(libc::O_NONBLOCK).open(path);
-        let file = open(true).or_else(|error| {
-            if error.kind() == ErrorKind::PermissionDenied { open(false).or(Err(error)) } else { Err(error) }
-        });
-        let file = file.with_context(|| format!("cannot open {name}"))?;
+        let file = open_for_ioctl(path).with_context(|| format!("cannot open {name}"))?;
         ensure!(
             file.metadata()?.is_file() && fstatfs(&file)?.filesystem_type() == FUSE_SUPER_MAGIC,
             not_ours(&name)
@@ -43,16 +37,19 @@ impl Stream {
             Err(Errno::ENOTTY) => bail!(not_ours(&self.name)),
             sent => sent.with_context(|| format!("cannot ask about {}", self.name))?,
         }
-        match postcard::from_bytes(&buffer)
-            .context("the mount's version of bookiefs answers in another way")?
-        {
+        let response = postcard::from_bytes(&buffer)
+            .context("the mount's version of bookiefs answers in another way")?;
+        match response {
             Response::Failed(why) => bail!("{}: {why}", self.name),
             response => Ok(response),
         }
     }
 
     pub fn ledgers(&self, request: &Request) -> Result<Vec<LedgerInfo>> {
-        if let Response::Ledgers(ledgers) = self.ask(request)? { Ok(ledgers) } else { Err(unexpected()) }
+        match self.ask(request)? {
+            Response::Ledgers(ledgers) => Ok(ledgers),
+            _ => Err(unexpected()),
+        }
     }
 
     pub fn ledger(&self, request: &Request) -> Result<LedgerInfo> {
@@ -71,21 +68,36 @@ impl Stream {
     }
 
     pub fn find(&self, time: Time) -> Result<EntryId> {
-        if let Response::Found(entry) = self.ask(&Request::Find(time))? {
-            Ok(entry)
-        } else {
-            Err(unexpected())
+        match self.ask(&Request::Find(time))? {
+            Response::Found(entry) => Ok(entry),
+            _ => Err(unexpected()),
         }
     }
 
     pub fn cursor(&self, name: &str, user: Option<u32>, action: CursorAction) -> Result<Cursor> {
         let request = Request::Cursor { name: name.into(), user, action };
-        if let Response::Cursor(cursor) = self.ask(&request)? { Ok(cursor) } else { Err(unexpected()) }
+        match self.ask(&request)? {
+            Response::Cursor(cursor) => Ok(cursor),
+            _ => Err(unexpected()),
+        }
     }
 
     /// Confirms all that has been written by now.
     pub fn sync(&self) -> Result<()> {
         self.file.sync_all().with_context(|| format!("cannot sync {}; see .bookie/status", self.name))
+    }
+}
+
+/// An owner can seal a file that it may only write, so that is tried too.
+fn open_for_ioctl(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    // Without O_NONBLOCK, a FIFO would hang.
+    options.custom_flags(libc::O_NONBLOCK);
+    match options.clone().read(true).open(path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            options.append(true).open(path).or(Err(error))
+        }
+        opened => opened,
     }
 }
 

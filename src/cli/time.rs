@@ -1,6 +1,6 @@
 //! Times as people type them.
 
-use jiff::tz::TimeZone;
+use jiff::tz::{Offset, TimeZone};
 use jiff::{Timestamp, ZonedDateTime, civil};
 
 use crate::ids::Time;
@@ -23,40 +23,62 @@ fn parse_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
         return Some(now.timestamp());
     }
     let (text, zone) = split_zone(text).unwrap_or((text, now.time_zone().clone()));
-    let (today, lower) = (now.with_time_zone(zone.clone()).date(), text.to_lowercase());
-    let (day, clock) = match lower.split_at_checked(lower.find(' ').unwrap_or(lower.len()))? {
-        ("today", clock) => (today, clock),
-        ("yesterday", clock) => (today.yesterday().ok()?, clock),
-        _ if text.contains('-') => (text.get(..10)?.parse().ok()?, lower.get(10..)?.trim_start_matches('t')),
-        _ => (today, text),
-    };
-    let clock = match clock.trim() {
-        "" if !text.is_empty() => civil::Time::midnight(),
-        // Digits alone, and a zone that was not understood, are not to be guessed at.
-        clock if !clock.contains(':') || clock.contains(|c: char| !"0123456789:.,".contains(c)) => {
-            return None;
+    if text.is_empty() {
+        return None;
+    }
+    let today = now.with_time_zone(zone.clone()).date();
+    let text = text.to_lowercase();
+    let (day, clock) = split_day(&text, today)?;
+    let local = day.to_datetime(parse_clock(clock.trim())?);
+    Some(local.to_zoned_datetime(zone).ok()?.timestamp())
+}
+
+/// The day that `text` starts with, or else today, and the rest of the text.
+fn split_day(text: &str, today: civil::Date) -> Option<(civil::Date, &str)> {
+    let (first_word, rest) = text.split_once(' ').unwrap_or((text, ""));
+    match first_word {
+        "today" => Some((today, rest)),
+        "yesterday" => Some((today.yesterday().ok()?, rest)),
+        _ if text.contains('-') => {
+            let (date, rest) = text.split_at_checked("2026-12-25".len())?;
+            Some((date.parse().ok()?, rest.trim_start_matches('t')))
         }
-        clock if clock.find(':') == Some(1) => format!("0{clock}").parse().ok()?,
-        clock => clock.parse().ok()?,
-    };
-    Some(day.to_datetime(clock).to_zoned_datetime(zone).ok()?.timestamp())
+        _ => Some((today, text)),
+    }
+}
+
+/// A time of day. An empty text is midnight.
+fn parse_clock(clock: &str) -> Option<civil::Time> {
+    if clock.is_empty() {
+        return Some(civil::Time::midnight());
+    }
+    // Digits alone, and a zone that was not understood, are not to be guessed at.
+    let (hour, rest) = clock.split_once(':')?;
+    if clock.contains(|c: char| !"0123456789:.,".contains(c)) || hour.is_empty() {
+        return None;
+    }
+    format!("{hour:0>2}:{rest}").parse().ok()
 }
 
 /// A zone at the end: `Z`, an offset after a time of day, or a name such as `UTC` or `Europe/Berlin`.
 fn split_zone(text: &str) -> Option<(&str, TimeZone)> {
-    if let Some((rest, name)) = text.rsplit_once(' ')
-        && let Some(zone) =
-            TimeZone::get(name).ok().or(name.eq_ignore_ascii_case("utc").then_some(TimeZone::UTC))
-    {
-        return Some((rest, zone));
+    if let Some((rest, name)) = text.rsplit_once(' ') {
+        if let Ok(zone) = TimeZone::get(name) {
+            return Some((rest, zone));
+        }
+        // The host may have no database of zones.
+        if name.eq_ignore_ascii_case("utc") {
+            return Some((rest, TimeZone::UTC));
+        }
     }
-    let clock = text.find(':')?;
-    let (rest, offset) = text.split_at(clock + text[clock..].find(['+', '-', 'Z', 'z'])?);
-    let midnight: Timestamp = format!("1970-01-01T00:00:00{offset}").parse().ok()?;
-    Some((
-        rest.trim_end(),
-        TimeZone::fixed(jiff::tz::Offset::from_seconds(-midnight.as_second() as i32).ok()?),
-    ))
+    // The search starts in the time of day, since a date has hyphens too.
+    let first_colon = text.find(':')?;
+    let offset_start = first_colon + text[first_colon..].find(['+', '-', 'Z', 'z'])?;
+    let (rest, offset) = text.split_at(offset_start);
+    // jiff parses an offset only as part of a timestamp.
+    let epoch_there: Timestamp = format!("1970-01-01T00:00:00{offset}").parse().ok()?;
+    let offset = Offset::from_seconds(-epoch_there.as_second() as i32).ok()?;
+    Some((rest.trim_end(), TimeZone::fixed(offset)))
 }
 
 #[cfg(test)]

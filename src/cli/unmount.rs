@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use crate::medium::StoreLock;
 use crate::text;
 
-const CLOSING: Duration = Duration::from_secs(120);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Unmount, and wait until the store is closed
 #[derive(clap::Args)]
@@ -33,10 +33,14 @@ pub fn run(args: Args) -> Result<()> {
         },
         outcome => outcome.with_context(|| format!("cannot unmount {shown}"))?,
     }
+    if lazy {
+        return Ok(());
+    }
+    // The daemon holds the store's lock until it has closed the store.
     let started = Instant::now();
-    while !lazy && matches!(StoreLock::try_take(&mount.store), Ok(None)) {
+    while matches!(StoreLock::try_take(&mount.store), Ok(None)) {
         ensure!(
-            started.elapsed() < CLOSING,
+            started.elapsed() < CLOSE_TIMEOUT,
             "{shown} is unmounted, but its store is still open; is it mounted elsewhere too?"
         );
         std::thread::sleep(Duration::from_millis(2));

@@ -46,7 +46,7 @@ enum Action {
 #[derive(clap::Args)]
 struct Cluster {
     /// Such as zk://zk1:2181/ledgers
-    #[arg(value_name = "CLUSTER", value_parser = |text: &str| Address::parse(text).map_err(about_it))]
+    #[arg(value_name = "CLUSTER", value_parser = |text: &str| Address::parse(text).map_err(with_subject))]
     address: Address,
 }
 
@@ -54,11 +54,11 @@ struct Cluster {
 struct Volume {
     #[command(flatten)]
     cluster: Cluster,
-    #[arg(value_parser = |text: &str| volume_name(text).map_err(about_it))]
+    #[arg(value_parser = |text: &str| volume_name(text).map_err(with_subject))]
     name: String,
 }
 
-fn about_it(predicate: String) -> String {
+fn with_subject(predicate: String) -> String {
     format!("it {predicate}")
 }
 
@@ -74,5 +74,8 @@ pub fn run(args: Args) -> Result<()> {
             return Ok(volume::destroy(&cluster.address, &name, force)?);
         }
     };
-    Ok(rows.iter().try_for_each(|row| writeln!(out, "{row}"))?)
+    for row in rows {
+        writeln!(out, "{row}")?;
+    }
+    Ok(())
 }
