@@ -34,9 +34,15 @@ pub fn escape(name: &[u8]) -> String {
 pub fn unescape(mut text: &[u8]) -> Vec<u8> {
     let mut name = Vec::new();
     while let Some((first, rest)) = text.split_first() {
-        let escaped = text.strip_prefix(b"\\x").and_then(|digits| hex::decode(digits.get(..2)?).ok());
-        text = if escaped.is_some() { &text[4..] } else { rest };
-        name.push(escaped.map_or(*first, |byte| byte[0]));
+        if let [b'\\', b'x', high, low, after @ ..] = text
+            && let Ok(byte) = hex::decode([*high, *low])
+        {
+            name.extend(byte);
+            text = after;
+        } else {
+            name.push(*first);
+            text = rest;
+        }
     }
     name
 }

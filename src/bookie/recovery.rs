@@ -111,7 +111,10 @@ impl Core {
     }
 
     /// Entries beyond the write cache's size stay in the journal, and are served from there.
-    pub(super) fn replay(&mut self, (record, segment, offset): journal::Found) -> Result<()> {
+    pub(super) fn replay(
+        &mut self,
+        journal::Found { record, segment, offset }: journal::Found,
+    ) -> Result<()> {
         let unreadable = || Error::damaged(segment.file.location(), Damage::RecordChanges(offset));
         let changes = Change::decode_all(record.changes).ok_or_else(unreadable)?;
         let entry = if let RecordKind::Change { entry, .. } = record.head.kind { entry } else { None };

@@ -17,12 +17,12 @@ pub struct Span {
     pub bytes: u32,
     pub first_entry: EntryId,
     pub entries: u32,
-    /// Of the last entry, in milliseconds.
+    /// The time of the last entry, in milliseconds.
     pub last_time: u64,
 }
 
 impl Span {
-    /// Of the one entry of a journal record, filed under `time`.
+    /// The span of the one entry of a journal record, filed under `time`.
     pub fn of_entry(head: &EntryHead, data: &[u8], time: u64) -> Span {
         let EntryHead { ledger, offset, id: first_entry, .. } = *head;
         Span { ledger, offset, bytes: data.len() as u32, first_entry, entries: 1, last_time: time }
@@ -44,8 +44,9 @@ impl Span {
     pub fn can_take(&self, next: &Span) -> bool {
         // Counting entries too keeps the directory of a block of one-byte entries in bounds.
         let weight = |span: &Span| u64::from(span.bytes).max(8 * u64::from(span.entries));
-        (self.ledger, self.end(), self.end_entry()) == (next.ledger, next.offset, next.first_entry)
-            && weight(self) + weight(next) <= BLOCK_SIZE
+        let is_adjacent =
+            self.ledger == next.ledger && self.end() == next.offset && self.end_entry() == next.first_entry;
+        is_adjacent && weight(self) + weight(next) <= BLOCK_SIZE
     }
 }
 
@@ -53,8 +54,16 @@ impl Span {
 pub struct Block {
     pub span: Span,
     pub data: Vec<u8>,
-    /// For each entry, as varints: its length, and its time less that of the entry before.
+    /// One encoded [`DirectoryItem`] for each entry.
     pub directory: Vec<u8>,
+}
+
+/// The order of the fields is on-disk format.
+#[derive(Serialize, Deserialize)]
+struct DirectoryItem {
+    len: u32,
+    /// The entry's time less that of the entry before, in milliseconds.
+    time_delta: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,7 +82,8 @@ impl Block {
 
     /// Lists one more entry without holding its bytes.
     pub fn list(&mut self, len: u32, time: u64) {
-        encode(&(len, time.saturating_sub(self.span.last_time)), &mut self.directory);
+        let item = DirectoryItem { len, time_delta: time.saturating_sub(self.span.last_time) };
+        encode(&item, &mut self.directory);
         self.span.bytes += len;
         self.span.entries += 1;
         self.span.last_time = time.max(self.span.last_time);
@@ -85,11 +95,14 @@ impl Block {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let (mut directory, mut data, mut time) = (&self.directory[..], &self.data[..], 0u64);
+        let mut directory = &self.directory[..];
+        let mut data = &self.data[..];
+        let mut time = 0u64;
         (0..self.span.entries).map_while(move |index| {
-            let ((len, later), rest): ((u32, u64), _) = postcard::take_from_bytes(directory).ok()?;
-            let bytes = data.split_off(..len as usize)?;
-            (directory, time) = (rest, time.saturating_add(later));
+            let (item, rest) = postcard::take_from_bytes::<DirectoryItem>(directory).ok()?;
+            let bytes = data.split_off(..item.len as usize)?;
+            directory = rest;
+            time = time.saturating_add(item.time_delta);
             Some(Entry { id: self.span.first_entry.plus(index.into()), time, data: bytes })
         })
     }

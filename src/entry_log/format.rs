@@ -66,11 +66,15 @@ impl Codec {
                 zstd.set_compression_level(ZSTD_LEVEL).and_then(|()| zstd.compress(raw)).ok()
             }),
         };
+        // A saving of a few percent is not worth a decompression on each read.
         packed.filter(|packed| packed.len() < raw.len() - raw.len() / 32)
     }
 
-    fn expand(self, packed: &[u8], len: u32) -> Option<Vec<u8>> {
-        let len = Some(len as usize).filter(|len| *len <= MAX_BLOCK)?;
+    fn decompress(self, packed: &[u8], len: u32) -> Option<Vec<u8>> {
+        let len = len as usize;
+        if len > MAX_BLOCK {
+            return None;
+        }
         let raw = match self {
             Codec::Raw => packed.to_vec(),
             Codec::Lz4 => lz4_flex::block::decompress(packed, len).ok()?,
@@ -86,7 +90,8 @@ fn salt(log: LogId) -> u32 {
 
 /// Appends `block` to `out`.
 pub fn encode_block(log: LogId, block: &Block, codec: Codec, out: &mut Vec<u8>) {
-    let (directory, data) = (codec.compress(&block.directory), codec.compress(&block.data));
+    let directory = codec.compress(&block.directory);
+    let data = codec.compress(&block.data);
     let head = Head {
         span: block.span,
         directory_len: block.directory.len() as u32,
@@ -113,16 +118,22 @@ pub fn stamp_block(log: LogId, bytes: &mut [u8]) {
 
 /// The length of the block that starts with `prefix`, if a block can start so.
 pub fn block_len(prefix: &[u8]) -> Option<usize> {
-    let len = u32_at(prefix, 8).filter(|_| prefix.starts_with(BLOCK_MAGIC))? as usize;
+    if !prefix.starts_with(BLOCK_MAGIC) {
+        return None;
+    }
+    let len = u32_at(prefix, 8)? as usize;
     (BLOCK_PREFIX..=MAX_BLOCK).contains(&len).then_some(len)
 }
 
+/// The head and the stored data of a block that is intact.
 fn split_block(log: LogId, bytes: &[u8]) -> Option<(Head<'_>, &[u8])> {
-    let intact = block_len(bytes)? == bytes.len() && u32_at(bytes, 4)? == checksum(salt(log), &[&bytes[8..]]);
-    postcard::take_from_bytes(intact.then(|| &bytes[BLOCK_PREFIX..])?).ok()
+    if block_len(bytes)? != bytes.len() || u32_at(bytes, 4)? != checksum(salt(log), &[&bytes[8..]]) {
+        return None;
+    }
+    postcard::take_from_bytes(&bytes[BLOCK_PREFIX..]).ok()
 }
 
-/// Checks a block without expanding it.
+/// Checks a block without decompressing it.
 pub fn verify_block(log: LogId, bytes: &[u8]) -> Option<Span> {
     split_block(log, bytes).map(|(head, _)| head.span)
 }
@@ -131,8 +142,8 @@ pub fn decode_block(log: LogId, bytes: &[u8]) -> Option<Block> {
     let (head, data) = split_block(log, bytes)?;
     Some(Block {
         span: head.span,
-        data: head.data_codec.expand(data, head.span.bytes)?,
-        directory: head.directory_codec.expand(head.directory, head.directory_len)?,
+        data: head.data_codec.decompress(data, head.span.bytes)?,
+        directory: head.directory_codec.decompress(head.directory, head.directory_len)?,
     })
 }
 
@@ -151,14 +162,15 @@ impl Trailer {
         let start = out.len();
         encode(&rows, out);
         let unpadded = u64::from(self.table_start) + (out.len() - start) as u64 + Self::SIZE;
-        out.resize(out.len() + (unpadded.next_multiple_of(sector) - unpadded) as usize, 0);
-        out.extend(
-            [*TABLE_MAGIC, self.batch_start.to_le_bytes(), self.table_start.to_le_bytes()].as_flattened(),
-        );
+        let padding = unpadded.next_multiple_of(sector) - unpadded;
+        out.resize(out.len() + padding as usize, 0);
+        out.extend(TABLE_MAGIC);
+        out.extend(self.batch_start.to_le_bytes());
+        out.extend(self.table_start.to_le_bytes());
         out.extend(checksum(salt(log), &[&out[start..]]).to_le_bytes());
     }
 
-    /// Not yet to be trusted: the checksum covers the table too.
+    /// The result is unverified until [`decode_table`] has passed: one checksum covers both.
     pub fn decode(bytes: &[u8]) -> Option<Trailer> {
         let trailer = Trailer { batch_start: u32_at(bytes, 4)?, table_start: u32_at(bytes, 8)? };
         (bytes.starts_with(TABLE_MAGIC) && trailer.batch_start <= trailer.table_start).then_some(trailer)
@@ -168,5 +180,8 @@ impl Trailer {
 /// `bytes` runs from the start of the table to the end of the trailer.
 pub fn decode_table(log: LogId, bytes: &[u8]) -> Option<Vec<Row>> {
     let (body, crc) = bytes.split_last_chunk()?;
-    postcard::from_bytes((u32::from_le_bytes(*crc) == checksum(salt(log), &[body])).then_some(body)?).ok()
+    if u32::from_le_bytes(*crc) != checksum(salt(log), &[body]) {
+        return None;
+    }
+    postcard::from_bytes(body).ok()
 }

@@ -17,7 +17,8 @@ pub struct Reader {
 impl Reader {
     /// The blocks between two committed lengths, in the order in which they lie.
     pub fn rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
-        let (mut batches, mut end) = (Vec::new(), to);
+        let mut batches = Vec::new();
+        let mut end = to;
         while end > from {
             let damaged = || Error::damaged(self.file.location(), Damage::Table(end));
             let trailer_at = end.checked_sub(Trailer::SIZE).ok_or_else(damaged)?;
@@ -34,26 +35,37 @@ impl Reader {
     /// Finds every intact block between two offsets without the tables' help.
     pub fn salvage_rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
         const STRIDE: usize = 4 << 20;
-        let (mut rows, mut start) = (Vec::new(), from);
+        let mut rows = Vec::new();
+        let mut start = from;
         while start < to {
+            // Windows overlap, so that a block that starts within the stride is whole.
             let mut window = vec![0; ((STRIDE + MAX_BLOCK) as u64).min(to - start) as usize];
             let read = self.file.read_around_errors(start, &mut window)?;
+            window.truncate(read);
             let mut at = 0;
-            while let Some(skipped) = window[at..read].windows(4).position(|word| word == BLOCK_MAGIC) {
+            while let Some(skipped) = window[at..].windows(4).position(|word| word == BLOCK_MAGIC) {
                 at += skipped;
                 if at >= STRIDE {
                     break;
                 }
-                let bytes =
-                    format::block_len(&window[at..read]).and_then(|len| window[..read].get(at..at + len));
-                let block =
-                    bytes.and_then(|bytes| Some((format::verify_block(self.log, bytes)?, bytes.len())));
-                rows.extend(block.map(|(span, len)| Row { span, at: start + at as u64, len: len as u32 }));
-                at += block.map_or(1, |(_, len)| len);
+                match self.intact_block_at(&window[at..], start + at as u64) {
+                    Some(row) => {
+                        at += row.len as usize;
+                        rows.push(row);
+                    }
+                    None => at += 1,
+                }
             }
             start += at.max(STRIDE) as u64;
         }
         Ok(rows)
+    }
+
+    /// `bytes` are those of the log from `at` on.
+    fn intact_block_at(&self, bytes: &[u8], at: u64) -> Option<Row> {
+        let len = format::block_len(bytes)?;
+        let span = format::verify_block(self.log, bytes.get(..len)?)?;
+        Some(Row { span, at, len: len as u32 })
     }
 
     pub fn block(&self, row: &Row) -> Result<Block> {
@@ -71,7 +83,7 @@ impl Reader {
         }
     }
 
-    /// From the start of `first` to the end of `last`.
+    /// Starts read-ahead from the start of `first` to the end of `last`.
     pub fn will_read(&self, first: &Row, last: &Row) {
         self.file.advise(Advice::WillRead, first.at, last.at + u64::from(last.len) - first.at);
     }
@@ -90,14 +102,17 @@ mod tests {
 
     #[test]
     fn salvage_outlasts_a_read_error() {
-        let (sim, log) = (Sim::new(0), LogId(1));
+        let sim = Sim::new(0);
+        let log = LogId(1);
         let file = sim.create(Kind::EntryLog.id(1)).unwrap();
-        let (mut writer, mut block, mut encoded) =
-            (Writer::new(log, file.clone(), 0), Block::starting_at(&Span::default()), Vec::new());
+        let mut writer = Writer::new(log, file.clone(), 0);
+        let mut block = Block::starting_at(&Span::default());
+        let mut encoded = Vec::new();
         block.push(&[7; 9000], 0);
         format::encode_block(log, &block, Codec::Raw, &mut encoded);
         writer.add(block.span, &encoded, log).unwrap();
-        let (len, reader) = (writer.finish(512).unwrap(), Reader { log, file });
+        let len = writer.finish(512).unwrap();
+        let reader = Reader { log, file };
         sim.disk().next_fault = Some((0, Fault::Io));
         assert_eq!(reader.salvage_rows(0, len).unwrap(), reader.rows(0, len).unwrap());
     }

@@ -45,7 +45,10 @@ impl Writer {
         if origin != self.log {
             format::stamp_block(self.log, &mut self.buffer[start..]);
         }
-        if self.buffer.len() >= BUFFER { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= BUFFER {
+            self.flush()?;
+        }
+        Ok(())
     }
 
     fn flush(&mut self) -> Result<()> {

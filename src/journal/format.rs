@@ -33,12 +33,14 @@ impl SegmentHeader {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<SegmentHeader> {
-        let body = bytes
-            .get(..Self::SIZE - 4)
-            .filter(|body| u32_at(bytes, body.len()) == Some(checksum(0, &[body])))?;
+        let body = bytes.get(..Self::SIZE - 4)?;
+        if u32_at(bytes, body.len())? != checksum(0, &[body]) {
+            return None;
+        }
         let header: SegmentHeader = postcard::from_bytes(body.strip_prefix(MAGIC)?).ok()?;
-        (header.sector.is_power_of_two() && header.sector < header.capacity && header.capacity < 1 << 32)
-            .then_some(header)
+        let is_sensible =
+            header.sector.is_power_of_two() && header.sector < header.capacity && header.capacity < 1 << 32;
+        is_sensible.then_some(header)
     }
 
     /// The salt in a header that may be damaged elsewhere.
@@ -60,7 +62,7 @@ impl SegmentHeader {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub run: u32,
-    /// Of this record if it is a change, and otherwise of the next change.
+    /// The number of this record if it is a change, and otherwise that of the next change.
     pub seq: Seq,
     /// How many of the changes before `seq` were not known to be durable when this was written.
     pub unsynced: u64,
@@ -69,7 +71,7 @@ pub struct Head {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
-    /// So many bytes of catalog changes, then an entry's bytes if there is one. All or nothing.
+    /// It has `changes` bytes of catalog changes, then an entry's bytes if there is one. Both apply, or neither.
     Change { changes: u32, entry: Option<EntryHead> },
     /// Says only, through `unsynced`, that the sync before it completed.
     Synced,
@@ -114,7 +116,8 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// The length of the record that starts with `prefix`, if a record can be that long.
     pub fn len(prefix: &[u8]) -> Option<usize> {
-        u32_at(prefix, 4).map(|len| len as usize).filter(|len| (PREFIX + 1..=MAX_RECORD).contains(len))
+        let len = u32_at(prefix, 4)? as usize;
+        (PREFIX + 1..=MAX_RECORD).contains(&len).then_some(len)
     }
 
     pub fn is_intact(salt: u32, bytes: &[u8]) -> bool {
@@ -124,8 +127,11 @@ impl<'a> Record<'a> {
     /// Splits a record that [`Record::is_intact`] has passed.
     pub fn parse(bytes: &'a [u8]) -> Option<Record<'a>> {
         let (head, rest): (Head, _) = postcard::take_from_bytes(bytes.get(PREFIX..)?).ok()?;
-        let changes = if let Kind::Change { changes, .. } = head.kind { changes as usize } else { 0 };
-        let (changes, data) = rest.split_at_checked(changes)?;
+        let changes_len = match head.kind {
+            Kind::Change { changes, .. } => changes as usize,
+            Kind::Synced | Kind::Continued => 0,
+        };
+        let (changes, data) = rest.split_at_checked(changes_len)?;
         Some(Record { head, changes, data })
     }
 }

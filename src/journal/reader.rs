@@ -11,7 +11,7 @@ use super::format::{Head, Kind, PREFIX, Record, SegmentHeader};
 use super::{JournalSegment, Position};
 use crate::error::{Damage, Error, Result};
 use crate::ids::Seq;
-use crate::medium::{Medium, Segment};
+use crate::medium::Medium;
 
 const WINDOW: u64 = 256 << 10;
 
@@ -31,50 +31,79 @@ impl Window {
         Window { end: segment.header.capacity, segment, start: 0, bytes: Vec::new(), salvaging: false }
     }
 
-    /// Fewer than `len` bytes at the end of the segment.
+    /// Returns fewer than `len` bytes at the end of the segment.
     fn load(&mut self, offset: u64, len: usize) -> Result<&[u8]> {
         let left = self.end.saturating_sub(offset);
-        if offset < self.start || offset + left.min(len as u64) > self.start + self.bytes.len() as u64 {
-            self.bytes.resize(WINDOW.max(len as u64).min(left) as usize, 0);
-            self.start = offset;
-            let read = if self.salvaging { Segment::read_around_errors } else { Segment::read_at };
-            let read = read(&*self.segment.file, offset, &mut self.bytes);
-            if let Some(read) = read.as_ref().ok().filter(|read| **read < self.bytes.len()) {
-                self.end = offset + *read as u64;
-            }
-            self.bytes.truncate(*read.as_ref().unwrap_or(&0));
-            read?;
+        let wanted_end = offset + left.min(len as u64);
+        if offset < self.start || wanted_end > self.start + self.bytes.len() as u64 {
+            self.fill(offset, WINDOW.max(len as u64).min(left) as usize)?;
         }
         let from = &self.bytes[(offset - self.start) as usize..];
         Ok(&from[..len.min(from.len())])
     }
 
-    /// The head and the length of the intact record at `offset`.
-    fn record_at(&mut self, offset: u64) -> Result<Option<(Head, usize)>> {
+    fn fill(&mut self, offset: u64, len: usize) -> Result<()> {
+        self.start = offset;
+        self.bytes.resize(len, 0);
+        let read = if self.salvaging {
+            self.segment.file.read_around_errors(offset, &mut self.bytes)
+        } else {
+            self.segment.file.read_at(offset, &mut self.bytes)
+        };
+        let read = read.inspect_err(|_| self.bytes.clear())?;
+        if read < len {
+            self.end = offset + read as u64;
+            self.bytes.truncate(read);
+        }
+        Ok(())
+    }
+
+    /// `None` if no intact record starts at `offset`.
+    fn record_at(&mut self, offset: u64) -> Result<Option<RecordAt>> {
         let salt = self.segment.header.salt;
         let Some(len) = Record::len(self.load(offset, PREFIX)?) else { return Ok(None) };
-        let bytes = Some(self.load(offset, len)?).filter(|bytes| Record::is_intact(salt, bytes));
-        Ok(bytes.and_then(Record::parse).map(|record| (record.head, len)))
+        let bytes = self.load(offset, len)?;
+        if !Record::is_intact(salt, bytes) {
+            return Ok(None);
+        }
+        Ok(Record::parse(bytes).map(|record| RecordAt { offset, len, head: record.head }))
     }
 
     /// Visits the records from `offset` on. Each batch starts a sector, so a hole hides only the
     /// rest of its own batch.
-    fn scan(&mut self, mut offset: u64, mut visit: impl FnMut(u64, usize, Head)) -> Result<()> {
+    fn scan(&mut self, mut offset: u64, mut visit: impl FnMut(RecordAt)) -> Result<()> {
         while offset < self.end {
-            offset = match self.record_at(offset)? {
-                Some((head, len)) => {
-                    visit(offset, len, head);
-                    offset + len as u64
-                }
-                None => self.segment.header.align(offset + 1),
-            };
+            if let Some(record) = self.record_at(offset)? {
+                offset = record.end();
+                visit(record);
+            } else {
+                offset = self.segment.header.align(offset + 1);
+            }
         }
         Ok(())
     }
 }
 
-/// A change, with its segment and its offset there.
-pub type Found<'a> = (Record<'a>, &'a JournalSegment, u64);
+/// An intact record, by where it lies in its segment.
+struct RecordAt {
+    offset: u64,
+    len: usize,
+    head: Head,
+}
+
+impl RecordAt {
+    fn end(&self) -> u64 {
+        self.offset + self.len as u64
+    }
+}
+
+/// A change that was read from the journal.
+pub struct Found<'a> {
+    pub record: Record<'a>,
+    pub segment: &'a JournalSegment,
+    /// Where the record starts in `segment`.
+    pub offset: u64,
+}
 
 pub struct Reader<'a> {
     medium: &'a dyn Medium,
@@ -87,7 +116,7 @@ impl<'a> Reader<'a> {
         Ok(Reader { medium, window: Window::new(JournalSegment::open(medium, from.segment)?), at: from })
     }
 
-    /// Just after the last record read.
+    /// The position just after the last record read.
     pub fn position(&self) -> Position {
         self.at
     }
@@ -99,51 +128,67 @@ impl<'a> Reader<'a> {
     /// `None` at the end.
     pub fn next(&mut self) -> Result<Option<Found<'_>>> {
         loop {
-            let Some((offset, head, len)) = self.find_next()? else { return self.check_end().map(|()| None) };
-            (self.at.offset, self.at.run) = (offset + len as u64, head.run);
-            match head.kind {
+            let Some(next) = self.find_next()? else {
+                self.check_end()?;
+                return Ok(None);
+            };
+            self.at.offset = next.end();
+            self.at.run = next.head.run;
+            match next.head.kind {
                 Kind::Synced => {}
                 Kind::Continued => self.enter(JournalSegment::open(self.medium, self.at.segment + 1)?),
                 Kind::Change { .. } => {
                     self.at.seq.0 += 1;
-                    let bytes = &self.window.bytes[(offset - self.window.start) as usize..][..len];
-                    return Ok(Record::parse(bytes).map(|record| (record, &self.window.segment, offset)));
+                    // `find_next` has left the record in the window.
+                    let bytes = &self.window.bytes[(next.offset - self.window.start) as usize..][..next.len];
+                    let segment = &self.window.segment;
+                    return Ok(Record::parse(bytes).map(|record| Found {
+                        record,
+                        segment,
+                        offset: next.offset,
+                    }));
                 }
             }
         }
     }
 
     fn enter(&mut self, segment: JournalSegment) {
-        (self.at.segment, self.at.offset) = (segment.header.number, segment.header.first_record());
+        self.at.segment = segment.header.number;
+        self.at.offset = segment.header.first_record();
         self.window = Window::new(segment);
     }
 
-    fn find_next(&mut self) -> Result<Option<(u64, Head, usize)>> {
+    /// The next record is right here, or at the next sector if a sync came between.
+    fn find_next(&mut self) -> Result<Option<RecordAt>> {
         for offset in [self.at.offset, self.window.segment.header.align(self.at.offset)] {
-            let record = self.window.record_at(offset)?;
-            if let Some((head, len)) =
-                record.filter(|(head, _)| head.seq == self.at.seq && head.run >= self.at.run)
+            if let Some(record) = self.window.record_at(offset)?
+                && record.head.seq == self.at.seq
+                && record.head.run >= self.at.run
             {
-                return Ok(Some((offset, head, len)));
+                return Ok(Some(record));
             }
         }
         Ok(None)
     }
 
+    /// Fails if a later record says that the one which is missing here had been synced.
     fn check_end(&mut self) -> Result<()> {
         // A later segment would be opened at a later moment, when more had been written.
         if self.medium.has_other_writer() {
             return Ok(());
         }
         let mut durable = Seq(0);
-        self.window.scan(self.at.offset, |_, _, head| durable = durable.max(head.durable()))?;
+        self.window.scan(self.at.offset, |record| durable = durable.max(record.head.durable()))?;
         for number in self.at.segment + 1.. {
             let mut later = match JournalSegment::open(self.medium, number) {
                 Err(Error::Damaged { .. }) => break,
                 opened => Window::new(opened?),
             };
             let mut used = false;
-            later.scan(0, |_, _, head| (durable, used) = (durable.max(head.durable()), true))?;
+            later.scan(0, |record| {
+                durable = durable.max(record.head.durable());
+                used = true;
+            })?;
             if !used {
                 break;
             }
@@ -161,8 +206,10 @@ pub fn read_entry(segment: &JournalSegment, offset: u64, into: &mut Vec<u8>) -> 
     let damaged = || Error::damaged(segment.file.location(), Damage::Record(offset));
     let len = Record::len(&segment.file.read(offset, PREFIX as u64)?).ok_or_else(damaged)?;
     let bytes = segment.file.read(offset, len as u64)?;
-    let record = Record::parse(&bytes).filter(|_| Record::is_intact(segment.header.salt, &bytes));
-    into.extend_from_slice(record.ok_or_else(damaged)?.data);
+    if !Record::is_intact(segment.header.salt, &bytes) {
+        return Err(damaged());
+    }
+    into.extend_from_slice(Record::parse(&bytes).ok_or_else(damaged)?.data);
     Ok(())
 }
 
@@ -178,9 +225,9 @@ impl JournalSegment {
             capacity: file.size()?,
             sector: 1,
         };
-        let (mut window, mut found) =
-            (Window { salvaging: true, ..Window::new(JournalSegment { header, file }) }, Vec::new());
-        window.scan(0, |offset, len, _| found.push((offset, len)))?;
-        found.into_iter().map(|(offset, len)| window.load(offset, len).map(<[u8]>::to_vec)).collect()
+        let mut window = Window { salvaging: true, ..Window::new(JournalSegment { header, file }) };
+        let mut records = Vec::new();
+        window.scan(0, |record| records.push(record))?;
+        records.into_iter().map(|record| Ok(window.load(record.offset, record.len)?.to_vec())).collect()
     }
 }

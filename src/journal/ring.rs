@@ -5,7 +5,7 @@ use std::io::IoSlice;
 
 use super::format::SegmentHeader;
 use super::{JournalSegment, Position};
-use crate::config::Sizes;
+use crate::config::{MIN_JOURNAL_SEGMENT, Sizes};
 use crate::error::{Damage, Error, Result};
 use crate::ids::Seq;
 use crate::medium::{Kind, Medium};
@@ -13,18 +13,20 @@ use crate::medium::{Kind, Medium};
 impl JournalSegment {
     pub fn open(medium: &dyn Medium, number: u64) -> Result<JournalSegment> {
         let id = Kind::Journal.id(number);
-        let missing = |error: Error| {
-            if error.is_not_found() { Error::damaged(medium.location(id), Damage::Missing) } else { error }
-        };
-        let file = medium.open(id).map_err(missing)?;
-        let header = SegmentHeader::decode(&file.read(0, SegmentHeader::SIZE as u64)?);
-        match header.filter(|header| header.number == number) {
-            None => Err(Error::damaged(file.location(), Damage::Header)),
-            Some(header) if file.size()? < header.capacity => {
-                Err(Error::damaged(file.location(), Damage::CutShort))
+        let file = match medium.open(id) {
+            Err(error) if error.is_not_found() => {
+                return Err(Error::damaged(medium.location(id), Damage::Missing));
             }
-            Some(header) => Ok(JournalSegment { header, file }),
+            opened => opened?,
+        };
+        let header = SegmentHeader::decode(&file.read(0, SegmentHeader::SIZE as u64)?);
+        let Some(header) = header.filter(|header| header.number == number) else {
+            return Err(Error::damaged(file.location(), Damage::Header));
+        };
+        if file.size()? < header.capacity {
+            return Err(Error::damaged(file.location(), Damage::CutShort));
         }
+        Ok(JournalSegment { header, file })
     }
 
     pub fn start(&self, seq: Seq) -> Position {
@@ -52,26 +54,29 @@ impl Ring {
         Ok((Ring { numbers, next: active + 1 + ready.len() as u64 }, ready))
     }
 
-    /// Prepares one more segment, or returns `None` when the ring is whole. `mark` is the durable
-    /// one: the segments before it are free.
+    /// Prepares one more segment, or returns `None` when the ring is whole. `oldest_needed` is the
+    /// segment in which replay would start after a crash now: those before it are free.
     pub fn refill(
         &mut self,
         medium: &dyn Medium,
-        mark: u64,
+        oldest_needed: u64,
         sizes: &Sizes,
     ) -> Result<Option<JournalSegment>> {
-        loop {
-            // A segment at or after `next` was being prepared when a process died.
-            let free = self.numbers.range(self.next..).chain(self.numbers.range(..mark)).next().copied();
-            match (free, self.next - mark < sizes.journal_segments) {
-                (None, false) => return Ok(None),
-                (Some(surplus), false) => {
-                    medium.delete(Kind::Journal.id(surplus))?;
-                    self.numbers.remove(&surplus);
-                }
-                (free, true) => return self.prepare(medium, free, sizes.journal_segment).map(Some),
-            }
+        if self.next - oldest_needed < sizes.journal_segments {
+            let free = self.free_segment(oldest_needed);
+            return self.prepare(medium, free, sizes.journal_segment).map(Some);
         }
+        while let Some(surplus) = self.free_segment(oldest_needed) {
+            medium.delete(Kind::Journal.id(surplus))?;
+            self.numbers.remove(&surplus);
+        }
+        Ok(None)
+    }
+
+    fn free_segment(&self, oldest_needed: u64) -> Option<u64> {
+        // A segment at or after `next` was being prepared when a process died.
+        let half_prepared = self.numbers.range(self.next..);
+        half_prepared.chain(self.numbers.range(..oldest_needed)).next().copied()
     }
 
     fn prepare(&mut self, medium: &dyn Medium, free: Option<u64>, wanted: u64) -> Result<JournalSegment> {
@@ -81,13 +86,18 @@ impl Ring {
             Some(number) => medium.recycle(Kind::Journal.id(number), id)?,
             None => medium.create(id)?,
         };
-        free.map(|number| self.numbers.remove(&number));
+        if let Some(number) = free {
+            self.numbers.remove(&number);
+        }
         self.numbers.insert(self.next);
-        let had = file.size()?;
-        let capacity = match if had > wanted { file.cut(wanted) } else { file.prepare(wanted) } {
+        let old_size = file.size()?;
+        let resized = if old_size > wanted { file.cut(wanted) } else { file.prepare(wanted) };
+        let capacity = match resized {
+            Ok(()) => wanted,
+
             // `journal-size` was raised, but the disk is full. The old size has served so far.
-            Err(error) if error.is_no_space() && had >= crate::config::MIN_JOURNAL_SEGMENT => had,
-            resized => resized.map(|()| wanted)?,
+            Err(error) if error.is_no_space() && old_size >= MIN_JOURNAL_SEGMENT => old_size,
+            Err(error) => return Err(error),
         };
         let header =
             SegmentHeader { number: self.next, salt: medium.salt(), capacity, sector: medium.sector() };

@@ -39,7 +39,7 @@ impl Survey {
         let (medium, mark) = (self.medium.clone(), self.catalog.mark);
         let read = |visit: &mut dyn FnMut(&Record)| -> Result<()> {
             let mut reader = journal::Reader::new(&*medium, mark)?;
-            while let Some((record, ..)) = reader.next()? {
+            while let Some(journal::Found { record, .. }) = reader.next()? {
                 visit(&record);
             }
             Ok(())
