@@ -28,7 +28,9 @@ impl Settings {
 }
 
 fn line(name: &str, value: &str) -> String {
-    let is_number = value.parse::<f64>().is_ok_and(|number| number.to_string() == value);
+    // A volume may have a name such as NaN, -0 or twenty digits, which TOML would not give back as a number.
+    let is_plain = |number: f64| number.is_sign_positive() && number < f64::from(u32::MAX);
+    let is_number = value.parse().is_ok_and(|number: f64| is_plain(number) && number.to_string() == value);
     if is_number || value.parse::<bool>().is_ok() {
         format!("{name} = {value}\n")
     } else {
