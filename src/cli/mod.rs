@@ -26,6 +26,8 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+#[cfg(any(test, fuzzing))]
+pub use self::time::parse as parse_time;
 use crate::daemon::{self, mounts};
 use crate::report::Snapshot;
 use crate::text;

@@ -1,0 +1,140 @@
+//! The targets for what users, commands and the kernel send.
+
+use std::fmt::Debug;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::rng_for;
+use crate::cli::parse_time;
+use crate::config::{ConfigFile, LogTo, Settings, Sources};
+use crate::daemon::mounts;
+use crate::fs::stream::protocol::{Request, Response};
+use crate::ids::Time;
+use crate::report::parse_control;
+use crate::text;
+
+/// A message survives a round trip, and the variants that were released keep their numbers.
+pub fn ioctl(bytes: &[u8]) {
+    check_message::<Request>(
+        bytes,
+        &["Info", "Earlier", "Find", "Read", "Seal", "Fence", "Retire", "Cursors", "Cursor"],
+    );
+    check_message::<Response>(
+        bytes,
+        &["Failed", "Ledgers", "Found", "Entries", "Missing", "End", "Cursor", "Cursors"],
+    );
+}
+
+fn check_message<T: Debug + Serialize + DeserializeOwned>(bytes: &[u8], released_variants: &[&str]) {
+    let Ok(message) = postcard::from_bytes::<T>(bytes) else { return };
+    let shown = format!("{message:?}");
+    let encoded = postcard::to_stdvec(&message).unwrap();
+    assert_eq!(format!("{:?}", postcard::from_bytes::<T>(&encoded).unwrap()), shown);
+    if let Some(variant) = released_variants.get(usize::from(bytes[0])) {
+        assert_eq!(shown.split([' ', '(']).next(), Some(*variant));
+    }
+}
+
+/// No line is passed over but blank ones and comments, and a command can name any file.
+pub fn control(bytes: &[u8]) {
+    if let Ok(commands) = parse_control(bytes) {
+        let lines = bytes.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+        assert_eq!(commands.len(), lines.filter(|line| !matches!(line, [] | [b'#', ..])).count());
+    }
+    if !bytes.is_empty() {
+        let line = format!("seal {}", text::escape(bytes));
+        assert_eq!(format!("{:?}", parse_control(line.as_bytes()).unwrap()), format!("[Seal({bytes:?})]"));
+    }
+}
+
+fn settings_from_file(bytes: &[u8]) -> Option<Settings> {
+    let mut sources = Sources::default();
+    sources.file = Some(ConfigFile::from_bytes("fuzz.toml".into(), bytes).ok()?);
+    sources.settings().ok()
+}
+
+/// Settings that are shown read back as themselves, and a file means the same in UTF-16.
+pub fn settings(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let mut options = Sources::default();
+    // `config=` would read whichever file the fuzzer names.
+    if !text.contains("config") {
+        let _ = options.add_options(&text);
+    }
+    let as_table = |settings: &Settings| settings.to_toml().parse::<toml::Table>().unwrap();
+    for settings in [options.settings().ok(), settings_from_file(bytes)].into_iter().flatten() {
+        settings.policy_for(|| bytes.to_vec());
+        if can_be_shown_exactly(&settings) {
+            let again =
+                settings_from_file(settings.to_toml().as_bytes()).expect("shown settings were refused");
+            assert_eq!(as_table(&again), as_table(&settings));
+        }
+    }
+
+    let marked = format!("\u{feff}{text}");
+    let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let shown = |bytes: &[u8]| settings_from_file(bytes).map(|settings| settings.to_toml());
+    assert_eq!(shown(&utf16), shown(marked.as_bytes()));
+}
+
+/// Ratios are shown to nine digits, sizes are read through a float, and values are trimmed.
+fn can_be_shown_exactly(settings: &Settings) -> bool {
+    let sizes =
+        [settings.capacity, settings.compaction_rate, Some(settings.read_cache), Some(settings.min_free(0))];
+    let mut paths: Vec<_> =
+        settings.ledger_dirs.iter().chain(&settings.index_dir).chain(&settings.journal_dir).collect();
+    if let LogTo::File(path) = &settings.log_to {
+        paths.push(path);
+    }
+    settings.full_threshold >= 1e-9
+        && sizes.into_iter().flatten().all(|size| size <= 1 << f64::MANTISSA_DIGITS)
+        && !paths.iter().any(|path| path.to_string_lossy().ends_with(char::is_whitespace))
+}
+
+/// A moment means the same in whichever zone it is written.
+pub fn time(bytes: &[u8]) {
+    let _ = parse_time(&String::from_utf8_lossy(bytes));
+
+    let mut rng = rng_for(bytes);
+    let second = i64::from(rng.u32(..));
+    let expected = Ok(Time(second * 1_000_000_000));
+    assert_eq!(parse_time(&format!("@{second}")), expected);
+
+    let offset_minutes = rng.i64(-14 * 60..=14 * 60);
+    let sign = if offset_minutes < 0 { '-' } else { '+' };
+    let offset = format!("{sign}{:02}:{:02}", offset_minutes.abs() / 60, offset_minutes.abs() % 60);
+    let as_if_utc = jiff::Timestamp::from_second(second + offset_minutes * 60).unwrap().to_string();
+    let local = as_if_utc.trim_end_matches('Z');
+    assert_eq!(parse_time(&format!("{local}{offset}")), expected);
+    assert_eq!(parse_time(&format!("{} {offset}", local.replace('T', " "))), expected);
+}
+
+/// Any name is shown as one printable word, which leads back to it.
+pub fn name(bytes: &[u8]) {
+    let word = text::escape(bytes);
+    assert!(!word.contains(|c: char| c.is_whitespace() || c.is_control() || c == '"'), "{word:?}");
+    assert_eq!(text::unescape(word.as_bytes()), bytes);
+    if !bytes.windows(2).any(|pair| pair == b"\\x") {
+        assert_eq!(text::unescape(bytes), bytes);
+    }
+}
+
+/// A mount is found with its paths, whatever characters those have and whatever line comes before.
+pub fn mountinfo(bytes: &[u8]) {
+    let path = format!("/{}", String::from_utf8_lossy(bytes));
+    let mut escaped = String::new();
+    for c in path.chars() {
+        match c {
+            ' ' | '\t' | '\n' | '\\' => escaped += &format!("\\{:03o}", c as u32),
+            _ => escaped.push(c),
+        }
+    }
+    let line = format!("\n30 1 0:45 / /mnt{escaped} rw shared:7 - fuse.bookiefs {escaped} rw\n");
+    let mount = mounts::parse_table(&[bytes, line.as_bytes()].concat()).pop().unwrap();
+    let text_of = |path: &Path| path.as_os_str().as_bytes().to_vec();
+    assert_eq!(text_of(&mount.mountpoint), format!("/mnt{path}").as_bytes());
+    assert_eq!(text_of(&mount.store), path.as_bytes());
+}

@@ -1,0 +1,104 @@
+//! Keeps the targets working between runs of the real fuzzer.
+
+use super::TARGETS;
+use crate::catalog::Change;
+use crate::entry_log::format::{BLOCK_PREFIX, block_len};
+use crate::medium::sim::Sim;
+use crate::medium::{Kind, Medium};
+
+const COOKIE: &str = r#"format = 2
+store = "67e55044-10b1-426f-9247-bb680e5fe0c8"
+id = "67e55044-10b1-426f-9247-bb680e5fe0c8"
+
+[[feature]]
+name = "later"
+number = 900
+need = "ignorable"
+
+[[dir]]
+role = "index"
+id = "77e55044-10b1-426f-9247-bb680e5fe0c8"
+path = "index"
+"#;
+
+fn first_segment(disk: &Sim, kind: Kind) -> Vec<u8> {
+    let file = disk.open(disk.list_of(kind).unwrap()[0]).unwrap();
+    file.read(0, file.size().unwrap()).unwrap()
+}
+
+/// Valid input for a target. Mutations of it get further into a decoder than random bytes do.
+fn samples(target: &str, disk: &Sim) -> Vec<Vec<u8>> {
+    let texts = |texts: &[&str]| texts.iter().map(|text| text.as_bytes().to_vec()).collect();
+    match target {
+        "journal" => vec![first_segment(disk, Kind::Journal)],
+        "entry_log" => {
+            let log = first_segment(disk, Kind::EntryLog);
+            let first_block = log[BLOCK_PREFIX..block_len(&log).unwrap()].to_vec();
+            vec![log, first_block]
+        }
+        "catalog" => {
+            let mut changes = Vec::new();
+            let id = disk.list_of(Kind::Catalog).unwrap()[0];
+            crate::catalog::Store::salvage(disk, id, |change| changes.push(change)).unwrap();
+            let mut encoded = Vec::new();
+            Change::encode_all(&changes, &mut encoded);
+            vec![first_segment(disk, Kind::Catalog), encoded]
+        }
+        "extension" => texts(&["a name and a value"]),
+        "features" => texts(&[r#"[{"name":"later","number":900,"need":"write"}]"#]),
+        "index" => vec![vec![1; 60]],
+        "cookie" => texts(&[COOKIE]),
+        "bookkeeper" => texts(&[
+            "BookieMetadataFormatVersion\t3\n\x17\x08\x01\x10\x01\x18\0\x20\0\x28\x01\x32\x05\x0a\x01b\x10\0\x38\x03\x48\x01\x60\x01",
+        ]),
+        "ioctl" => (0..9).map(|variant| vec![variant, 1, b'c', 0, 1, 2, 1, 5, 7, 9]).collect(),
+        "control" => texts(&["gc\nset capacity 1G\n# note\nretire a\\x20b\nread-only on"]),
+        "settings" => texts(&[
+            &include_str!("../../mount-scripts/example.toml")
+                .replace("\n#", "\n")
+                .replace("\n ", "\n#")
+                .replace("\ncluster", "\n#")
+                .replace("\nvolume", "\n#"),
+            "capacity=1.5GB,full-threshold=90%,max-age=36h,ledger-dirs=/a:/b",
+            "cluster=zk://a;[::1]:5/ledgers,volume=NaN,ack-quorum=2",
+        ]),
+        "time" => texts(&["2026-12-24 10:15:00.25 -05:00", "yesterday 9:05 UTC", "15m ago"]),
+        "name" => texts(&["café \\x41\\\n\u{202e}.log"]),
+        "mountinfo" => texts(&["22 1 0:45 / /my\\040logs rw - fuse.bookiefs /store rw"]),
+        other => panic!("the target {other} has no samples"),
+    }
+}
+
+fn mutate(sample: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+    let len = if rng.bool() { sample.len() } else { rng.usize(1..sample.len()) };
+    let mut bytes = sample[..len].to_vec();
+    for _ in 0..rng.usize(..3) {
+        let at = rng.usize(..len);
+        bytes[at] = [0, 0xff, b'9', rng.u8(..)][rng.usize(..4)];
+    }
+    bytes
+}
+
+#[test]
+fn every_decoder_keeps_its_properties_on_mutations_of_real_input() {
+    let rounds = if std::env::var_os("BOOKIEFS_SOAK").is_some() { 10_000 } else { 300 };
+    let disk = crate::fs::model::used_disk();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (name, target) in TARGETS {
+        target(&[]);
+        for sample in samples(name, &disk) {
+            for _ in 0..rounds {
+                target(&mutate(&sample, &mut rng));
+            }
+        }
+    }
+}
+
+#[test]
+fn libfuzzer_has_a_binary_for_every_target() {
+    let manifest: toml::Table = include_str!("../../tests/fuzz/Cargo.toml").parse().unwrap();
+    let binaries = manifest["bin"].as_array().unwrap();
+    for (name, _) in TARGETS {
+        assert!(binaries.iter().any(|binary| binary["name"].as_str() == Some(name)), "{name}");
+    }
+}
