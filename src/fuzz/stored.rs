@@ -174,6 +174,14 @@ fn block_of(content: &[u8], rng: &mut Rng) -> Block {
     block
 }
 
+fn check_wrong_size_is_refused(block: &Block, codec: Codec) {
+    let mut wrong = block.clone();
+    wrong.span.bytes += 1;
+    let mut encoded = Vec::new();
+    encode_block(LogId(1), &wrong, codec, &mut encoded);
+    assert_eq!(decode_block(LogId(1), &encoded), None);
+}
+
 /// Blocks come back as they were written, by the tables and without them. Damage to one costs only that one.
 fn check_log_round_trip(bytes: &[u8]) {
     let mut rng = rng_for(bytes);
@@ -189,6 +197,7 @@ fn check_log_round_trip(bytes: &[u8]) {
             let mut encoded = Vec::new();
             encode_block(log, &block, codec, &mut encoded);
             assert_eq!(decode_block(LogId(1), &encoded), None, "a block passed in another log");
+            check_wrong_size_is_refused(&block, codec);
             writer.add(block.span, &encoded, log).unwrap();
             blocks.push(block);
         }
