@@ -1,6 +1,6 @@
 //! Keeps the targets working between runs of the real fuzzer.
 
-use super::TARGETS;
+use super::{TARGETS, run};
 use crate::catalog::Change;
 use crate::entry_log::format::{BLOCK_PREFIX, block_len};
 use crate::medium::sim::Sim;
@@ -84,11 +84,11 @@ fn every_decoder_keeps_its_properties_on_mutations_of_real_input() {
     let rounds = if std::env::var_os("BOOKIEFS_SOAK").is_some() { 10_000 } else { 300 };
     let disk = crate::fs::model::used_disk();
     let mut rng = fastrand::Rng::with_seed(1);
-    for (name, target) in TARGETS {
-        target(&[]);
+    for (name, _) in TARGETS {
+        run(name, &[]);
         for sample in samples(name, &disk) {
             for _ in 0..rounds {
-                target(&mutate(&sample, &mut rng));
+                run(name, &mutate(&sample, &mut rng));
             }
         }
     }
