@@ -9,6 +9,9 @@ use crate::text;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// An error of the layer that refuses. This module lies below them all, so it cannot name their types.
+pub type Reason = Arc<dyn std::error::Error + Send + Sync>;
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action} {location}: {cause}")]
@@ -21,14 +24,14 @@ pub enum Error {
     Deleted(Location),
     /// The store is not ours to use as it stands.
     #[error("{0}")]
-    Unusable(String),
+    Unusable(Reason),
     /// The cluster does not answer.
     #[error("{0}")]
-    Unreachable(String),
+    Unreachable(Reason),
     /// Another host has the volume now.
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     #[error("{0}")]
-    Superseded(String),
+    Superseded(Reason),
 }
 
 /// What was being done when the operating system gave an error.
@@ -148,7 +151,7 @@ pub enum Damage {
     /// The cluster answers, and says that it does not have it.
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     #[error("{0}")]
-    LostByCluster(String),
+    LostByCluster(Reason),
 }
 
 impl Error {
@@ -161,11 +164,11 @@ impl Error {
     }
 
     pub fn unusable(reason: impl std::error::Error + Send + Sync + 'static) -> Error {
-        Error::Unusable(reason.to_string())
+        Error::Unusable(Arc::new(reason))
     }
 
     pub fn unreachable(reason: impl std::error::Error + Send + Sync + 'static) -> Error {
-        Error::Unreachable(reason.to_string())
+        Error::Unreachable(Arc::new(reason))
     }
 
     pub fn location(&self) -> Option<&Location> {

@@ -73,8 +73,7 @@ impl Bookie {
         if self.settings().cluster.is_none() {
             return work(self);
         }
-        let check =
-            || self.core.lock().space.outage().map_or(Ok(()), |why| Err(Error::Unreachable(why.to_string())));
+        let check = || self.core.lock().space.outage().map_or(Ok(()), |why| Err(Error::unreachable(why)));
         let (bookie, (done, outcome)) = (self.clone(), std::sync::mpsc::channel());
         check().map(|()| spawn("request", move || _ = done.send(work(&bookie))))?;
         loop {

@@ -77,7 +77,7 @@ impl Bookie {
         let mut core = self.core.lock();
         let at_once = match (&core.journal, &core.space.flags.failure) {
             (Some(journal), _) if !journal.is_durable() => match core.space.outage() {
-                Some(outage) => Err(Error::Unreachable(outage.to_string())),
+                Some(outage) => Err(Error::unreachable(outage)),
                 None => {
                     core.commit.waiters.push(Box::new(done));
                     let is_gathered = core.commit.is_gathered();
@@ -87,7 +87,7 @@ impl Bookie {
                 }
             },
             // What an earlier worker failed to sync, this one cannot vouch for.
-            (None, Some(failure)) => Err(Error::Unusable(failure.clone())),
+            (None, Some(failure)) => Err(Error::unusable(std::io::Error::other(failure.clone()))),
             _ => Ok(()),
         };
         drop(core);

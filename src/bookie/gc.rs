@@ -130,7 +130,7 @@ impl Bookie {
         let collector = &mut *self.collector.lock();
         let settings = self.settings();
         let allowed = self.core.lock().space.state().allows(Access::Free);
-        allowed.map_err(|refusal| Error::Unusable(refusal.to_string()))?;
+        allowed.map_err(Error::unusable)?;
         let threshold = match effort {
             Effort::Minor => settings.minor_compaction,
             Effort::Major => settings.major_compaction,

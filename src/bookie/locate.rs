@@ -54,7 +54,9 @@ impl Bookie {
     pub(super) fn log_reader(&self, log: LogId) -> Result<Reader> {
         let row = || {
             let row = self.core.lock().catalog.logs.get(&log).copied();
-            row.ok_or_else(|| Error::Unusable(format!("entry log {log} has been compacted")))
+            row.ok_or_else(|| {
+                Error::unusable(std::io::Error::other(format!("entry log {log} has been compacted")))
+            })
         };
         let open = || Ok(Reader { log, file: self.medium.open(entry_log::segment_id(log, row()?.dir))? });
         self.read_cache.log_reader(log, row()?.len, open)

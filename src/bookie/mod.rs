@@ -152,7 +152,7 @@ impl Bookie {
         if let Some(outage) = core.space.outage() {
             let waiters = core.commit.take_all_waiters();
             drop((core, in_order));
-            waiters.into_iter().for_each(|done| done(&Err(Error::Unreachable(outage.to_string()))));
+            waiters.into_iter().for_each(|done| done(&Err(Error::unreachable(outage.clone()))));
         }
     }
 
@@ -213,7 +213,9 @@ impl Bookie {
             || space.outage().is_some()
             || space.dirs().iter().any(|dir| dir.reading.fault.is_some());
         match space.state().reason() {
-            Some(reason) if broken || core.journal.is_none() => Err(Error::Unusable(reason.to_owned())),
+            Some(reason) if broken || core.journal.is_none() => {
+                Err(Error::unusable(std::io::Error::other(reason)))
+            }
             _ => Ok(()),
         }
     }

@@ -70,7 +70,7 @@ impl Bookie {
                     return Err(self.damage(
                         ledger,
                         at..gap.end,
-                        &Error::Unusable("a repair found them lost".into()),
+                        &Error::unusable(std::io::Error::other("a repair found them lost")),
                     ));
                 }
                 Some(gap) => Piece::Zeros((gap.end.min(end) - at).min(ZEROS.len() as u64) as usize),

@@ -27,16 +27,6 @@ pub enum State {
     Down,
 }
 
-impl State {
-    pub fn word(self) -> &'static str {
-        match self {
-            State::Writable => "writable",
-            State::ReadOnly => "read-only",
-            State::Down => "down",
-        }
-    }
-}
-
 pub struct Health {
     pub address: String,
     /// False from any failure until a probe is answered.

@@ -53,6 +53,17 @@ pub struct Bond {
     pub id: Option<Uuid>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} says that the store has format {format}, newer than this bookiefs reads ({WITH_FEATURES}); upgrade \
+     bookiefs, or if no newer one has used it, delete that file and run `bookiefs check --repair`",
+    text::path(path)
+)]
+struct NewerFormat {
+    path: PathBuf,
+    format: u32,
+}
+
 impl Cookie {
     pub fn new(store: Uuid, id: Uuid, role: Option<Role>) -> Cookie {
         Cookie {
@@ -82,11 +93,7 @@ impl Cookie {
         // The version comes before the checksum: a later format may check its cookies in another way.
         let format = text.lines().find_map(|line| line.strip_prefix("format = ")?.parse::<u32>().ok());
         if let Some(format) = format.filter(|format| *format > WITH_FEATURES) {
-            return Err(Error::Unusable(format!(
-                "{} says that the store has format {format}, newer than this bookiefs reads ({WITH_FEATURES}); upgrade bookiefs, or if no newer one \
-                 has used it, delete that file and run `bookiefs check --repair`",
-                text::path(path)
-            )));
+            return Err(Error::unusable(NewerFormat { path: path.into(), format }));
         }
         let body = text.rfind("# crc32c").map(|end| &text[..end]).filter(|body| with_checksum(body) == text);
         toml::from_str(body.ok_or_else(|| damaged(Damage::Checksum))?).map_err(|_| damaged(Damage::NoCookie))

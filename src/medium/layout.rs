@@ -36,9 +36,7 @@ impl StoreLock {
     }
 
     pub fn take(dir: &Path) -> Result<StoreLock> {
-        let in_use = || {
-            Error::Unusable(format!("{} is in use by another bookiefs; unmount it first", text::path(dir)))
-        };
+        let in_use = || unusable(dir, "is in use by another bookiefs; unmount it first");
         StoreLock::try_take(dir)?.ok_or_else(in_use)
     }
 }
@@ -399,7 +397,7 @@ fn contents(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn unusable(dir: &Path, why: &str) -> Error {
-    Error::Unusable(format!("{} {why}", text::path(dir)))
+    Error::unusable(std::io::Error::other(format!("{} {why}", text::path(dir))))
 }
 
 fn holds_other(dir: &Path, stranger: &Path) -> Error {

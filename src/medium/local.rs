@@ -12,7 +12,9 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::cookie::Cookie;
-use super::{Advice, DirId, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie};
+use super::{
+    Advice, DirId, Fault, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie,
+};
 use crate::error::{Action, Damage, During, Error, Location, Result};
 use crate::format::Features;
 use crate::{sys, text};
@@ -97,25 +99,25 @@ fn cookie_identity(dir: &Path) -> io::Result<(u64, u64)> {
 impl Dir {
     fn reading(&self) -> Reading {
         let mut reading = Reading::new(self.role, self.path.clone());
-        if let Err(error) = self.measure(&mut reading) {
-            reading.fault = Some(format!("it has vanished or cannot be read ({error})"));
+        if let Err(fault) = self.measure(&mut reading) {
+            reading.fault = Some(Arc::new(fault));
         }
         reading
     }
 
-    fn measure(&self, reading: &mut Reading) -> io::Result<()> {
+    fn measure(&self, reading: &mut Reading) -> Result<(), Fault> {
         // An index directory that could not be made, on a full or read-only disk, is not missed.
         let mut path = self.path.as_path();
         match self.cookie {
-            Some(cookie) if cookie_identity(path)? != cookie => {
-                return Err(io::Error::other("its cookie was replaced"));
+            Some(cookie) if cookie_identity(path).map_err(Fault::Unreadable)? != cookie => {
+                return Err(Fault::CookieReplaced);
             }
             Some(_) => {}
             None => path = path.ancestors().find(|path| path.exists()).unwrap_or(path),
         }
-        let stats = nix::sys::statvfs::statvfs(path)?;
+        let stats = nix::sys::statvfs::statvfs(path).map_err(|errno| Fault::Unreadable(errno.into()))?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
-        reading.device = fs::metadata(path)?.dev();
+        reading.device = fs::metadata(path).map_err(Fault::Unreadable)?.dev();
         reading.used = bytes(stats.blocks().saturating_sub(stats.blocks_free()));
         reading.available = bytes(stats.blocks_available());
         reading.free_inodes = (stats.files() > 0).then(|| stats.files_available());

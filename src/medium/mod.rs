@@ -22,7 +22,9 @@ pub use cookie::Cookie;
 pub use layout::{Layout, StoreLock};
 use local::Local;
 pub use opening::{Intent, open, probe};
-pub use reading::{ClusterReport, Reading};
+#[cfg_attr(not(feature = "cluster"), allow(unused_imports))]
+pub use reading::{BookieState, Full, Outage, VolumeRole};
+pub use reading::{ClusterReport, Fault, Reading};
 
 use crate::error::{Damage, Error, Location, Result};
 use crate::format::Features;

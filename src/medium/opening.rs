@@ -26,8 +26,9 @@ impl Intent {
 }
 
 #[cfg(not(feature = "cluster"))]
-const NO_CLUSTERS: &str =
-    "this bookiefs has no volumes, as it was built without the `cluster` feature; use one with it";
+#[derive(Debug, thiserror::Error)]
+#[error("this bookiefs has no volumes, as it was built without the `cluster` feature; use one with it")]
+struct NoClusterSupport;
 
 /// The medium of the store that `layout` describes. For writing, this makes the directories that are new.
 pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<dyn Medium>> {
@@ -35,7 +36,7 @@ pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<
         #[cfg(feature = "cluster")]
         return Ok(super::volume::Volume::open(layout, settings, intent)?);
         #[cfg(not(feature = "cluster"))]
-        return Err(crate::error::Error::Unusable(NO_CLUSTERS.into()));
+        return Err(crate::error::Error::unusable(NoClusterSupport));
     }
     if intent.writes() {
         layout.claim()?;
@@ -49,7 +50,7 @@ pub fn probe(settings: &Settings) -> Result<()> {
         #[cfg(feature = "cluster")]
         Some((address, name)) => super::volume::Volume::probe(address, name, settings),
         #[cfg(not(feature = "cluster"))]
-        Some(_) => Err(crate::error::Error::Unusable(NO_CLUSTERS.into())),
+        Some(_) => Err(crate::error::Error::unusable(NoClusterSupport)),
         None => Ok(()),
     }
 }

@@ -1,10 +1,13 @@
 //! What a medium says of its disks, or of its cluster.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::Role;
+use crate::error::Error;
 use crate::text;
 
 /// What one directory's device reports now.
@@ -18,30 +21,58 @@ pub struct Reading {
     pub available: u64,
     /// `None` where the filesystem has no fixed number.
     pub free_inodes: Option<u64>,
-    /// Why the directory cannot be used at all.
-    pub fault: Option<String>,
-    /// It is no directory, and stands for the bookies of a volume.
+    pub fault: Option<Arc<Fault>>,
+    pub full: Option<Arc<Full>>,
+    pub outage: Option<Arc<Outage>>,
+    /// The reading stands for the bookies of a volume. That changes only how messages name it.
     pub is_cluster: bool,
-    /// Why it takes no appends, whatever the thresholds say. With the way out.
-    pub full: Option<String>,
-    /// Why writes that were accepted are not getting through, so that nobody should wait for them. With the way out.
-    pub outage: Option<String>,
+}
+
+/// Why a directory cannot be used at all.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("it has vanished or cannot be read ({0})")]
+    Unreadable(io::Error),
+    #[error("it has vanished or cannot be read (its cookie was replaced)")]
+    CookieReplaced,
+}
+
+/// Why a directory takes no appends, whatever the thresholds say.
+#[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+pub enum Full {
+    #[error(
+        "ensemble={ensemble} needs {ensemble} writable bookies, and there are {writable}: the others have \
+         turned read-only, as a bookie does when its disk is full; free space on them, or add bookies"
+    )]
+    ReadOnlyBookies { ensemble: u32, writable: usize },
+}
+
+/// Why writes that were accepted are not getting through, so that nobody should wait for them.
+#[derive(Debug, thiserror::Error)]
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+pub enum Outage {
+    /// The writes are still being tried.
+    #[error("{0}; writes resume by themselves once it is back")]
+    Temporary(Error),
+    /// No write will be tried again, as after a takeover.
+    #[error("{0}")]
+    Permanent(Error),
 }
 
 impl Reading {
     pub fn new(role: Role, path: PathBuf) -> Reading {
-        let (free_inodes, fault, full, outage) = Default::default();
         Reading {
             role,
             path,
             device: 0,
             used: 0,
             available: 0,
-            free_inodes,
-            fault,
+            free_inodes: None,
+            fault: None,
+            full: None,
+            outage: None,
             is_cluster: false,
-            full,
-            outage,
         }
     }
 
@@ -72,8 +103,7 @@ impl Reading {
 pub struct ClusterReport {
     pub address: String,
     pub volume: String,
-    /// `holder`, `follower` or `superseded`.
-    pub role: String,
+    pub role: VolumeRole,
     pub epoch: u64,
     pub ensemble: u32,
     pub write_quorum: u32,
@@ -82,19 +112,67 @@ pub struct ClusterReport {
 }
 
 impl ClusterReport {
-    /// How many bookies are in each state.
+    /// How many bookies are in each state, the best state first.
     pub fn census(&self) -> [(&'static str, usize); 3] {
-        ["writable", "read-only", "down"]
-            .map(|state| (state, self.bookies.iter().filter(|it| it.state == state).count()))
+        BookieState::ALL.map(|state| (state.word(), self.count(state)))
+    }
+
+    pub fn count(&self, state: BookieState) -> usize {
+        self.bookies.iter().filter(|bookie| bookie.state == state).count()
+    }
+}
+
+/// What this mount is to its volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum VolumeRole {
+    Holder,
+    Follower,
+    /// It was the holder until another host took the volume over.
+    Superseded,
+}
+
+impl fmt::Display for VolumeRole {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            VolumeRole::Holder => "holder",
+            VolumeRole::Follower => "follower",
+            VolumeRole::Superseded => "superseded",
+        })
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BookieReport {
     pub id: String,
-    /// `writable`, `read-only` or `down`.
-    pub state: String,
+    pub state: BookieState,
     pub usage: f64,
     pub used_bytes: u64,
     pub total_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BookieState {
+    Writable,
+    ReadOnly,
+    Down,
+}
+
+impl BookieState {
+    pub const ALL: [BookieState; 3] = [BookieState::Writable, BookieState::ReadOnly, BookieState::Down];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            BookieState::Writable => "writable",
+            BookieState::ReadOnly => "read-only",
+            BookieState::Down => "down",
+        }
+    }
+}
+
+impl fmt::Display for BookieState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self.word())
+    }
 }

@@ -165,7 +165,7 @@ impl Dir {
 
     pub(super) fn why_full(&self, settings: &Settings) -> String {
         if let Some(full) = &self.reading.full {
-            return full.clone();
+            return full.to_string();
         }
         let Some(cost) = self.turned_away else {
             return format!(

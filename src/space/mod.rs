@@ -76,7 +76,12 @@ impl Space {
     /// Why nobody should wait for a sync or a checkpoint, as a refusal.
     pub fn outage(&self) -> Option<Refusal> {
         let (dir, outage) = self.dirs.iter().find_map(|dir| Some((dir, dir.reading.outage.clone()?)))?;
-        Some(dir.reading.full.clone().map_or(Refusal::ReadOnly(outage), Refusal::NoSpace))
+        Some(
+            dir.reading
+                .full
+                .as_ref()
+                .map_or(Refusal::ReadOnly(outage.to_string()), |full| Refusal::NoSpace(full.to_string())),
+        )
     }
 
     /// Takes new readings. `logs` gives the bytes of entry logs in a ledger directory.
@@ -185,6 +190,7 @@ impl Space {
         let outage = self.dirs.iter().find(|dir| dir.is_cut_off()).and_then(|dir| dir.reading.outage.clone());
         let operator = "the operator said so; to undo that, write `read-only off` to .bookie/control";
         outage
+            .map(|outage| outage.to_string())
             .or_else(|| self.flags.failure.clone())
             .or_else(|| self.dirs.iter().find_map(fault))
             .or_else(|| self.settings.read_only.then(|| "it is mounted with -o ro; mount it without".into()))

@@ -6,6 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::chain::Chain;
+use super::error::Unusable;
 use super::patience::{BRIEFLY, Patience};
 use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE};
 use super::site::{self, Site};
@@ -85,9 +86,7 @@ pub fn read_ledger<E: From<Error>>(
 pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> {
     let (site, record) = Site::find(address, name, TIMEOUT)?;
     if let Some(holder) = record.holder.as_ref().filter(|_| !even_if_held && !record.destroying) {
-        return Err(Error::Unusable(format!(
-            "the volume {name} is held by {holder}; unmount it there, or use --force"
-        )));
+        return Err(Unusable::HeldAgainstDestroy { name: name.into(), holder: holder.clone() }.into());
     }
     let me = Holder::new(Uuid::new_v4(), "(bookiefs volume destroy)".into(), false);
     let tenure = Tenure::claim(&site, record.clone(), me, Intent::Repair, even_if_held || record.destroying)?;

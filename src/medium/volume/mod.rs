@@ -2,6 +2,7 @@
 
 mod admin;
 mod chain;
+mod error;
 mod patience;
 mod record;
 mod site;

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::error::{Unreachable, Unusable};
 use crate::bookkeeper::{self, Fault};
-use crate::config::show_time;
 use crate::error::{Damage, Error, Result};
 
 pub const PAUSE: Duration = Duration::from_millis(100);
@@ -25,7 +25,7 @@ pub struct Patience {
     /// Why no write will be tried again.
     ending: OnceLock<Error>,
     /// The writes that are being tried again: since when, and why.
-    stalls: Mutex<BTreeMap<u64, (Instant, String)>>,
+    stalls: Mutex<BTreeMap<u64, (Instant, Fault)>>,
     next_stall: AtomicU64,
     /// When a read was last given up. Those that follow soon do not wait, or a queue of them would take for ever.
     gave_up: Mutex<Option<Instant>>,
@@ -51,24 +51,17 @@ impl Patience {
     }
 
     /// Why a write has been waiting for longer than `cluster-timeout`, if one has.
-    pub fn stall(&self) -> Option<String> {
+    pub fn stall(&self) -> Option<Fault> {
         let stalls = self.stalls.lock();
         stalls.values().find(|(since, _)| since.elapsed() > self.timeout).map(|(_, why)| why.clone())
     }
 
-    pub fn outage(&self, why: &str) -> String {
-        format!(
-            "{} has been out of reach for over cluster-timeout={}: {why}",
-            self.place,
-            show_time(self.timeout)
-        )
-    }
-
-    pub fn explain(&self, fault: Fault) -> Error {
-        match fault {
-            Fault::Away(why) => Error::Unreachable(self.outage(&why)),
-            Fault::Lost(what) => Error::damaged(&self.place, Damage::LostByCluster(what)),
-            Fault::Fenced | Fault::Unfit(_) => Error::Unusable(format!("cannot use {}: {fault}", self.place)),
+    pub fn explain(&self, cause: Fault) -> Error {
+        let url = self.place.clone();
+        match cause {
+            Fault::Away(_) => Unreachable::TimedOut { url, timeout: self.timeout, cause }.into(),
+            Fault::Lost(_) => Error::damaged(&url, Damage::LostByCluster(std::sync::Arc::new(cause))),
+            Fault::Fenced | Fault::Unfit(_) => Unusable::Cluster { url, cause }.into(),
         }
     }
 
@@ -98,7 +91,7 @@ impl Patience {
                 break Err(ending.clone());
             }
             match attempt() {
-                Err(Fault::Away(why))
+                Err(why @ Fault::Away(_))
                     if self.insisting.load(Ordering::Relaxed) || started.elapsed() < self.timeout =>
                 {
                     self.stalls.lock().insert(stall, (started, why));

@@ -35,7 +35,7 @@ pub struct Record {
     pub holder: Option<Holder>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holder {
     pub store: Uuid,
     /// What that store has in its spool carries on from the journal, and is not left over from before another holder.

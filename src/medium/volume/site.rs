@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 use uuid::Uuid;
 
+use super::error::{Superseded, Unreachable, Unusable};
 use super::patience::{BRIEFLY, PAUSE, Patience};
 use super::record::{Holder, Record, decode};
 use crate::bookkeeper::{self, Client, Fault};
@@ -32,8 +33,8 @@ fn within<T>(time: Duration, mut attempt: impl FnMut() -> bookkeeper::Result<T>)
 
 pub fn connect(address: &Address, grace: Duration) -> Result<Arc<Client>> {
     within(grace, || Client::connect(address)).map_err(|fault| match fault {
-        Fault::Away(why) => Error::Unreachable(format!("{why}; check the address {address}")),
-        other => Error::Unusable(format!("cannot use {address}: {other}")),
+        cause @ Fault::Away(_) => Unreachable::NoConnection { address: address.clone(), cause }.into(),
+        cause => Unusable::Cluster { url: address.to_string(), cause }.into(),
     })
 }
 
@@ -81,9 +82,7 @@ impl Site {
         let enough = within(self.grace, || {
             bookies.choose(ensemble).or_else(|short| bookies.refresh(&self.client.zoo).and(Err(short)))
         });
-        enough.map(drop).map_err(|why| {
-            Error::Unreachable(format!("{why}; start more, lower ensemble, or read with -o ro"))
-        })
+        enough.map(drop).map_err(|cause| Unreachable::TooFewBookies(cause).into())
     }
 
     pub fn dir(&self, kind: Kind) -> String {
@@ -127,19 +126,15 @@ impl Site {
         intent: Intent,
         settings: &Settings,
     ) -> Result<Record> {
-        let (name, address) = (&self.name, &self.address);
-        let refuse = |why: String| Err(Error::Unusable(why));
+        let (name, address) = (self.name.clone(), self.address.clone());
         match found {
-            _ if known.is_some() && known != found.as_ref().map(|record| record.id) => refuse(format!(
-                "this store's volume {name} is not on {address}; if it was destroyed, use a new or empty store"
-            )),
-            Some(record) if record.instance != self.client.instance => refuse(format!(
-                "{address} has been formatted since the volume {name} was made, so its ledgers are gone; remove \
-                 it with `bookiefs volume destroy`"
-            )),
-            Some(record) if record.destroying => {
-                refuse(format!("the volume {name} is half destroyed; run `bookiefs volume destroy` again"))
+            _ if known.is_some() && known != found.as_ref().map(|record| record.id) => {
+                Err(Unusable::Replaced { name, address }.into())
             }
+            Some(record) if record.instance != self.client.instance => {
+                Err(Unusable::ClusterFormatted { name, address }.into())
+            }
+            Some(record) if record.destroying => Err(Unusable::HalfDestroyed { name }.into()),
             Some(record) if record.formatted || intent == Intent::Mount => Ok(record),
             // With `takeover`, a name that is mistyped must not make an empty volume.
             None if intent == Intent::Mount && !settings.takeover => Ok(Record {
@@ -159,10 +154,7 @@ impl Site {
     }
 
     fn missing(&self) -> Error {
-        let (name, address) = (&self.name, &self.address);
-        Error::Unusable(format!(
-            "there is no volume {name} on {address}; `bookiefs volume list` shows those that are"
-        ))
+        Unusable::Missing { name: self.name.clone(), address: self.address.clone() }.into()
     }
 
     /// Whether `me` may claim the volume.
@@ -171,22 +163,20 @@ impl Site {
             Some(holder) if holder.is(me) => Ok(()),
             // A new worker has its mount's options, and must not take back what was taken from it.
             _ if intent == Intent::Resume => Err(self.superseded(Some(record))),
-            Some(holder) if !takeover => Err(Error::Unusable(format!(
-                "the volume {} is held by {holder}; unmount it there, follow it with -o ro, or if that host is \
-                 gone, use -o takeover",
-                self.name
-            ))),
+            Some(holder) if !takeover => {
+                Err(Unusable::Held { name: self.name.clone(), holder: holder.clone() }.into())
+            }
             _ => Ok(()),
         }
     }
 
     /// What a holder is told that finds `now` in place of its own claim.
     pub fn superseded(&self, now: Option<&Record>) -> Error {
-        let what = match now.map(|record| &record.holder) {
-            Some(Some(holder)) => format!("has been taken over by {holder}"),
-            Some(None) => "has been taken over, and released since".into(),
-            None => "has been destroyed".into(),
-        };
-        Error::Superseded(format!("the volume {} {what}; unmount it here", self.name))
+        let name = self.name.clone();
+        match now.map(|record| record.holder.clone()) {
+            Some(Some(holder)) => Superseded::TakenOver { name, holder }.into(),
+            Some(None) => Superseded::TakenOverAndReleased { name }.into(),
+            None => Superseded::Destroyed { name }.into(),
+        }
     }
 }

@@ -7,10 +7,11 @@ use nix::time::ClockId;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::error::Unusable;
 use super::record::{self, FENCED, Holder, Node, Record, encode};
 use super::site::{self, Site};
 use crate::bookkeeper::{self, Fault, Op, Refusal};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::medium::Intent;
 
 /// A bookie forgets a ledger's fence along with the ledger. So a holder confirms writes only for
@@ -129,7 +130,7 @@ impl Tenure {
 
     pub fn release(&self) -> Result<()> {
         self.amend(|record| record.holder = None)?;
-        self.site.patience.end(Error::Unusable(format!("{} is closed", self.site.place)));
+        self.site.patience.end(Unusable::Closed { url: self.site.place.clone() }.into());
         Ok(())
     }
 

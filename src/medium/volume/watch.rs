@@ -7,7 +7,7 @@ use super::Volume;
 use crate::bookkeeper::State;
 use crate::error::{Action, During, Error, Location, Result};
 use crate::medium::reading::BookieReport;
-use crate::medium::{ClusterReport, Kind, Reading, Role};
+use crate::medium::{BookieState, ClusterReport, Full, Kind, Outage, Reading, Role, VolumeRole};
 
 const LOOK: Duration = Duration::from_millis(500);
 const ANNOUNCE: Duration = Duration::from_millis(100);
@@ -92,18 +92,14 @@ impl Volume {
             return reading;
         }
         let writable = up.iter().filter(|(state, _)| *state == State::Writable).count();
-        let full = (up.len() == ensemble as usize && writable < up.len()).then(|| {
-            format!(
-                "ensemble={ensemble} needs {ensemble} writable bookies, and there are {writable}: the others have \
-                 turned read-only, as a bookie does when its disk is full; free space on them, or add bookies"
-            )
-        });
+        let full = (up.len() == ensemble as usize && writable < up.len())
+            .then(|| Arc::new(Full::ReadOnlyBookies { ensemble, writable }));
         let short = self.short_since.lock().filter(|since| since.elapsed() > patience.timeout);
-        let shortage = short.and_then(|_| bookies.choose(ensemble).err()).map(|fault| fault.to_string());
+        let shortage = short.and_then(|_| bookies.choose(ensemble).err());
         let away = shortage.or_else(|| patience.stall());
-        let away = away.map(|why| patience.outage(&why) + "; writes resume by themselves once it is back");
+        let away = away.map(|why| Arc::new(Outage::Temporary(patience.explain(why))));
         match patience.ending() {
-            Some(ending) => Reading { outage: Some(Error::to_string(ending)), ..reading },
+            Some(ending) => Reading { outage: Some(Arc::new(Outage::Permanent(ending.clone()))), ..reading },
             None => Reading { full, outage: away, ..reading },
         }
     }
@@ -111,20 +107,24 @@ impl Volume {
     pub(super) fn report(&self) -> ClusterReport {
         let bookies = self.site.client.bookies.all().into_iter().map(|bookie| BookieReport {
             id: bookie.id.clone(),
-            state: bookie.state().word().into(),
+            state: match bookie.state() {
+                State::Writable => BookieState::Writable,
+                State::ReadOnly => BookieState::ReadOnly,
+                State::Down => BookieState::Down,
+            },
             usage: bookie.disk().usage(),
             used_bytes: bookie.disk().used(),
             total_bytes: bookie.disk().total,
         });
         let role = match (&self.tenure, self.site.patience.ending()) {
-            (None, _) => "follower",
-            (_, Some(Error::Superseded(_))) => "superseded",
-            _ => "holder",
+            (None, _) => VolumeRole::Follower,
+            (_, Some(Error::Superseded(_))) => VolumeRole::Superseded,
+            _ => VolumeRole::Holder,
         };
         ClusterReport {
             address: self.site.address.to_string(),
             volume: self.site.name.clone(),
-            role: role.into(),
+            role,
             epoch: self.record.epoch,
             ensemble: self.quorums().ensemble,
             write_quorum: self.quorums().write,

@@ -1,0 +1,72 @@
+//! Why a volume cannot be reached or used. Each becomes the reason of an [`Error`](crate::error::Error).
+
+use std::time::Duration;
+
+use super::record::Holder;
+use crate::bookkeeper::Fault;
+use crate::config::{Address, show_time};
+use crate::error::Error;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error("{cause}; check the address {address}")]
+    NoConnection { address: Address, cause: Fault },
+    #[error("{0}; start more, lower ensemble, or read with -o ro")]
+    TooFewBookies(Fault),
+    #[error("{url} has been out of reach for over cluster-timeout={}: {cause}", show_time(*timeout))]
+    TimedOut { url: String, timeout: Duration, cause: Fault },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unusable {
+    #[error("cannot use {url}: {cause}")]
+    Cluster { url: String, cause: Fault },
+    #[error("there is no volume {name} on {address}; `bookiefs volume list` shows those that are")]
+    Missing { name: String, address: Address },
+    #[error("this store's volume {name} is not on {address}; if it was destroyed, use a new or empty store")]
+    Replaced { name: String, address: Address },
+    #[error(
+        "{address} has been formatted since the volume {name} was made, so its ledgers are gone; remove it \
+         with `bookiefs volume destroy`"
+    )]
+    ClusterFormatted { name: String, address: Address },
+    #[error("the volume {name} is half destroyed; run `bookiefs volume destroy` again")]
+    HalfDestroyed { name: String },
+    #[error(
+        "the volume {name} is held by {holder}; unmount it there, follow it with -o ro, or if that host is \
+         gone, use -o takeover"
+    )]
+    Held { name: String, holder: Holder },
+    #[error("the volume {name} is held by {holder}; unmount it there, or use --force")]
+    HeldAgainstDestroy { name: String, holder: Holder },
+    #[error("{url} is closed")]
+    Closed { url: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Superseded {
+    #[error("the volume {name} has been taken over by {holder}; unmount it here")]
+    TakenOver { name: String, holder: Holder },
+    #[error("the volume {name} has been taken over, and released since; unmount it here")]
+    TakenOverAndReleased { name: String },
+    #[error("the volume {name} has been destroyed; unmount it here")]
+    Destroyed { name: String },
+}
+
+impl From<Unreachable> for Error {
+    fn from(reason: Unreachable) -> Error {
+        Error::unreachable(reason)
+    }
+}
+
+impl From<Unusable> for Error {
+    fn from(reason: Unusable) -> Error {
+        Error::unusable(reason)
+    }
+}
+
+impl From<Superseded> for Error {
+    fn from(reason: Superseded) -> Error {
+        Error::Superseded(std::sync::Arc::new(reason))
+    }
+}
