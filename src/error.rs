@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use crate::format::Unsupported;
 use crate::text;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -228,6 +229,12 @@ impl Error {
             Error::Damaged { location, damage } => format!("{location} is damaged: {damage}"),
             other => other.to_string(),
         }
+    }
+}
+
+impl From<Unsupported> for Error {
+    fn from(reason: Unsupported) -> Error {
+        Error::unusable(reason)
     }
 }
 

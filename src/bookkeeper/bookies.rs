@@ -11,14 +11,14 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::connection::{self, Job};
 use super::wire::{Disk, Request, Response, status};
-use super::{Fault, Result, TIMEOUT, Zoo};
+use super::{ClusterError, Result, TIMEOUT, ZkSession};
 
 /// A bookie logs each probe, so a healthy one is not asked more often.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// New ledgers avoid a bookie above this usage while there are others.
-const CROWDED: f64 = 0.85;
+const NEARLY_FULL: f64 = 0.85;
 
-/// The best first.
+/// The states order from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Writable,
@@ -29,9 +29,9 @@ pub enum State {
 
 pub struct Health {
     pub address: String,
-    /// False from any failure until a probe is answered.
+    /// This is false from any failure until a probe is answered.
     pub answers: bool,
-    /// As ZooKeeper lists it.
+    /// The state that ZooKeeper lists it in.
     listed: State,
     disk: Disk,
     probing: bool,
@@ -45,6 +45,20 @@ pub struct Bookie {
 }
 
 impl Bookie {
+    fn new(id: &str, runtime: &Handle) -> Bookie {
+        let health = Arc::new(Mutex::new(Health {
+            address: id.into(),
+            answers: false,
+            listed: State::Down,
+            disk: Disk::default(),
+            probing: false,
+            probed: None,
+        }));
+        let (jobs, queue) = unbounded_channel();
+        runtime.spawn(connection::run(health.clone(), queue));
+        Bookie { id: id.into(), health, jobs }
+    }
+
     pub fn state(&self) -> State {
         let health = self.health.lock();
         if health.answers { health.listed } else { State::Down }
@@ -60,7 +74,7 @@ impl Bookie {
     }
 
     /// Notes that it refused an add with `code`.
-    pub(super) fn refused(&self, code: i32) {
+    pub(super) fn note_refusal(&self, code: i32) {
         let mut health = self.health.lock();
         match code {
             status::TOO_MANY_REQUESTS => {}
@@ -71,15 +85,19 @@ impl Bookie {
 
     fn probe_if_due(&self) {
         let mut health = self.health.lock();
-        let fresh = health.answers && health.probed.is_some_and(|when| when.elapsed() < PROBE_INTERVAL);
-        if health.listed == State::Down || fresh || std::mem::replace(&mut health.probing, true) {
+        let is_fresh = health.answers && health.probed.is_some_and(|when| when.elapsed() < PROBE_INTERVAL);
+        if health.listed == State::Down || is_fresh || health.probing {
             return;
         }
+        health.probing = true;
         let health = self.health.clone();
         self.send(Request::disk(), move |reply| {
-            let (disk, mut health) = (reply.ok().and_then(|reply| reply.disk), health.lock());
-            (health.answers, health.disk) = (disk.is_some(), disk.unwrap_or(health.disk));
-            (health.probing, health.probed) = (false, Some(Instant::now()));
+            let disk = reply.ok().and_then(|reply| reply.disk);
+            let mut health = health.lock();
+            health.answers = disk.is_some();
+            health.disk = disk.unwrap_or(health.disk);
+            health.probing = false;
+            health.probed = Some(Instant::now());
         });
     }
 }
@@ -101,10 +119,11 @@ struct Endpoint {
     protocol: String,
 }
 
-/// `None` for an old bookie, whose id is its address.
+/// Returns `None` for an old bookie, whose id is its address.
 fn address(registration: &[u8]) -> Option<String> {
     let endpoints = Registration::decode(registration).ok()?.endpoints;
-    endpoints.iter().find(|it| it.protocol == "bookie-rpc").map(|it| format!("{}:{}", it.host, it.port))
+    let endpoint = endpoints.iter().find(|endpoint| endpoint.protocol == "bookie-rpc")?;
+    Some(format!("{}:{}", endpoint.host, endpoint.port))
 }
 
 pub struct Bookies {
@@ -121,14 +140,7 @@ impl Bookies {
 
     /// A ledger may name a bookie that is not listed. It counts as down, and is tried last.
     pub(super) fn get(&self, id: &str) -> Arc<Bookie> {
-        let new = || {
-            let (address, listed, disk) = (id.into(), State::Down, Disk::default());
-            let health = Health { address, answers: false, listed, disk, probing: false, probed: None };
-            let (health, (jobs, queue)) = (Arc::new(Mutex::new(health)), unbounded_channel());
-            self.runtime.spawn(connection::run(health.clone(), queue));
-            Arc::new(Bookie { id: id.into(), health, jobs })
-        };
-        self.known.lock().entry(id.into()).or_insert_with(new).clone()
+        self.known.lock().entry(id.into()).or_insert_with(|| Arc::new(Bookie::new(id, &self.runtime))).clone()
     }
 
     /// Every bookie that has been listed or needed, in the order of their ids.
@@ -136,21 +148,23 @@ impl Bookies {
         self.known.lock().values().cloned().collect()
     }
 
-    /// Reads the list again, and asks the bookies how they are. To be called every second or so.
-    pub fn refresh(&self, zoo: &Zoo) -> Result<()> {
-        let listed = self.read_list(zoo);
-        self.all().iter().for_each(|bookie| bookie.probe_if_due());
+    /// Reads the list again, and asks the bookies how they are. The caller repeats this every second or so.
+    pub fn refresh(&self, zk: &ZkSession) -> Result<()> {
+        let listed = self.read_list(zk);
+        for bookie in self.all() {
+            bookie.probe_if_due();
+        }
         listed
     }
 
-    fn read_list(&self, zoo: &Zoo) -> Result<()> {
+    fn read_list(&self, zk: &ZkSession) -> Result<()> {
         let mut listed = BTreeMap::new();
         let read_only = format!("{}/readonly", self.available);
         for (dir, state) in [(&self.available, State::Writable), (&read_only, State::ReadOnly)] {
-            for id in zoo.children(dir)?.into_iter().filter(|name| name != "readonly") {
+            for id in zk.children(dir)?.into_iter().filter(|name| name != "readonly") {
                 let bookie = self.get(&id);
                 if bookie.state() == State::Down {
-                    let node = zoo.get(&format!("{dir}/{id}"))?;
+                    let node = zk.get(&format!("{dir}/{id}"))?;
                     bookie.health.lock().address = node.and_then(|(data, _)| address(&data)).unwrap_or(id);
                 }
                 listed.insert(bookie.id.clone(), state);
@@ -162,7 +176,7 @@ impl Bookies {
         Ok(())
     }
 
-    /// Gives the bookies that are going to answer the time to.
+    /// Waits briefly for the answers to the probes that have been sent.
     pub(super) fn await_probes(&self) {
         let started = Instant::now();
         while self.all().iter().any(|bookie| bookie.health.lock().probing) && started.elapsed() < TIMEOUT / 5
@@ -171,21 +185,24 @@ impl Bookies {
         }
     }
 
-    /// Those that are up, the best first and otherwise at random.
+    /// The bookies that are up, the best first and otherwise at random.
     pub(super) fn ranked(&self) -> Vec<Arc<Bookie>> {
         let mut up: Vec<_> = self.all().into_iter().filter(|bookie| bookie.state() != State::Down).collect();
-        up.sort_by_cached_key(|bookie| (bookie.state(), bookie.disk().usage() > CROWDED, fastrand::u32(..)));
+        up.sort_by_cached_key(|bookie| {
+            (bookie.state(), bookie.disk().usage() > NEARLY_FULL, fastrand::u32(..))
+        });
         up
     }
 
     /// An ensemble for a new ledger.
     pub fn choose(&self, size: u32) -> Result<Vec<String>> {
-        match self.ranked() {
-            up if up.len() < size as usize => Err(Fault::Away(format!(
+        let up = self.ranked();
+        if up.len() < size as usize {
+            return Err(ClusterError::Unavailable(format!(
                 "ensemble={size} needs {size} bookies, and {} can be reached",
                 up.len()
-            ))),
-            up => Ok(up[..size as usize].iter().map(|bookie| bookie.id.clone()).collect()),
+            )));
         }
+        Ok(up.iter().take(size as usize).map(|bookie| bookie.id.clone()).collect())
     }
 }

@@ -14,18 +14,18 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::bookies::Health;
 use super::wire::{Request, Response};
-use super::{Fault, Result, TIMEOUT};
+use super::{ClusterError, Result, TIMEOUT};
 
 /// A little over the largest entry that a bookie takes by default.
 const MAX_FRAME: usize = 6 << 20;
 
-/// Called exactly once, on the runtime's thread, so it must not block.
+/// It is called exactly once, on the runtime's thread, so it must not block.
 pub type Callback = Box<dyn FnOnce(Result<Response>) + Send>;
 pub type Job = (Request, Callback);
 
 #[derive(Default)]
-struct Exchange {
-    /// By transaction, and so by age.
+struct Connection {
+    /// The requests in flight are ordered by transaction, and so by age.
     waiting: BTreeMap<u64, (Instant, Callback)>,
     next: u64,
     /// Both hold frames: a message after its length, in four big-endian bytes.
@@ -33,7 +33,7 @@ struct Exchange {
     incoming: BytesMut,
 }
 
-impl Exchange {
+impl Connection {
     fn enqueue(&mut self, (mut request, done): Job) {
         request.header.transaction = self.next;
         self.waiting.insert(self.next, (Instant::now(), done));
@@ -93,15 +93,20 @@ impl Exchange {
 /// Any error ends the connection and fails all that waits on it. The next job makes a new one.
 pub async fn run(health: Arc<Mutex<Health>>, mut jobs: UnboundedReceiver<Job>) {
     while let Some(first) = jobs.recv().await {
-        let (mut exchange, address) = (Exchange::default(), health.lock().address.clone());
-        exchange.enqueue(first);
-        let Err(error) = exchange.serve(&address, &mut jobs).await else { return };
-        let mut failed: Vec<_> = exchange.waiting.into_values().map(|(_, done)| done).collect();
-        failed.extend(std::iter::from_fn(|| jobs.try_recv().ok()).map(|(_, done)| done));
+        let address = health.lock().address.clone();
+        let mut connection = Connection::default();
+        connection.enqueue(first);
+        let Err(cause) = connection.serve(&address, &mut jobs).await else { return };
+        let mut failed: Vec<_> = connection.waiting.into_values().map(|(_, done)| done).collect();
+        while let Ok((_, done)) = jobs.try_recv() {
+            failed.push(done);
+        }
         if !failed.is_empty() {
             health.lock().answers = false;
         }
-        let fault = Fault::Away(format!("bookie {address} does not answer ({error})"));
-        failed.into_iter().for_each(|done| done(Err(fault.clone())));
+        let error = ClusterError::Unavailable(format!("bookie {address} does not answer ({cause})"));
+        for done in failed {
+            done(Err(error.clone()));
+        }
     }
 }

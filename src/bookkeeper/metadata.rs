@@ -2,23 +2,23 @@
 
 use prost::Message;
 
-use super::{Client, Fault, Mark, Op, Result};
+use super::{Client, ClusterError, Commit, EntryEnd, Op, Result};
 use crate::config::Quorums;
 
-/// Then the message, after its length (`LedgerMetadataSerDe`).
+/// The message follows this, after its length (`LedgerMetadataSerDe`).
 const HEADER: &[u8] = b"BookieMetadataFormatVersion\t3\n";
 const CRC32C: i32 = 3;
 /// Where the counter of a ZooKeeper node ends, and with it the short ids and paths.
 const SHORT_IDS: i64 = i32::MAX as i64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
-pub enum Phase {
+pub enum LedgerState {
     Open = 1,
     InRecovery = 2,
     Closed = 3,
 }
 
-/// Has every field of `LedgerMetadataFormat`, so that an update loses none.
+/// This has every field of `LedgerMetadataFormat`, so that an update loses none.
 #[derive(Clone, Message)]
 pub struct Metadata {
     #[prost(uint32, required, tag = 1)]
@@ -29,8 +29,8 @@ pub struct Metadata {
     length: u64,
     #[prost(int64, required, tag = 4)]
     last_entry: i64,
-    #[prost(enumeration = "Phase", required, tag = 5)]
-    pub phase: i32,
+    #[prost(enumeration = "LedgerState", required, tag = 5)]
+    pub state: i32,
     #[prost(message, repeated, tag = 6)]
     fragments: Vec<Fragment>,
     #[prost(int32, optional, tag = 7)]
@@ -71,7 +71,7 @@ impl Metadata {
             ensemble_size: quorums.ensemble,
             length: 0,
             last_entry: -1,
-            phase: Phase::Open.into(),
+            state: LedgerState::Open.into(),
             fragments: vec![Fragment { ensemble, first: 0 }],
             digest: Some(CRC32C),
             password: Some(Vec::new()),
@@ -86,17 +86,19 @@ impl Metadata {
     }
 
     pub fn parse(id: u64, bytes: &[u8]) -> Result<Metadata> {
-        let unfit = |why| Fault::Unfit(format!("BookKeeper ledger {id} {why}"));
+        let unusable = |why| ClusterError::Unusable(format!("BookKeeper ledger {id} {why}"));
         let body =
-            bytes.strip_prefix(HEADER).ok_or_else(|| unfit("has metadata of another version than 3"))?;
-        match Metadata::decode_length_delimited(body).ok().filter(Metadata::is_sensible) {
-            None => Err(Fault::Lost(format!("the metadata of BookKeeper ledger {id} is unreadable"))),
-            Some(metadata) if metadata.digest != Some(CRC32C) => Err(unfit("has other digests than CRC32C")),
+            bytes.strip_prefix(HEADER).ok_or_else(|| unusable("has metadata of another version than 3"))?;
+        match Metadata::decode_length_delimited(body).ok().filter(Metadata::is_valid) {
+            None => Err(ClusterError::Lost(format!("the metadata of BookKeeper ledger {id} is unreadable"))),
+            Some(metadata) if metadata.digest != Some(CRC32C) => {
+                Err(unusable("has other digests than CRC32C"))
+            }
             Some(metadata) => Ok(metadata),
         }
     }
 
-    fn is_sensible(&self) -> bool {
+    fn is_valid(&self) -> bool {
         [1, self.ack_quorum, self.write_quorum, self.ensemble_size, Quorums::MOST].is_sorted()
             && self.fragments.first().is_some_and(|fragment| fragment.first == 0)
             && self.fragments.is_sorted_by_key(|fragment| fragment.first)
@@ -108,12 +110,15 @@ impl Metadata {
     }
 
     /// Where the ledger ends, once it is closed.
-    pub fn end(&self) -> Option<Mark> {
-        (self.phase() == Phase::Closed).then_some(Mark { entry: self.last_entry, length: self.length })
+    pub fn end(&self) -> Option<EntryEnd> {
+        (self.state() == LedgerState::Closed)
+            .then_some(EntryEnd { entry: self.last_entry, length: self.length })
     }
 
-    pub fn close(&mut self, end: Mark) {
-        (self.phase, self.last_entry, self.length) = (Phase::Closed.into(), end.entry, end.length);
+    pub fn close(&mut self, end: EntryEnd) {
+        self.set_state(LedgerState::Closed);
+        self.last_entry = end.entry;
+        self.length = end.length;
     }
 
     pub fn fragment_of(&self, entry: i64) -> &Fragment {
@@ -125,25 +130,25 @@ impl Metadata {
     }
 
     /// Makes `fragment` the last. One that starts at the same entry has confirmed nothing, and goes.
-    pub fn end_with(&mut self, fragment: &Fragment) {
+    pub fn push_fragment(&mut self, fragment: &Fragment) {
         self.fragments.retain(|other| other.first < fragment.first);
         self.fragments.push(fragment.clone());
     }
 
-    /// The places in the ensemble that `entry` goes to (`RoundRobinDistributionSchedule`).
+    /// The slots in the ensemble that `entry` goes to (`RoundRobinDistributionSchedule`).
     pub fn write_set(&self, entry: i64) -> impl Iterator<Item = usize> + use<> {
         let size = self.ensemble_size as usize;
         (0..self.write_quorum as usize).map(move |step| (entry as usize + step) % size)
     }
 
-    /// Whether no ack quorum can be formed without one of the places that have `answered`.
+    /// Whether no ack quorum can be formed without one of the slots that have `answered`.
     pub fn is_covered(&self, answered: &[bool]) -> bool {
-        let silent = |entry| self.write_set(entry).filter(|place| !answered[*place]).count();
+        let silent = |entry| self.write_set(entry).filter(|slot| !answered[*slot]).count();
         (0..self.ensemble_size.into()).all(|entry| silent(entry) < self.ack_quorum as usize)
     }
 }
 
-/// Relative to the root. Bookies collect the entries of a ledger that is anywhere else (`StringUtils`).
+/// A ledger's node, relative to the root. Bookies collect the entries of a ledger that is anywhere else (`StringUtils`).
 fn path(id: u64) -> String {
     if id < SHORT_IDS as u64 {
         let digits = format!("{id:010}");
@@ -170,13 +175,13 @@ impl Client {
     /// takes over, and its number is the high half of the id.
     pub(super) fn new_id(&self) -> Result<u64> {
         let long = format!("{}/idgen-long", self.root);
-        let counters = self.zoo.children(&long)?;
+        let counters = self.zk.children(&long)?;
         let mut high =
             counters.iter().filter_map(|name| name.strip_prefix("HOB-")?.parse().ok()).max().unwrap_or(0u64);
         loop {
             let dir =
                 if high == 0 { format!("{}/idgen", self.root) } else { format!("{long}/HOB-{high:010}") };
-            match self.zoo.count(&dir, "ID-")? {
+            match self.zk.next_sequence_number(&dir, "ID-")? {
                 low @ 0..SHORT_IDS => return Ok(high << 32 | low as u64),
                 _ => high += 1,
             }
@@ -184,9 +189,9 @@ impl Client {
     }
 
     pub(super) fn metadata(&self, id: u64) -> Result<(Metadata, i32)> {
-        let node = self.zoo.get(&self.path(id))?;
+        let node = self.zk.get(&self.path(id))?;
         let (bytes, version) =
-            node.ok_or_else(|| Fault::Lost(format!("BookKeeper ledger {id} does not exist")))?;
+            node.ok_or_else(|| ClusterError::Lost(format!("BookKeeper ledger {id} does not exist")))?;
         Ok((Metadata::parse(id, &bytes)?, version))
     }
 
@@ -199,7 +204,8 @@ impl Client {
                 return Ok(metadata);
             }
             change(&mut metadata)?;
-            if self.zoo.commit(&[Op::Set(self.path(id), metadata.to_bytes(), Some(version))])?.is_ok() {
+            let set = Op::Set(self.path(id), metadata.to_bytes(), Some(version));
+            if self.zk.commit(&[set])? == Commit::Done {
                 return Ok(metadata);
             }
         }

@@ -3,13 +3,20 @@
 use bytes::{BufMut, Bytes};
 use prost::Message;
 
-use super::Mark;
+use super::EntryEnd;
 
 /// The SHA-1 of `ledger` and an empty password (`DigestManager.generateMasterKey`).
 const MASTER_KEY: &[u8; 20] =
     b"\x85\x0b\xf1\x07\x1c\x5e\x3d\x8c\x24\x23\x56\x76\xf8\x81\x6a\xe0\xcb\xe2\xf1\x4f";
-/// As an entry id: the last one that the bookie has.
+/// This entry id stands for the last entry that the bookie has.
 pub const LAST: i64 = -1;
+
+/// The codes in a request.
+mod operation {
+    pub const READ: i32 = 1;
+    pub const ADD: i32 = 2;
+    pub const BOOKIE_INFO: i32 = 8;
+}
 
 /// The codes in a response.
 pub mod status {
@@ -112,9 +119,14 @@ impl Request {
     }
 
     pub fn read(ledger: u64, entry: i64, fence: bool) -> Request {
-        let (master_key, flag) = (fence.then_some(Bytes::from_static(MASTER_KEY)), fence.then_some(1));
-        let read = Access { ledger: ledger as i64, entry, master_key, body: None, flag };
-        Request { read: Some(read), ..Request::new(1, fence) }
+        let read = Access {
+            ledger: ledger as i64,
+            entry,
+            master_key: fence.then_some(Bytes::from_static(MASTER_KEY)),
+            body: None,
+            flag: fence.then_some(1),
+        };
+        Request { read: Some(read), ..Request::new(operation::READ, fence) }
     }
 
     pub fn add(ledger: u64, entry: &Entry, recovering: bool, urgent: bool) -> Request {
@@ -125,35 +137,41 @@ impl Request {
             body: Some(entry.body.clone()),
             flag: recovering.then_some(1),
         };
-        Request { add: Some(add), ..Request::new(2, urgent || recovering) }
+        Request { add: Some(add), ..Request::new(operation::ADD, urgent || recovering) }
     }
 
     /// Asks for the size of the bookie's disks, and how much is free.
     pub fn disk() -> Request {
-        Request { info: Some(InfoRequest { wanted: Some(1 | 2) }), ..Request::new(8, false) }
+        const TOTAL_BYTES: i64 = 1;
+        const FREE_BYTES: i64 = 2;
+        Request {
+            info: Some(InfoRequest { wanted: Some(TOTAL_BYTES | FREE_BYTES) }),
+            ..Request::new(operation::BOOKIE_INFO, false)
+        }
     }
 }
 
 /// What a bookie said to a read.
-pub enum Found {
+pub enum ReadOutcome {
     Entry(Entry),
     /// It does not have the entry, which is not the same as failing to read it.
     Absent,
-    Garbled,
+    /// What it has fails its digest, or is another entry.
+    Corrupt,
     /// It could not tell, for this reason.
     Unknown(String),
 }
 
-impl Found {
-    pub fn from(reply: super::Result<Response>, ledger: u64, entry: i64) -> Found {
+impl ReadOutcome {
+    pub fn of(reply: super::Result<Response>, ledger: u64, entry: i64) -> ReadOutcome {
         match reply {
             Ok(Response { status: status::OK, read, .. }) => read
                 .and_then(|read| Entry::verify(ledger, read.body?))
                 .filter(|found| entry == LAST || found.end.entry == entry)
-                .map_or(Found::Garbled, Found::Entry),
-            Ok(Response { status: status::NO_ENTRY | status::NO_LEDGER, .. }) => Found::Absent,
-            Ok(other) => Found::Unknown(format!("a bookie answers a read with error {}", other.status)),
-            Err(fault) => Found::Unknown(fault.to_string()),
+                .map_or(ReadOutcome::Corrupt, ReadOutcome::Entry),
+            Ok(Response { status: status::NO_ENTRY | status::NO_LEDGER, .. }) => ReadOutcome::Absent,
+            Ok(other) => ReadOutcome::Unknown(format!("a bookie answers a read with error {}", other.status)),
+            Err(error) => ReadOutcome::Unknown(error.to_string()),
         }
     }
 }
@@ -162,37 +180,46 @@ impl Found {
 /// the data, and the data (`DigestManager`).
 #[derive(Clone)]
 pub struct Entry {
-    pub end: Mark,
+    pub end: EntryEnd,
     /// The last entry that its writer knew to be confirmed. In a copy that AutoRecovery made, that is a later one.
     pub confirmed: i64,
     body: Bytes,
 }
 
-fn digest(numbers: &[u8], data: &[u8]) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(numbers), data)
+fn digest(numbers: &[u8], parts: &[&[u8]]) -> u32 {
+    parts.iter().fold(crc32c::crc32c(numbers), |crc, part| crc32c::crc32c_append(crc, part))
 }
 
 impl Entry {
     const NUMBERS: usize = 32;
     const HEAD: usize = Entry::NUMBERS + 4;
 
-    pub fn new(ledger: u64, after: Mark, confirmed: i64, data: &[u8]) -> Entry {
-        let end = Mark { entry: after.entry + 1, length: after.length + data.len() as u64 };
-        let mut body = Vec::with_capacity(Entry::HEAD + data.len());
-        [ledger as i64, end.entry, confirmed, end.length as i64].into_iter().for_each(|it| body.put_i64(it));
-        body.put_u32(digest(&body, data));
-        body.put_slice(data);
+    /// The entry after `previous`, whose data is `parts` end to end.
+    pub fn new(ledger: u64, previous: EntryEnd, confirmed: i64, parts: &[&[u8]]) -> Entry {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let end = EntryEnd { entry: previous.entry + 1, length: previous.length + len as u64 };
+        let mut body = Vec::with_capacity(Entry::HEAD + len);
+        for number in [ledger as i64, end.entry, confirmed, end.length as i64] {
+            body.put_i64(number);
+        }
+        body.put_u32(digest(&body, parts));
+        for part in parts {
+            body.put_slice(part);
+        }
         Entry { end, confirmed, body: body.into() }
     }
 
     fn verify(ledger: u64, body: Bytes) -> Option<Entry> {
         let (numbers, rest) = body.split_first_chunk::<{ Entry::NUMBERS }>()?;
-        let (stored, data) = rest.split_first_chunk()?;
-        let [of, entry, confirmed, length] =
+        let (stored_digest, data) = rest.split_first_chunk()?;
+        let [stored_ledger, entry, confirmed, length] =
             [0, 1, 2, 3].map(|at| i64::from_be_bytes(numbers.as_chunks().0[at]));
-        let intact = u32::from_be_bytes(*stored) == digest(numbers, data);
-        let sensible = of == ledger as i64 && entry >= 0 && length >= data.len() as i64;
-        (intact && sensible).then(|| Entry { end: Mark { entry, length: length as u64 }, confirmed, body })
+        let is_intact = u32::from_be_bytes(*stored_digest) == digest(numbers, &[data]);
+        let is_valid = stored_ledger == ledger as i64 && entry >= 0 && length >= data.len() as i64;
+        if !is_intact || !is_valid {
+            return None;
+        }
+        Some(Entry { end: EntryEnd { entry, length: length as u64 }, confirmed, body })
     }
 
     pub fn data(&self) -> &[u8] {
@@ -200,15 +227,15 @@ impl Entry {
     }
 
     /// The end of the entry before.
-    pub fn start(&self) -> Mark {
-        Mark { entry: self.end.entry - 1, length: self.end.length - self.data().len() as u64 }
+    pub fn start(&self) -> EntryEnd {
+        EntryEnd { entry: self.end.entry - 1, length: self.end.length - self.data().len() as u64 }
     }
 }
 
 /// For the fuzzer: takes `bytes` for a response, an entry and a ledger's node.
 #[cfg(any(test, fuzzing))]
 pub fn decode_all_ways(bytes: &[u8]) {
-    let _ = Response::decode(bytes).map(|response| Found::from(Ok(response), 1, LAST));
+    let _ = Response::decode(bytes).map(|response| ReadOutcome::of(Ok(response), 1, LAST));
     let _ = Entry::verify(1, Bytes::copy_from_slice(bytes)).map(|entry| entry.start());
     let _ = super::metadata::Metadata::parse(1, bytes).map(|metadata| metadata.write_set(7).count());
 }

@@ -5,19 +5,39 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::bookies::{Bookie, State};
-use super::metadata::{Fragment, Metadata, Phase};
+use super::metadata::{Fragment, LedgerState, Metadata};
 use super::wire::{Entry, Request, Response, status};
-use super::{Client, Fault, Mark, Op, Result, TIMEOUT};
+use super::{Client, ClusterError, EntryEnd, Op, Result, TIMEOUT};
 use crate::config::Quorums;
 
 /// How many bytes may be unconfirmed, and about how far one bookie may fall behind the others.
 const WINDOW: u64 = 4 << 20;
+/// What a request weighs besides its data, so that empty entries fill the window too.
+const REQUEST_OVERHEAD: u64 = 64;
 
-/// An entry that is not confirmed yet. The masks have a bit for each place in the ensemble.
+/// A set of an ensemble's slots.
+#[derive(Default)]
+struct Slots(u32);
+
+impl Slots {
+    fn contains(&self, slot: usize) -> bool {
+        self.0 & (1 << slot) != 0
+    }
+
+    fn insert(&mut self, slot: usize) {
+        self.0 |= 1 << slot;
+    }
+
+    fn remove(&mut self, slot: usize) {
+        self.0 &= !(1 << slot);
+    }
+}
+
+/// An entry that is not confirmed yet.
 struct Pending {
     entry: Entry,
-    sent: u32,
-    stored: u32,
+    sent: Slots,
+    stored: Slots,
 }
 
 struct Reply {
@@ -30,7 +50,7 @@ struct Reply {
 pub struct Writer {
     client: Arc<Client>,
     pub id: u64,
-    /// Good for the quorums only: the fragments are `ensemble` and `unsaved`.
+    /// Only its quorums are up to date: the fragments are `ensemble` and `unsaved`.
     metadata: Metadata,
     ensemble: Vec<Arc<Bookie>>,
     /// Changes of the ensemble that ZooKeeper is not known to have.
@@ -39,13 +59,14 @@ pub struct Writer {
     recovering: bool,
     fenced: bool,
     pending: VecDeque<Pending>,
-    confirmed: Mark,
+    confirmed: EntryEnd,
     /// The length that readers will know to be confirmed, once all that is pending is.
     announced: u64,
     /// The weight of the requests that have not been answered.
     in_flight: u64,
-    last_trouble: Option<Fault>,
-    replies: (Sender<Reply>, Receiver<Reply>),
+    last_error: Option<ClusterError>,
+    reply_sender: Sender<Reply>,
+    replies: Receiver<Reply>,
 }
 
 impl Writer {
@@ -54,14 +75,20 @@ impl Writer {
         let metadata = Metadata::new(quorums, client.bookies.choose(quorums.ensemble)?, labels);
         let id = client.new_id()?;
         let creation = Op::Create(client.path(id), metadata.to_bytes());
-        Ok((Writer::new(client, id, metadata, Mark::START), creation))
+        Ok((Writer::new(client, id, metadata, EntryEnd::START), creation))
     }
 
-    pub(super) fn for_recovery(client: &Arc<Client>, id: u64, metadata: Metadata, confirmed: Mark) -> Writer {
+    pub(super) fn for_recovery(
+        client: &Arc<Client>,
+        id: u64,
+        metadata: Metadata,
+        confirmed: EntryEnd,
+    ) -> Writer {
         Writer { recovering: true, ..Writer::new(client, id, metadata, confirmed) }
     }
 
-    fn new(client: &Arc<Client>, id: u64, metadata: Metadata, confirmed: Mark) -> Writer {
+    fn new(client: &Arc<Client>, id: u64, metadata: Metadata, confirmed: EntryEnd) -> Writer {
+        let (reply_sender, replies) = channel();
         Writer {
             client: client.clone(),
             id,
@@ -74,36 +101,34 @@ impl Writer {
             confirmed,
             announced: 0,
             in_flight: 0,
-            last_trouble: None,
-            replies: channel(),
+            last_error: None,
+            reply_sender,
+            replies,
         }
     }
 
     /// The last entry that is on its ack quorum, as are all before it.
-    pub fn confirmed(&self) -> Mark {
+    pub fn confirmed(&self) -> EntryEnd {
         self.confirmed
     }
 
-    pub fn end(&self) -> Mark {
+    pub fn end(&self) -> EntryEnd {
         self.pending.back().map_or(self.confirmed, |last| last.entry.end)
     }
 
-    /// The data of the unconfirmed entries that come after `mark`.
-    pub fn after(&self, mark: Mark) -> impl Iterator<Item = &[u8]> {
-        self.pending
-            .iter()
-            .filter(move |pending| pending.entry.end > mark)
-            .map(|pending| pending.entry.data())
+    /// The data of the unconfirmed entries that come after `end`.
+    pub fn pending_after(&self, end: EntryEnd) -> impl Iterator<Item = &[u8]> {
+        self.pending.iter().filter(move |pending| pending.entry.end > end).map(|pending| pending.entry.data())
     }
 
-    /// Queues an entry, for one of the calls below to send.
-    pub fn push(&mut self, data: &[u8]) {
+    /// Queues an entry of `parts` end to end, for one of the calls below to send.
+    pub fn push(&mut self, parts: &[&[u8]]) {
         self.announced = self.confirmed.length;
-        self.push_entry(Entry::new(self.id, self.end(), self.confirmed.entry, data));
+        self.push_entry(Entry::new(self.id, self.end(), self.confirmed.entry, parts));
     }
 
     pub(super) fn push_entry(&mut self, entry: Entry) {
-        self.pending.push_back(Pending { entry, sent: 0, stored: 0 });
+        self.pending.push_back(Pending { entry, sent: Slots::default(), stored: Slots::default() });
     }
 
     /// Readers learn what is confirmed only from the entries after it. This queues an empty one if none has told them.
@@ -132,7 +157,7 @@ impl Writer {
     }
 
     /// Flushes, and ends the ledger. Returns where it ends: later, if someone else has recovered it meanwhile.
-    pub fn close(&mut self) -> Result<Mark> {
+    pub fn close(&mut self) -> Result<EntryEnd> {
         // A process that is about to exit should not take the last copies with it.
         let is_sending = |writer: &Writer| writer.ensemble.iter().all(|bookie| bookie.state() != State::Down);
         self.advance(|writer| {
@@ -143,112 +168,114 @@ impl Writer {
     }
 
     fn advance(&mut self, is_done: impl Fn(&Writer) -> bool) -> Result<()> {
-        // What failed is sent again once a call, and at once only to a bookie that is new.
-        let mut resend = true;
+        let mut is_first_round = true;
         loop {
-            while let Ok(reply) = self.replies.1.try_recv() {
-                self.hear(reply);
+            while let Ok(reply) = self.replies.try_recv() {
+                self.handle_reply(reply);
             }
             if self.fenced {
-                return Err(Fault::Fenced);
+                return Err(ClusterError::Fenced);
             }
-            resend |= self.change_ensemble()?;
+            let has_new_bookies = self.change_ensemble()?;
             self.confirm();
-            if std::mem::take(&mut resend) {
+            // What failed is sent again once a call, and at once only to a bookie that is new.
+            if is_first_round || has_new_bookies {
                 self.send();
             }
+            is_first_round = false;
             if is_done(self) {
                 return Ok(());
             }
-            let reply = (self.in_flight > 0).then(|| self.replies.1.recv_timeout(3 * TIMEOUT).ok()).flatten();
-            let silence = || Fault::Away("too few bookies answer".into());
-            self.hear(reply.ok_or_else(|| self.last_trouble.clone().unwrap_or_else(silence))?);
+            let reply = self.await_reply()?;
+            self.handle_reply(reply);
         }
+    }
+
+    fn await_reply(&self) -> Result<Reply> {
+        if self.in_flight > 0
+            && let Ok(reply) = self.replies.recv_timeout(3 * TIMEOUT)
+        {
+            return Ok(reply);
+        }
+        Err(self
+            .last_error
+            .clone()
+            .unwrap_or_else(|| ClusterError::Unavailable("too few bookies answer".into())))
     }
 
     fn send(&mut self) {
         for pending in &mut self.pending {
-            let (entry, weight) = (pending.entry.end.entry, pending.entry.data().len() as u64 + 64);
-            let unsent = !pending.sent;
-            for place in self.metadata.write_set(entry).filter(|place| unsent & 1 << place != 0) {
-                let (bookie, replies) = (self.ensemble[place].clone(), self.replies.0.clone());
+            let entry = pending.entry.end.entry;
+            let weight = pending.entry.data().len() as u64 + REQUEST_OVERHEAD;
+            for slot in self.metadata.write_set(entry) {
+                if pending.sent.contains(slot) {
+                    continue;
+                }
+                let bookie = self.ensemble[slot].clone();
                 // A read-only bookie is in the ensemble only for want of a better one. What still
                 // comes was accepted before the cluster filled, or is what frees space.
-                let request =
-                    Request::add(self.id, &pending.entry, self.recovering, bookie.state() == State::ReadOnly);
-                self.ensemble[place].send(request, move |response| {
-                    _ = replies.send(Reply { bookie, entry, weight, response })
+                let is_urgent = bookie.state() == State::ReadOnly;
+                let request = Request::add(self.id, &pending.entry, self.recovering, is_urgent);
+                let sender = self.reply_sender.clone();
+                self.ensemble[slot].send(request, move |response| {
+                    // A writer that has been dropped needs no answer.
+                    let _ = sender.send(Reply { bookie, entry, weight, response });
                 });
-                pending.sent |= 1 << place;
+                pending.sent.insert(slot);
                 self.in_flight += weight;
             }
         }
     }
 
-    fn hear(&mut self, Reply { bookie, entry, weight, response }: Reply) {
+    fn handle_reply(&mut self, Reply { bookie, entry, weight, response }: Reply) {
         self.in_flight -= weight;
-        let trouble = match response.map(|response| response.status) {
+        let error = match response.map(|response| response.status) {
             Ok(status::OK) => None,
-            Ok(status::FENCED) => return self.fenced = true,
-            Ok(code) => {
-                bookie.refused(code);
-                let why = match code {
-                    status::READ_ONLY => "it is read-only".into(),
-                    status::UNAUTHORIZED => "it wants authentication, which is not supported".into(),
-                    _ => format!("error {code}"),
-                };
-                Some(Fault::Away(format!("bookie {} refuses entries ({why})", bookie.id)))
+            Ok(status::FENCED) => {
+                self.fenced = true;
+                return;
             }
-            Err(fault) => Some(fault),
+            Ok(code) => {
+                bookie.note_refusal(code);
+                Some(refusal(&bookie, code))
+            }
+            Err(error) => Some(error),
         };
         // The word of a bookie that has since been replaced counts for nothing.
-        let place = self.ensemble.iter().position(|member| Arc::ptr_eq(member, &bookie));
-        let pending =
-            usize::try_from(entry - self.confirmed.entry - 1).ok().and_then(|at| self.pending.get_mut(at));
-        match (place.zip(pending), &trouble) {
-            (Some((place, pending)), None) => pending.stored |= 1 << place,
-            (Some((place, pending)), Some(_)) => pending.sent &= !(1 << place),
-            (None, _) => {}
+        if let Some(slot) = self.ensemble.iter().position(|member| Arc::ptr_eq(member, &bookie))
+            && let Ok(position) = usize::try_from(entry - self.confirmed.entry - 1)
+            && let Some(pending) = self.pending.get_mut(position)
+        {
+            match error {
+                None => pending.stored.insert(slot),
+                Some(_) => pending.sent.remove(slot),
+            }
         }
-        self.last_trouble = trouble.or(self.last_trouble.take());
+        if error.is_some() {
+            self.last_error = error;
+        }
     }
 
     fn confirm(&mut self) {
-        // A bookie that left the ensemble and came back may answer for a place outside an entry's write set.
-        let is_stored = |pending: &mut Pending| {
-            let places = self.metadata.write_set(pending.entry.end.entry);
-            places.filter(|place| pending.stored & 1 << place != 0).count()
+        // A bookie that left the ensemble and came back may answer for a slot outside an entry's write set.
+        let has_ack_quorum = |pending: &mut Pending| {
+            let write_set = self.metadata.write_set(pending.entry.end.entry);
+            write_set.filter(|slot| pending.stored.contains(*slot)).count()
                 >= self.metadata.ack_quorum as usize
         };
-        while let Some(pending) = self.pending.pop_front_if(is_stored) {
+        while let Some(pending) = self.pending.pop_front_if(has_ack_quorum) {
             self.confirmed = pending.entry.end;
         }
     }
 
     /// Replaces the members for which there are better bookies, from the first unconfirmed entry on.
-    /// Nothing is confirmed until ZooKeeper has the change, or a recovery would look in the wrong place.
+    /// Nothing is confirmed until ZooKeeper has the change, or a recovery would ask the wrong bookies.
     fn change_ensemble(&mut self) -> Result<bool> {
-        let ailing = self.ensemble.iter().any(|member| member.state() != State::Writable);
-        let spares =
-            if ailing && !self.pending.is_empty() { self.client.bookies.ranked() } else { Vec::new() };
+        let is_healthy = self.ensemble.iter().all(|member| member.state() == State::Writable);
         let mut changed = false;
-        for spare in spares {
-            let worst =
-                (0..self.ensemble.len()).max_by_key(|place| self.ensemble[*place].state()).unwrap_or(0);
-            if spare.state() < self.ensemble[worst].state()
-                && !self.ensemble.iter().any(|it| it.id == spare.id)
-            {
-                log::info!(
-                    "BookKeeper ledger {}: bookie {} replaces {}",
-                    self.id,
-                    spare.id,
-                    self.ensemble[worst].id
-                );
-                (self.ensemble[worst], changed) = (spare, true);
-                for pending in &mut self.pending {
-                    (pending.sent, pending.stored) =
-                        (pending.sent & !(1 << worst), pending.stored & !(1 << worst));
-                }
+        if !is_healthy && !self.pending.is_empty() {
+            for spare in self.client.bookies.ranked() {
+                changed |= self.replace_worst_member(spare);
             }
         }
         if changed {
@@ -256,20 +283,50 @@ impl Writer {
             self.unsaved.push(Fragment { ensemble, first: self.confirmed.entry + 1 });
         }
         if !self.unsaved.is_empty() && !self.recovering {
-            self.save(|_| {})?.end().map_or(Ok(()), |_| Err(Fault::Fenced))?;
+            let is_closed = self.save(|_| {})?.end().is_some();
+            if is_closed {
+                return Err(ClusterError::Fenced);
+            }
             self.unsaved.clear();
         }
         Ok(changed)
     }
 
+    /// Returns whether `spare` was better than that member, and has taken its slot.
+    fn replace_worst_member(&mut self, spare: Arc<Bookie>) -> bool {
+        let worst = (0..self.ensemble.len()).max_by_key(|slot| self.ensemble[*slot].state()).unwrap_or(0);
+        let is_member = self.ensemble.iter().any(|member| member.id == spare.id);
+        if is_member || spare.state() >= self.ensemble[worst].state() {
+            return false;
+        }
+        log::info!("BookKeeper ledger {}: bookie {} replaces {}", self.id, spare.id, self.ensemble[worst].id);
+        self.ensemble[worst] = spare;
+        for pending in &mut self.pending {
+            pending.sent.remove(worst);
+            pending.stored.remove(worst);
+        }
+        true
+    }
+
     fn save(&self, also: impl Fn(&mut Metadata)) -> Result<Metadata> {
         self.client.update(self.id, |metadata| {
-            if metadata.phase() != Phase::Open && !self.recovering {
-                return Err(Fault::Fenced);
+            if metadata.state() != LedgerState::Open && !self.recovering {
+                return Err(ClusterError::Fenced);
             }
-            self.unsaved.iter().for_each(|fragment| metadata.end_with(fragment));
+            for fragment in &self.unsaved {
+                metadata.push_fragment(fragment);
+            }
             also(metadata);
             Ok(())
         })
     }
+}
+
+fn refusal(bookie: &Bookie, code: i32) -> ClusterError {
+    let why = match code {
+        status::READ_ONLY => "it is read-only".into(),
+        status::UNAUTHORIZED => "it wants authentication, which is not supported".into(),
+        _ => format!("error {code}"),
+    };
+    ClusterError::Unavailable(format!("bookie {} refuses entries ({why})", bookie.id))
 }

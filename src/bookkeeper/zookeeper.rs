@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
 
-use super::{Fault, Result, TIMEOUT};
+use super::{ClusterError, Result, TIMEOUT};
 
 const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
 
@@ -18,58 +18,66 @@ pub enum Op {
     Delete(String),
 }
 
-/// Why a step could not be made.
+/// How a transaction ended. A number is the position of the step that stood in the way.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Refusal {
-    Missing,
-    /// The node exists, has another version, or has children.
-    Conflict,
+pub enum Commit {
+    Done,
+    /// The step's node, or the parent of the one that it creates, does not exist.
+    Missing(usize),
+    /// The step's node exists, has another version, or has children.
+    Conflict(usize),
 }
 
-pub struct Zoo {
+pub struct ZkSession {
     runtime: Handle,
     hosts: String,
     session: Mutex<Option<Client>>,
 }
 
 fn unless_missing<T>(outcome: std::result::Result<T, Error>) -> std::result::Result<Option<T>, Error> {
-    outcome.map(Some).or_else(|error| if error == Error::NoNode { Ok(None) } else { Err(error) })
+    match outcome {
+        Ok(value) => Ok(Some(value)),
+        Err(Error::NoNode) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
-impl Zoo {
-    pub(super) fn new(runtime: Handle, hosts: &[String]) -> Zoo {
-        Zoo { runtime, hosts: hosts.join(","), session: Mutex::new(None) }
+impl ZkSession {
+    pub(super) fn new(runtime: Handle, hosts: &[String]) -> ZkSession {
+        ZkSession { runtime, hosts: hosts.join(","), session: Mutex::new(None) }
+    }
+
+    /// The present session's client, or else that of a new session.
+    async fn client(&self) -> std::result::Result<Client, Error> {
+        if let Some(client) = self.session.lock().clone() {
+            return Ok(client);
+        }
+        let client = Client::connector()
+            .with_session_timeout(4 * TIMEOUT)
+            .with_connection_timeout(TIMEOUT / 2)
+            .with_fail_eagerly()
+            .connect(&self.hosts)
+            .await?;
+        // This server may lag behind the one that the last session wrote through.
+        client.sync("/").await?;
+        Ok(self.session.lock().get_or_insert(client).clone())
     }
 
     fn call<T>(&self, request: impl AsyncFnOnce(&Client) -> std::result::Result<T, Error>) -> Result<T> {
-        let attempt = async {
-            let known = self.session.lock().clone();
-            let client = match known {
-                Some(client) => client,
-                None => {
-                    let connector = Client::connector().with_session_timeout(4 * TIMEOUT);
-                    let connector = connector.with_connection_timeout(TIMEOUT / 2).with_fail_eagerly();
-                    let client = connector.connect(&self.hosts).await?;
-                    // This server may lag behind the one that the last session wrote through.
-                    client.sync("/").await?;
-                    self.session.lock().get_or_insert(client).clone()
-                }
-            };
-            request(&client).await
-        };
+        let attempt = async { request(&self.client().await?).await };
         let outcome = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, attempt).await });
         outcome.unwrap_or(Err(Error::Timeout)).map_err(|error| match error {
-            Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => Fault::Unfit(format!(
+            Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => ClusterError::Unusable(format!(
                 "ZooKeeper at {} wants authentication, which is not supported",
                 self.hosts
             )),
             Error::BadArguments(_) | Error::QuotaExceeded => {
-                Fault::Unfit(format!("ZooKeeper at {} refuses a request: {error}", self.hosts))
+                ClusterError::Unusable(format!("ZooKeeper at {} refuses a request: {error}", self.hosts))
             }
             _ => {
                 *self.session.lock() = None;
                 let cause = if error == Error::NoHosts { "no connection".into() } else { error.to_string() };
-                Fault::Away(format!("ZooKeeper at {} does not answer ({cause})", self.hosts))
+                ClusterError::Unavailable(format!("ZooKeeper at {} does not answer ({cause})", self.hosts))
             }
         })
     }
@@ -85,11 +93,12 @@ impl Zoo {
         Ok(node.map(|(data, stat)| (data, stat.version)))
     }
 
-    /// In order. A node that does not exist has none.
+    /// The names of the children, in order. A node that does not exist has none.
     pub fn children(&self, path: &str) -> Result<Vec<String>> {
-        let mut names = self.call(async |client| unless_missing(client.list_children(path).await))?;
-        names.iter_mut().for_each(|names| names.sort());
-        Ok(names.unwrap_or_default())
+        let listed = self.call(async |client| unless_missing(client.list_children(path).await))?;
+        let mut names = listed.unwrap_or_default();
+        names.sort();
+        Ok(names)
     }
 
     /// The children of `path`, each with its data.
@@ -100,7 +109,9 @@ impl Zoo {
                 let asked: Vec<_> =
                     names.iter().map(|name| client.get_data(&format!("{path}/{name}"))).collect();
                 for (name, answer) in names.iter().zip(asked) {
-                    found.extend(unless_missing(answer.await)?.map(|(data, _)| (name.clone(), data)));
+                    if let Some((data, _)) = unless_missing(answer.await)? {
+                        found.push((name.clone(), data));
+                    }
                 }
                 Ok(())
             })?;
@@ -114,7 +125,7 @@ impl Zoo {
     }
 
     /// The next number of the counter in `dir`.
-    pub(super) fn count(&self, dir: &str, prefix: &str) -> Result<i64> {
+    pub(super) fn next_sequence_number(&self, dir: &str, prefix: &str) -> Result<i64> {
         self.call(async |client| {
             let options = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
             let path = format!("{dir}/{prefix}");
@@ -125,27 +136,28 @@ impl Zoo {
                 }
                 created => created?,
             };
-            client.delete(&format!("{path}{number}"), None).await.map(|()| number.into_i64())
+            client.delete(&format!("{path}{number}"), None).await?;
+            Ok(number.into_i64())
         })
     }
 
-    /// Makes all of `ops` or none, and says which one stood in the way. After a fault it may have
+    /// Makes all of `ops` or none, and says which one stood in the way. After an error it may have
     /// made them, or may do so yet.
-    pub fn commit(&self, ops: &[Op]) -> Result<std::result::Result<(), (usize, Refusal)>> {
+    pub fn commit(&self, ops: &[Op]) -> Result<Commit> {
         self.call(async |client| {
             let mut writer = client.new_multi_writer();
-            ops.iter().try_for_each(|op| match op {
-                Op::Create(path, data) => writer.add_create(path, data, &PERSISTENT),
-                Op::Set(path, data, version) => writer.add_set_data(path, data, *version),
-                Op::Delete(path) => writer.add_delete(path, None),
-            })?;
+            for op in ops {
+                match op {
+                    Op::Create(path, data) => writer.add_create(path, data, &PERSISTENT)?,
+                    Op::Set(path, data, version) => writer.add_set_data(path, data, *version)?,
+                    Op::Delete(path) => writer.add_delete(path, None)?,
+                }
+            }
             match writer.commit().await {
-                Ok(_) => Ok(Ok(())),
+                Ok(_) => Ok(Commit::Done),
                 Err(MultiWriteError::OperationFailed { index, source }) => match source {
-                    Error::NoNode => Ok(Err((index, Refusal::Missing))),
-                    Error::NodeExists | Error::BadVersion | Error::NotEmpty => {
-                        Ok(Err((index, Refusal::Conflict)))
-                    }
+                    Error::NoNode => Ok(Commit::Missing(index)),
+                    Error::NodeExists | Error::BadVersion | Error::NotEmpty => Ok(Commit::Conflict(index)),
                     other => Err(other),
                 },
                 Err(other) => Err(other.into()),

@@ -12,6 +12,8 @@ use std::ops::Bound;
 
 pub use cursor::MAX_HOLES;
 pub use names::Names;
+#[cfg(test)]
+pub use rows::Owner;
 pub use rows::{Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, Log, Name};
 pub use store::Store;
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_ENTRY;
 use crate::ids::{EntryId, LedgerId, Seq, Time};
-use crate::medium::{checksum, encode, u32_at};
+use crate::medium::{JOURNAL_HEADER_SIZE, checksum, encode, u32_at};
 
 const MAGIC: &[u8; 8] = b"BKFSJRN1";
 /// The checksum and the length that start a record.
@@ -22,7 +22,7 @@ pub struct SegmentHeader {
 }
 
 impl SegmentHeader {
-    pub const SIZE: usize = 64;
+    pub const SIZE: usize = JOURNAL_HEADER_SIZE;
 
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();

@@ -10,12 +10,13 @@ use nix::errno::Errno;
 use nix::fcntl::{self, FallocateFlags, OFlag, PosixFadviseAdvice};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
+use parking_lot::Mutex;
 
 use super::cookie::Cookie;
 use super::{
     Advice, DirId, Fault, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie,
 };
-use crate::error::{Action, Damage, During, Error, Location, Result};
+use crate::error::{Action, During, Error, Location, Result};
 use crate::format::Features;
 use crate::{sys, text};
 
@@ -26,6 +27,8 @@ pub struct Local {
     store: PathBuf,
     dirs: Vec<Dir>,
     writable: bool,
+    /// As STORE's cookie lists them. STORE's lock keeps any other process from changing that.
+    features: Mutex<Features>,
 }
 
 struct Dir {
@@ -34,22 +37,17 @@ struct Dir {
     /// Segments are reached through this, so that nothing lands in whatever takes over `path`.
     /// Absent for the index, whose files are sled's, and for a directory that a check finds missing.
     handle: Option<StoreLock>,
+    /// The device and inode that its cookie had when the store was opened.
     cookie: Option<(u64, u64)>,
 }
 
 impl Local {
     pub fn new(layout: &Layout, writable: bool) -> Result<Local> {
-        let open = |(role, path): (Role, PathBuf)| {
-            // A copy of STORE names the same outside directories, so each has a lock of its own.
-            let handle = (role != Role::Index && (writable || path.exists()))
-                .then(|| StoreLock::take(&path))
-                .transpose()?;
-            Ok(Dir { role, handle, cookie: cookie_identity(&path).ok(), path })
-        };
         Ok(Local {
             store: layout.store().to_owned(),
-            dirs: layout.dirs().map(open).collect::<Result<_>>()?,
+            dirs: layout.dirs().map(|(role, path)| Dir::open(role, path, writable)).collect::<Result<_>>()?,
             writable,
+            features: Mutex::new(layout.features().clone()),
         })
     }
 
@@ -67,8 +65,9 @@ impl Local {
 
     pub fn file(&self, id: SegmentId, action: Action, flags: OFlag) -> Result<File> {
         let access = if self.writable { OFlag::O_RDWR } else { OFlag::O_RDONLY };
-        let (flags, mode) = (flags | access | OFlag::O_CLOEXEC, Mode::S_IRUSR | Mode::S_IWUSR);
-        let opened = fcntl::openat(self.dir(id)?.0, id.name().as_str(), flags, mode);
+        let (dir, _) = self.dir(id)?;
+        let mode = Mode::S_IRUSR | Mode::S_IWUSR;
+        let opened = fcntl::openat(dir, id.name().as_str(), flags | access | OFlag::O_CLOEXEC, mode);
         opened.map(File::from).during(action, self.location(id))
     }
 
@@ -96,7 +95,19 @@ fn cookie_identity(dir: &Path) -> io::Result<(u64, u64)> {
     fs::metadata(dir.join(cookie::NAME)).map(|cookie| (cookie.dev(), cookie.ino()))
 }
 
+/// Gives `file` the second name `link`, or a copy there if its filesystem has no hard links.
+fn link_or_copy(file: &Path, link: &Path) -> io::Result<()> {
+    fs::hard_link(file, link).or_else(|_| fs::copy(file, link).map(drop))
+}
+
 impl Dir {
+    fn open(role: Role, path: PathBuf, writable: bool) -> Result<Dir> {
+        // A copy of STORE names the same outside directories, so each has a lock of its own.
+        let has_segments = role != Role::Index && (writable || path.exists());
+        let handle = if has_segments { Some(StoreLock::take(&path)?) } else { None };
+        Ok(Dir { role, handle, cookie: cookie_identity(&path).ok(), path })
+    }
+
     fn reading(&self) -> Reading {
         let mut reading = Reading::new(self.role, self.path.clone());
         if let Err(fault) = self.measure(&mut reading) {
@@ -173,19 +184,21 @@ impl Medium for Local {
     /// Gives it a second name, in `set-aside/`.
     fn set_aside(&self, id: SegmentId) -> Result<String> {
         let (_, dir) = self.dir(id)?;
-        let (from, shelter) = (dir.join(id.name()), dir.join("set-aside"));
-        Layout::create_private(&shelter)?;
-        let mut names = (0..)
-            .map(|count| shelter.join(if count == 0 { id.name() } else { format!("{}.{count}", id.name()) }));
-        let identity = |path: &Path| fs::metadata(path).ok().map(|file| file.ino());
+        let from = dir.join(id.name());
+        let aside = dir.join("set-aside");
+        Layout::create_private(&aside)?;
         // An earlier attempt may have linked it already. Another file of that name must stay too.
-        let to = names.find(|to| !to.exists() || identity(to) == identity(&from)).unwrap_or_default();
-        let kept = if to.exists() {
-            Ok(())
-        } else {
-            fs::hard_link(&from, &to).or_else(|_| fs::copy(&from, &to).map(drop))
-        };
-        kept.and_then(|()| File::open(&shelter)?.sync_all()).during(Action::SetAside, &from)?;
+        let inode = |path: &Path| fs::metadata(path).ok().map(|file| file.ino());
+        let mut to = aside.join(id.name());
+        let mut copies = 0;
+        while to.exists() && inode(&to) != inode(&from) {
+            copies += 1;
+            to = aside.join(format!("{}.{copies}", id.name()));
+        }
+        if !to.exists() {
+            link_or_copy(&from, &to).during(Action::SetAside, &from)?;
+        }
+        File::open(&aside).and_then(|dir| dir.sync_all()).during(Action::SetAside, &from)?;
         Ok(text::path(&to))
     }
 
@@ -199,13 +212,22 @@ impl Medium for Local {
     }
 
     fn features(&self) -> Result<Features> {
-        Ok(Cookie::read(&self.store)?.map(|cookie| cookie.features).unwrap_or_default())
+        let features = self.features.lock().clone();
+        // The process that listed them may have died between its rename and its sync.
+        if self.writable && !features.is_empty() {
+            Cookie::sync(&self.store)?;
+        }
+        Ok(features)
     }
 
     fn set_features(&self, features: &Features) -> Result<()> {
-        let missing = || Error::damaged(&self.store.join(cookie::NAME), Damage::Missing);
-        let old = Cookie::read(&self.store)?.ok_or_else(missing)?;
-        Cookie { format: features.version(), features: features.clone(), ..old }.write(&self.store)
+        if !self.writable {
+            return Err(Error::io(Action::Write, &self.store.join(cookie::NAME), Errno::EROFS));
+        }
+        let mut listed = self.features.lock();
+        Cookie::update(&self.store, |cookie| cookie.set_features(features.clone()))?;
+        *listed = features.clone();
+        Ok(())
     }
 }
 

@@ -3,11 +3,15 @@
 mod cookie;
 mod layout;
 mod local;
+mod lock;
 mod opening;
 mod reading;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]
 pub mod sim;
+#[cfg(test)]
+mod tests;
+mod unmounted;
 #[cfg(feature = "cluster")]
 pub mod volume;
 
@@ -19,17 +23,23 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(any(test, fuzzing))]
 pub use cookie::Cookie;
-pub use layout::{Layout, StoreLock};
+pub use layout::Layout;
 use local::Local;
+pub use lock::StoreLock;
 pub use opening::{Intent, open, probe};
 #[cfg_attr(not(feature = "cluster"), allow(unused_imports))]
 pub use reading::{BookieState, Full, Outage, VolumeRole};
 pub use reading::{ClusterReport, Fault, Reading};
+pub use unmounted::UnmountedStore;
 
 use crate::error::{Damage, Error, Location, Result};
 use crate::format::Features;
+use crate::text::MIB;
 
-/// A ledger directory, by its place in the store's list, which only grows.
+/// The bytes at the start of a journal segment that are not records.
+pub const JOURNAL_HEADER_SIZE: usize = 64;
+
+/// A ledger directory, by its position in the store's list, which only grows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DirId(pub u16);
 
@@ -77,7 +87,8 @@ impl SegmentId {
     fn parse(name: &str, dir: DirId) -> Option<SegmentId> {
         let (number, extension) = name.split_once('.')?;
         let kind = Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
-        Some(SegmentId { kind, number: number.parse().ok()?, dir }).filter(|id| id.name() == name)
+        let id = SegmentId { kind, number: number.parse().ok()?, dir };
+        (id.name() == name).then_some(id)
     }
 }
 
@@ -90,6 +101,8 @@ pub enum Role {
 }
 
 impl Role {
+    const ALL: [Role; 3] = [Role::Ledger, Role::Index, Role::Journal];
+
     pub fn word(self) -> &'static str {
         match self {
             Role::Ledger => "ledger",
@@ -134,10 +147,11 @@ pub trait Medium: Send + Sync {
         }
     }
 
-    /// The features that the store uses.
+    /// The features that the store uses. For a writer the list is durable, so their rows may be written.
     fn features(&self) -> Result<Features>;
 
     /// Lists more features, atomically and durably. The first makes the store one of format 2.
+    /// After an error [`Medium::features`] gives the old list, and the next open finds the old or the new.
     fn set_features(&self, features: &Features) -> Result<()>;
 
     /// Has a segment's bytes outlive its deletion, and says where.
@@ -163,6 +177,7 @@ pub trait Medium: Send + Sync {
     }
 
     /// Whether another host may be adding and deleting segments. One that is open then stays as it was.
+    /// A journal or catalog segment fails to open once the store has a feature that this bookiefs cannot read.
     fn has_other_writer(&self) -> bool {
         false
     }
@@ -235,7 +250,7 @@ pub trait Segment: Send + Sync {
     /// A hint about the bytes from `offset` on.
     fn advise(&self, _advice: Advice, _offset: u64, _len: u64) {}
 
-    /// If not, damage can start at any byte, and it is worth finding out which.
+    /// Whether damage takes whole sectors. If not, it can start at any byte, and it is worth finding out which.
     fn fails_by_sector(&self) -> bool {
         true
     }
@@ -249,15 +264,8 @@ pub trait Segment: Send + Sync {
                 sectors.map(|(at, sector)| self.read_around_errors(at, sector)).sum()
             }
             Err(error) if error.is_damage() => {
-                let (mut readable, mut unreadable) = (0, buffer.len());
-                while !self.fails_by_sector() && readable + 1 < unreadable {
-                    let middle = readable.midpoint(unreadable);
-                    match self.read_at(offset, &mut buffer[..middle]) {
-                        Ok(_) => readable = middle,
-                        Err(error) if error.is_damage() => unreadable = middle,
-                        Err(error) => return Err(error),
-                    }
-                }
+                let readable =
+                    if self.fails_by_sector() { 0 } else { read_until_damage(self, offset, buffer)? };
                 buffer[readable..].fill(0);
                 Ok(buffer.len())
             }
@@ -268,12 +276,28 @@ pub trait Segment: Send + Sync {
     /// Reads exactly `len` bytes. `len` may come from storage, so a large one is checked first.
     fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
         let short = || Error::damaged(self.location(), Damage::EndsBefore(offset.saturating_add(len)));
-        if offset > i64::MAX as u64 / 2 || len > 2 << 20 && offset.saturating_add(len) > self.size()? {
+        let is_large = len > 2 * MIB;
+        if offset > i64::MAX as u64 / 2 || (is_large && offset.saturating_add(len) > self.size()?) {
             return Err(short());
         }
         let mut bytes = vec![0; len as usize];
         if self.read_at(offset, &mut bytes)? < bytes.len() { Err(short()) } else { Ok(bytes) }
     }
+}
+
+/// Fills the longest start of `buffer` that can be read, given that the whole cannot, and returns its length.
+fn read_until_damage(segment: &(impl Segment + ?Sized), offset: u64, buffer: &mut [u8]) -> Result<usize> {
+    let mut readable = 0;
+    let mut unreadable = buffer.len();
+    while readable + 1 < unreadable {
+        let middle = readable.midpoint(unreadable);
+        match segment.read_at(offset, &mut buffer[..middle]) {
+            Ok(_) => readable = middle,
+            Err(error) if error.is_damage() => unreadable = middle,
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(readable)
 }
 
 #[derive(Clone, Copy)]

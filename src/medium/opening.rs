@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "cluster")]
+use super::volume;
 use super::{Layout, Local, Medium};
 use crate::config::Settings;
 use crate::error::Result;
@@ -25,18 +27,10 @@ impl Intent {
     }
 }
 
-#[cfg(not(feature = "cluster"))]
-#[derive(Debug, thiserror::Error)]
-#[error("this bookiefs has no volumes, as it was built without the `cluster` feature; use one with it")]
-struct NoClusterSupport;
-
 /// The medium of the store that `layout` describes. For writing, this makes the directories that are new.
 pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<dyn Medium>> {
-    if settings.cluster.is_some() {
-        #[cfg(feature = "cluster")]
-        return Ok(super::volume::Volume::open(layout, settings, intent)?);
-        #[cfg(not(feature = "cluster"))]
-        return Err(crate::error::Error::unusable(NoClusterSupport));
+    if layout.is_volume() {
+        return volume::open(layout, settings, intent);
     }
     if intent.writes() {
         layout.claim()?;
@@ -44,13 +38,26 @@ pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<
     Ok(Arc::new(Local::new(layout, intent.writes())?))
 }
 
-/// Fails if opening the store would have to wait for a cluster.
+/// Fails if a new worker would have to wait for the store's cluster, or would be refused its volume.
 pub fn probe(settings: &Settings) -> Result<()> {
-    match settings.cluster.as_ref().zip(settings.volume.as_ref()) {
-        #[cfg(feature = "cluster")]
-        Some((address, name)) => super::volume::Volume::probe(address, name, settings),
-        #[cfg(not(feature = "cluster"))]
-        Some(_) => Err(crate::error::Error::unusable(NoClusterSupport)),
-        None => Ok(()),
+    if settings.cluster.is_some() { volume::probe(settings) } else { Ok(()) }
+}
+
+/// Refuses every volume, in a build that has none.
+#[cfg(not(feature = "cluster"))]
+mod volume {
+    use super::{Arc, Intent, Layout, Medium, Result, Settings};
+    use crate::error::Error;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("this bookiefs has no volumes, as it was built without the `cluster` feature; use one with it")]
+    struct NoClusterSupport;
+
+    pub fn open(_: &mut Layout, _: &Settings, _: Intent) -> Result<Arc<dyn Medium>> {
+        Err(Error::unusable(NoClusterSupport))
+    }
+
+    pub fn probe(_: &Settings) -> Result<()> {
+        Err(Error::unusable(NoClusterSupport))
     }
 }

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod export;
+mod features;
 mod mend;
 mod records;
 mod repair;
@@ -17,8 +18,9 @@ use self::blocks::Source;
 use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::error::{Error, Result};
+use crate::format::Features;
 use crate::ids::LedgerId;
-use crate::medium::{self, Intent, Layout, Medium, SegmentId, StoreLock};
+use crate::medium::{Intent, Medium, SegmentId, UnmountedStore};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a dyn Fn(u64, u64);
@@ -37,65 +39,38 @@ pub struct Survey {
     catalog_is_suspect: bool,
     /// Ledgers that are known to have been deleted on purpose.
     deleted: BTreeSet<LedgerId>,
-    layout: Layout,
+    /// Those that the store lists, and those that its rows show it to use.
+    features: Features,
     medium: Arc<dyn Medium>,
-    _hold: Hold,
-}
-
-/// Keeps mounts out: by STORE's lock, and on a volume by holding that.
-struct Hold {
-    volume: Option<Arc<dyn Medium>>,
-    _lock: Option<StoreLock>,
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        if let Some(Err(error)) = self.volume.as_ref().map(|volume| volume.close()) {
-            eprintln!("the volume stays held by this store: {error}");
-        }
-    }
+    store: UnmountedStore,
 }
 
 impl Survey {
     /// `settings` matter only if the store does not know where its directories or its volume are.
     pub fn take(store: &Path, settings: &Settings, intent: Intent, progress: Progress) -> Result<Survey> {
-        if settings.cluster.is_some() && intent.writes() {
-            Layout::create_private(store)?;
-        }
-        let lock =
-            (settings.cluster.is_none() || store.exists()).then(|| StoreLock::take(store)).transpose()?;
-        let (mut layout, findings) = Layout::salvage(store, settings)?;
-        // A volume is held from here on. A local store's directories are claimed only once all has been read.
-        let is_volume = settings.cluster.is_some();
-        let medium = medium::open(&mut layout, settings, if is_volume { intent } else { Intent::Inspect })?;
-        let hold = Hold { volume: is_volume.then(|| medium.clone()), _lock: lock };
-        let (notes, catalog, blocks, damaged, deleted) = Default::default();
+        let store = UnmountedStore::open(store, settings, intent)?;
         let mut survey = Survey {
-            findings,
-            notes,
-            catalog,
-            blocks,
-            damaged,
+            findings: store.bad_cookies().iter().map(ToString::to_string).collect(),
+            notes: Vec::new(),
+            catalog: Catalog::default(),
+            blocks: BTreeMap::new(),
+            damaged: BTreeSet::new(),
             catalog_is_suspect: false,
-            deleted,
-            layout,
-            medium,
-            _hold: hold,
+            deleted: BTreeSet::new(),
+            features: store.medium().features()?,
+            medium: store.medium().clone(),
+            store,
         };
         survey.read_catalog()?;
         survey.read_journal()?;
+        survey.check_features(intent)?;
         survey.read_logs(progress)?;
         survey.mend();
         survey.verify_digests()?;
         survey.notes.extend(
             survey.known_losses().map(|loss| loss + ", as an earlier repair found").collect::<Vec<_>>(),
         );
-        if survey
-            .layout
-            .index_dir()
-            .filter(|_| !survey.layout.is_new())
-            .is_some_and(|dir| !crate::index::was_closed_intact(&dir))
-        {
+        if survey.store.index_dir().is_some_and(|dir| !crate::index::was_closed_intact(&dir)) {
             survey
                 .notes
                 .push("the index is missing, changed or was not closed; the next mount sees to that".into());

@@ -10,21 +10,19 @@ use crate::entry_log::{self, Codec, Writer, format};
 use crate::error::Result;
 use crate::ids::{LedgerId, LogId, Seq};
 use crate::journal::Ring;
-use crate::medium::{self, Intent, Kind, Medium, SegmentId};
+use crate::medium::{Kind, Medium, SegmentId};
 
 impl Survey {
     /// For a survey that was taken with that intent. Returns where the damaged files have been set aside.
     pub fn repair(mut self, settings: Settings) -> Result<Vec<String>> {
-        if settings.cluster.is_none() {
-            // The directories' locks are the old medium's until it is gone.
-            drop(self.medium);
-            self.medium = medium::open(&mut self.layout, &settings, Intent::Repair)?;
-        }
+        drop(self.medium);
+        self.store = self.store.begin_repair(&settings, self.features.clone())?;
+        self.medium = self.store.medium().clone();
         let set_aside = self.damaged.iter().map(|id| self.medium.set_aside(*id)).collect::<Result<_>>()?;
         if !self.findings.is_empty() {
             self.rewrite(&bookie::sizes(&settings, &*self.medium))?;
         }
-        let index_dir = self.layout.index_dir();
+        let index_dir = self.store.index_dir();
         index_dir.iter().for_each(|dir| crate::index::distrust(dir));
         let bookie =
             Bookie::open(self.medium.clone(), Options { settings, index_dir, ..Options::default() })?;

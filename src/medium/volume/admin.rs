@@ -6,11 +6,12 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::chain::Chain;
+use super::client::{self, FIRST_CONNECT_TIMEOUT, VolumeClient};
 use super::error::Unusable;
-use super::patience::{BRIEFLY, Patience};
+use super::lease::Lease;
+use super::opening::check_holder;
 use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE};
-use super::site::{self, Site};
-use super::tenure::Tenure;
+use super::retry::Retry;
 use crate::bookkeeper::{Client, Op, Reader};
 use crate::config::Address;
 use crate::error::{Error, Result};
@@ -18,10 +19,11 @@ use crate::medium::{Intent, Kind};
 use crate::text;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// How many entries of a ledger are in memory at once while it is printed.
+const ENTRIES_AT_ONCE: i64 = 16;
 
-fn connect(address: &Address) -> Result<(Arc<Client>, Patience)> {
-    let patience = Patience::new(address.to_string(), TIMEOUT);
-    Ok((site::connect(address, BRIEFLY)?, patience))
+fn connect(address: &Address) -> Result<(Arc<Client>, Retry)> {
+    Ok((client::connect(address, FIRST_CONNECT_TIMEOUT)?, Retry::new(address.to_string(), TIMEOUT)))
 }
 
 /// Every directory that has segments' nodes.
@@ -29,34 +31,35 @@ fn dirs() -> impl Iterator<Item = &'static str> {
     Kind::ALL.map(Kind::extension).into_iter().chain([FENCED, SET_ASIDE])
 }
 
-/// A header, and a row a volume.
+/// Returns a header, and a row a volume.
 pub fn list(address: &Address) -> Result<Vec<String>> {
-    let (client, patience) = connect(address)?;
-    let volumes = patience.read(|| client.zoo.contents(&site::volumes_dir(address)))?;
-    let rows = volumes.iter().map(|(name, bytes)| {
+    let (cluster, retry) = connect(address)?;
+    let mut rows = vec!["name ensemble write_quorum ack_quorum epoch holder".to_owned()];
+    for (name, bytes) in retry.read(|| cluster.zk.contents(&client::volumes_dir(address)))? {
         let name = text::escape(name.as_bytes());
-        let Ok(Record { quorums, epoch, holder, .. }) = record::decode(&name, bytes) else {
-            return format!("{name} - - - - (unreadable, or of a newer format)");
-        };
-        let holder = holder.map_or("-".into(), |holder| holder.to_string());
-        format!("{name} {} {} {} {epoch} {holder}", quorums.ensemble, quorums.write, quorums.ack)
-    });
-    Ok(["name ensemble write_quorum ack_quorum epoch holder".into()].into_iter().chain(rows).collect())
+        rows.push(match record::decode(&name, &bytes) {
+            Ok(Record { quorums, epoch, holder, .. }) => {
+                let holder = holder.map_or("-".into(), |holder| holder.to_string());
+                format!("{name} {} {} {} {epoch} {holder}", quorums.ensemble, quorums.write, quorums.ack)
+            }
+            Err(_) => format!("{name} - - - - (unreadable, or of a newer format)"),
+        });
+    }
+    Ok(rows)
 }
 
-/// A header, and a row for each of the volume's ledgers.
+/// Returns a header, and a row for each of the volume's ledgers.
 pub fn ledgers(address: &Address, name: &str) -> Result<Vec<String>> {
-    let ((site, _), mut rows) =
-        (Site::find(address, name, TIMEOUT)?, vec!["ledger kind segment start end".to_owned()]);
+    let (client, _) = VolumeClient::find(address, name, TIMEOUT)?;
+    let mut rows = vec!["ledger kind segment start end".to_owned()];
     for dir in dirs() {
-        for (name, bytes) in
-            site.patience.read(|| site.client.zoo.contents(&format!("{}/{dir}", site.path)))?
-        {
-            let node: Node = record::decode(&name, &bytes).map_err(|fault| site.patience.explain(fault))?;
-            rows.extend(node.parts.iter().map(|part| {
+        for (name, bytes) in client.retry.read(|| client.cluster.zk.contents(&client.child(dir)))? {
+            let node: Node = record::decode(&name, &bytes).map_err(|cause| client.retry.to_error(cause))?;
+            let name = text::escape(name.as_bytes());
+            for part in node.parts {
                 let end = part.end.map_or("open".into(), |end| end.to_string());
-                format!("{} {dir} {} {} {end}", part.ledger, text::escape(name.as_bytes()), part.start)
-            }));
+                rows.push(format!("{} {dir} {name} {} {end}", part.ledger, part.start));
+            }
         }
     }
     Ok(rows)
@@ -68,40 +71,57 @@ pub fn read_ledger<E: From<Error>>(
     id: u64,
     mut visit: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (client, patience) = connect(address)?;
-    // Nothing of ours need be damaged, so the advice that goes with damage would mislead.
-    let plainly =
-        |error| if let Error::Damaged { damage, .. } = error { Error::unusable(damage) } else { error };
-    let reader = patience.read(|| Reader::open(&client, id)).map_err(plainly)?;
-    let (mut next, last) = (0, patience.read(|| reader.end()).map_err(plainly)?.entry);
+    let (cluster, retry) = connect(address)?;
+    let reader = retry.read(|| Reader::open(&cluster, id)).map_err(without_advice)?;
+    let last = retry.read(|| reader.end()).map_err(without_advice)?.entry;
+    let mut next = 0;
     while next <= last {
-        let entries = patience.read(|| reader.entries(next, last.min(next + 15))).map_err(plainly)?;
-        entries.iter().try_for_each(|entry| visit(entry.data()))?;
-        next += entries.len() as i64;
+        let batch_end = last.min(next + ENTRIES_AT_ONCE - 1);
+        for entry in retry.read(|| reader.entries(next, batch_end)).map_err(without_advice)? {
+            visit(entry.data())?;
+            next += 1;
+        }
     }
     Ok(())
 }
 
+/// The ledger need not be one of ours, so the advice to repair a store would mislead.
+fn without_advice(error: Error) -> Error {
+    match error {
+        Error::Damaged { damage, .. } => Error::unusable(damage),
+        other => other,
+    }
+}
+
 /// Deletes a volume and its ledgers. One that is cut short can be run again.
 pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> {
-    let (site, record) = Site::find(address, name, TIMEOUT)?;
-    if let Some(holder) = record.holder.as_ref().filter(|_| !even_if_held && !record.destroying) {
+    let (client, record) = VolumeClient::find(address, name, TIMEOUT)?;
+    let me = Holder::new(Uuid::new_v4(), "(bookiefs volume destroy)".into(), false);
+    let takeover = even_if_held || record.destroying;
+    if !takeover && let Some(holder) = &record.holder {
         return Err(Unusable::HeldAgainstDestroy { name: name.into(), holder: holder.clone() }.into());
     }
-    let me = Holder::new(Uuid::new_v4(), "(bookiefs volume destroy)".into(), false);
-    let tenure = Tenure::claim(&site, record.clone(), me, Intent::Repair, even_if_held || record.destroying)?;
+    let lease = Lease::claim(&client, &record, &me, |record| {
+        // A feature may keep ledgers that this bookiefs would not find, and would leave behind for ever.
+        record.features().check_support(true)?;
+        check_holder(&client, record, &me, Intent::Repair, takeover)
+    })?;
     // On a cluster that has been formatted since, the ids are those of other people's ledgers.
-    let has_ledgers = record.instance == site.client.instance;
+    let has_ledgers = record.instance == client.cluster.instance;
     if has_ledgers && record.holder.is_some() && !record.destroying {
-        Chain::recover_all(&tenure)?;
+        Chain::recover_all(&lease)?;
     }
-    tenure.amend(|record| record.destroying = true)?;
-    let dirs: Vec<_> = dirs().map(|dir| format!("{}/{dir}", site.path)).collect();
-    dirs.iter().try_for_each(|dir| tenure.empty(dir, has_ledgers))?;
-    let nodes = dirs.into_iter().chain([site.epoch_node(&tenure.record()), site.path.clone()]);
-    match tenure.commit(nodes.map(Op::Delete).collect()) {
+    lease.update_record(|record| record.destroying = true)?;
+    let mut deletions = Vec::new();
+    for dir in dirs() {
+        lease.delete_nodes_in(&client.child(dir), has_ledgers)?;
+        deletions.push(Op::Delete(client.child(dir)));
+    }
+    deletions.push(Op::Delete(client.epoch_node(&lease.record())));
+    deletions.push(Op::Delete(client.path.clone()));
+    match lease.commit(deletions) {
         // An attempt whose answer was lost has gone through, and taken the epoch's node with it.
-        Err(Error::Superseded(_)) if site.patience.read(|| site.record())?.is_none() => Ok(()),
+        Err(Error::Superseded(_)) if client.record()?.is_none() => Ok(()),
         outcome => outcome,
     }
 }

@@ -2,249 +2,301 @@
 
 use std::io::IoSlice;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
 
+use super::client::VolumeClient;
+use super::lease::Lease;
+use super::parallel;
 use super::record::{self, FENCED, Node, Part, SET_ASIDE, encode};
-use super::site::Site;
-use super::snapshot::Snapshot;
-use super::tenure::Tenure;
-use crate::bookkeeper::{self, Fault, Mark, Op, Reader, Writer};
+use super::view::SegmentView;
+use crate::bookkeeper::{self, ClusterError, EntryEnd, Op, Reader, Writer};
 use crate::error::{Action, Error, Location, Result};
 use crate::medium::{Kind, Segment, SegmentId};
 
 /// The most that goes in one entry. A read fetches whole entries, so this is about a block.
-const ENTRY: usize = 64 << 10;
+const ENTRY_SIZE: usize = 64 << 10;
 
 pub struct Chain {
     pub id: SegmentId,
     location: Location,
-    tenure: Arc<Tenure>,
-    /// It had ledgers before this tenure, to which an earlier holder may still be sending entries.
-    inherited: bool,
-    /// What readers see. They never wait for a writer, which may be waiting for the cluster.
-    view: Mutex<Snapshot>,
-    pen: Mutex<Pen>,
+    lease: Arc<Lease>,
+    /// It had ledgers before this lease, to which an earlier holder may still be sending entries.
+    is_inherited: bool,
+    /// Whoever changes the segment holds this lock, also while waiting for the cluster. It comes before `view`.
+    open_ledger: Mutex<Option<OpenLedger>>,
+    /// Readers take only this lock, so they never wait for a writer.
+    view: Mutex<SegmentView>,
 }
 
-#[derive(Default)]
-struct Pen {
-    /// That of the last part, while that is open.
-    writer: Option<Writer>,
-    last_used: Option<Instant>,
-}
-
-/// Each item costs a few round trips, and a mount waits for all of them.
-pub fn in_parallel<T: Sync>(items: Vec<T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let take_turns =
-        || std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).try_for_each(&work);
-    std::thread::scope(|scope| {
-        // If a thread cannot be started, the others do its share.
-        let start = |_| std::thread::Builder::new().spawn_scoped(scope, take_turns).ok();
-        let helpers: Vec<_> = (1..items.len().min(12)).filter_map(start).collect();
-        helpers
-            .into_iter()
-            .fold(take_turns(), |outcome, helper| outcome.and(helper.join().expect("a panic is fatal")))
-    })
+/// The ledger of the last part, while this process writes it.
+struct OpenLedger {
+    writer: Writer,
+    last_append: Instant,
 }
 
 impl Chain {
-    fn new(tenure: &Arc<Tenure>, id: SegmentId, node: Node) -> Arc<Chain> {
-        let (site, location, inherited) =
-            (tenure.site.clone(), tenure.site.location_of(id), !node.parts.is_empty());
-        let view = Mutex::new(Snapshot {
-            site,
+    fn new(lease: &Arc<Lease>, id: SegmentId, node: Node) -> Arc<Chain> {
+        Arc::new(Chain {
             id,
-            location: location.clone(),
-            node: Arc::new(node),
-            tip: Mark::START,
-        });
-        Arc::new(Chain { id, location, tenure: tenure.clone(), inherited, view, pen: Mutex::default() })
+            location: lease.client.location_of(id),
+            lease: lease.clone(),
+            is_inherited: !node.parts.is_empty(),
+            open_ledger: Mutex::new(None),
+            view: Mutex::new(SegmentView::new(&lease.client, id, node, EntryEnd::START)),
+        })
     }
 
-    pub fn create(tenure: &Arc<Tenure>, id: SegmentId) -> Result<Arc<Chain>> {
-        tenure.commit(vec![Op::Create(tenure.site.node(id), encode(&Node::default()))])?;
-        Ok(Chain::new(tenure, id, Node::default()))
+    pub fn create(lease: &Arc<Lease>, id: SegmentId) -> Result<Arc<Chain>> {
+        lease.commit(vec![Op::Create(lease.client.node(id), encode(&Node::default()))])?;
+        Ok(Chain::new(lease, id, Node::default()))
     }
 
-    /// Every segment, each with its last ledger fenced and closed.
-    pub fn recover_all(tenure: &Arc<Tenure>) -> Result<Vec<Arc<Chain>>> {
-        let (site, mut chains) = (&tenure.site, Vec::new());
+    /// Returns every segment, each with its last ledger fenced and closed.
+    pub fn recover_all(lease: &Arc<Lease>) -> Result<Vec<Arc<Chain>>> {
+        let client = &lease.client;
+        let mut chains = Vec::new();
         for kind in Kind::ALL {
-            let nodes = site.patience.read(|| {
-                let found = site.client.zoo.contents(&site.dir(kind))?.into_iter();
-                let ids = found.filter_map(|(name, bytes)| Some((kind.id(name.parse().ok()?), bytes)));
-                ids.map(|(id, bytes)| Ok((id, record::decode(&site.node(id), &bytes)?)))
-                    .collect::<Result<Vec<_>, _>>()
-            })?;
-            chains.extend(nodes.into_iter().map(|(id, node)| Chain::new(tenure, id, node)));
+            for (name, bytes) in client.retry.read(|| client.cluster.zk.contents(&client.dir(kind)))? {
+                let Ok(number) = name.parse() else { continue };
+                let id = kind.id(number);
+                let node =
+                    record::decode(&client.node(id), &bytes).map_err(|cause| client.retry.to_error(cause))?;
+                chains.push(Chain::new(lease, id, node));
+            }
         }
-        in_parallel(chains.iter().filter(|chain| chain.is_open()).collect(), |chain| chain.recover())?;
+        let open: Vec<_> = chains.iter().filter(|chain| chain.is_open()).collect();
+        parallel::try_for_each(&open, |chain| chain.recover())?;
         Ok(chains)
     }
 
-    fn site(&self) -> &Site {
-        &self.tenure.site
+    fn client(&self) -> &VolumeClient {
+        &self.lease.client
     }
 
-    fn view(&self) -> Snapshot {
-        self.view.lock().clone()
+    fn node(&self) -> Arc<Node> {
+        self.view.lock().node.clone()
     }
 
     fn open_part(&self) -> Option<Part> {
-        self.view.lock().node.parts.last().copied().filter(|part| part.end.is_none())
+        self.view.lock().node.open_part()
     }
 
     pub fn is_open(&self) -> bool {
         self.open_part().is_some()
     }
 
-    /// The bytes that are confirmed.
-    pub fn len(&self) -> u64 {
+    pub fn confirmed_len(&self) -> u64 {
         self.view.lock().len()
+    }
+
+    /// The length with the bytes that are not confirmed yet.
+    fn written_len(&self, open: &Option<OpenLedger>) -> u64 {
+        match (open, self.open_part()) {
+            (Some(open), Some(part)) => part.start + open.writer.end().length,
+            _ => self.confirmed_len(),
+        }
     }
 
     /// When its open ledger was last written, unless that is going on now.
     pub fn idle_since(&self) -> Option<Instant> {
-        self.pen.try_lock().filter(|pen| pen.writer.is_some())?.last_used
+        Some(self.open_ledger.try_lock()?.as_ref()?.last_append)
     }
 
-    /// Stores a change to the node, in one transaction with `also`. The caller has the pen, or is alone.
-    fn amend(&self, also: Option<Op>, change: impl FnOnce(&mut Node)) -> Result<()> {
-        let mut node = Node::clone(&self.view.lock().node);
+    /// Stores a change to the node, in one transaction with `ops`. The caller has locked `open_ledger`,
+    /// or has not shared the chain yet.
+    fn update_node(&self, mut ops: Vec<Op>, change: impl FnOnce(&mut Node)) -> Result<()> {
+        let mut node = Node::clone(&self.node());
         change(&mut node);
-        let set = Op::Set(self.site().node(self.id), encode(&node), None);
-        self.tenure.commit(also.into_iter().chain([set]).collect())?;
+        ops.push(Op::Set(self.client().node(self.id), encode(&node), None));
+        self.lease.commit(ops)?;
         let mut view = self.view.lock();
         if node.parts.len() > view.node.parts.len() {
-            view.tip = Mark::START;
+            view.confirmed = EntryEnd::START;
         }
         view.node = Arc::new(node);
         Ok(())
     }
 
-    fn end_part(&self, end: Mark) -> Result<()> {
-        self.view.lock().tip = end;
-        let close = |part: &mut Part| part.end = Some(part.start + end.length);
-        self.amend(None, |node| node.parts.last_mut().into_iter().for_each(close))
+    /// Adds a part with a new ledger, and returns the writer of that.
+    fn begin_part(&self) -> Result<Writer> {
+        let client = self.client();
+        let name = self.id.name();
+        let labels = [("application", "bookiefs"), ("volume", &client.name), ("segment", &name)];
+        let (writer, creation) =
+            client.retry.write(|| Writer::create(&client.cluster, self.lease.quorums(), &labels))?;
+        let part = Part { ledger: writer.id, start: self.confirmed_len(), end: None };
+        self.update_node(vec![creation], |node| node.parts.push(part))?;
+        Ok(writer)
+    }
+
+    fn end_part(&self, end: EntryEnd) -> Result<()> {
+        self.view.lock().confirmed = end;
+        self.update_node(Vec::new(), |node| node.end_last_part(end.length))
     }
 
     fn recover(&self) -> Result<()> {
         let Some(part) = self.open_part() else { return Ok(()) };
-        let (client, patience) = (&self.site().client, &self.site().patience);
-        let (end, is_whole) = patience.write(|| match client.recover(part.ledger) {
-            Err(Fault::Lost(_)) => Reader::salvage(client, part.ledger).map(|end| (end, false)),
-            recovered => recovered.map(|end| (end, true)),
+        let cluster = &self.client().cluster;
+        let (end, is_whole) = self.client().retry.write(|| match cluster.recover(part.ledger) {
+            Err(ClusterError::Lost(_)) => Ok((Reader::salvage(cluster, part.ledger)?, false)),
+            recovered => Ok((recovered?, true)),
         })?;
         if is_whole {
             return self.end_part(end);
         }
         // Where it ends is not known. What can be read is followed by a byte that cannot, so that it
         // is damage and not a shorter segment. None of that is stored: the next claim tries again.
-        let view = &mut *self.view.lock();
-        view.tip = end;
-        let parts = &mut Arc::make_mut(&mut view.node).parts;
-        parts.last_mut().into_iter().for_each(|part| part.end = Some(part.start + end.length + 1));
+        let mut view = self.view.lock();
+        view.confirmed = end;
+        Arc::make_mut(&mut view.node).end_last_part(end.length + 1);
         Ok(())
     }
 
-    fn new_part(&self) -> Result<Writer> {
-        let (site, quorums, name) = (self.site(), self.tenure.record().quorums, self.id.name());
-        let labels = [("application", "bookiefs"), ("volume", &site.name), ("segment", &name)];
-        let (writer, creation) = site.patience.write(|| Writer::create(&site.client, quorums, &labels))?;
-        let part = Part { ledger: writer.id, start: self.len(), end: None };
-        self.amend(Some(creation), |node| node.parts.push(part)).map(|()| writer)
-    }
-
-    /// Repeats `step` until it works. AutoRecovery fences ledgers too, so a fence alone is no
-    /// takeover: the rest goes to a new ledger, and making that is what checks the claim.
-    fn drive(&self, pen: &mut Pen, step: fn(&mut Writer) -> bookkeeper::Result<()>) -> Result<()> {
-        while let Some(writer) = &mut pen.writer {
-            let fenced = self.site().patience.write(|| match step(writer) {
-                Err(Fault::Fenced) => Ok(true),
-                outcome => outcome.map(|()| false),
+    /// Repeats `step` until it works, on a new ledger if this one has been fenced.
+    fn run_step(&self, writer: &mut Writer, step: fn(&mut Writer) -> bookkeeper::Result<()>) -> Result<()> {
+        loop {
+            let is_fenced = self.client().retry.write(|| match step(writer) {
+                Ok(()) => Ok(false),
+                Err(ClusterError::Fenced) => Ok(true),
+                Err(other) => Err(other),
             })?;
-            self.view.lock().tip = writer.confirmed();
-            if !fenced {
-                break;
+            self.view.lock().confirmed = writer.confirmed();
+            if !is_fenced {
+                return Ok(());
             }
-            let recover = || self.tenure.renew().and_then(|()| self.site().client.recover(writer.id));
-            // The recovery may have found more than was confirmed here, and followers may have seen that.
-            let end = self.site().patience.write(recover)?.max(writer.confirmed());
-            self.end_part(end)?;
-            let mut successor = self.new_part()?;
-            writer.after(end).for_each(|data| successor.push(data));
-            pen.writer = Some(successor);
+            *writer = self.replace_fenced(writer)?;
         }
-        Ok(())
     }
 
-    /// Closes the open ledger. A later append starts another.
-    pub fn finish(&self) -> Result<()> {
-        self.finish_with(&mut self.pen.lock())
-    }
-
-    fn finish_with(&self, pen: &mut Pen) -> Result<()> {
-        self.drive(pen, |writer| writer.close().map(drop))?;
-        pen.writer.take().map_or(Ok(()), |writer| self.end_part(writer.confirmed()))
-    }
-
-    /// Tells followers how far the ledger is confirmed, if nobody is writing. An error is left for the next write to meet.
-    pub fn announce(&self) {
-        if let Some(writer) = self.pen.try_lock().as_mut().and_then(|pen| pen.writer.as_mut()) {
-            writer.announce();
-            let _ = writer.poll();
+    /// AutoRecovery fences ledgers too, so a fence alone is no takeover: the rest goes to a new
+    /// ledger, and making that is what checks the claim.
+    fn replace_fenced(&self, fenced: &Writer) -> Result<Writer> {
+        let recovered = self.client().retry.write(|| {
+            self.lease.renew()?;
+            self.client().cluster.recover(fenced.id)
+        })?;
+        // The recovery may have found more than was confirmed here, and followers may have seen that.
+        let end = recovered.max(fenced.confirmed());
+        self.end_part(end)?;
+        let mut successor = self.begin_part()?;
+        for data in fenced.pending_after(end) {
+            successor.push(&[data]);
         }
+        Ok(successor)
+    }
+
+    /// Runs a step that confirms every byte, and fails if the lease no longer lets anyone be told so.
+    fn confirm_with(&self, step: fn(&mut Writer) -> bookkeeper::Result<()>) -> Result<()> {
+        if let Some(open) = &mut *self.open_ledger.lock() {
+            self.run_step(&mut open.writer, step)?;
+        }
+        self.lease.check()
     }
 
     /// Returns once every byte is on its ack quorum.
     pub fn confirm(&self) -> Result<()> {
-        self.drive(&mut self.pen.lock(), Writer::flush)?;
-        self.tenure.check_lease()
+        self.confirm_with(Writer::flush)
     }
 
-    pub fn keep(&self) -> Result<()> {
-        let _alone = self.pen.lock();
-        self.amend(None, |node| node.keep = true)
+    /// Tells followers how far the ledger is confirmed, if nobody is writing.
+    pub fn announce(&self) {
+        if let Some(mut guard) = self.open_ledger.try_lock()
+            && let Some(open) = &mut *guard
+        {
+            open.writer.announce();
+            // An error is left for the next write to meet.
+            let _ = open.writer.poll();
+        }
+    }
+
+    /// Closes the open ledger. A later append starts another.
+    pub fn close_ledger(&self) -> Result<()> {
+        self.close_locked(&mut self.open_ledger.lock())
+    }
+
+    fn close_locked(&self, open: &mut Option<OpenLedger>) -> Result<()> {
+        let Some(OpenLedger { writer, .. }) = open else { return Ok(()) };
+        self.run_step(writer, |writer| writer.close().map(drop))?;
+        let end = writer.confirmed();
+        *open = None;
+        self.end_part(end)
+    }
+
+    /// Has the ledgers outlive the segment's deletion.
+    pub fn keep_ledgers(&self) -> Result<()> {
+        let _writing = self.open_ledger.lock();
+        self.update_node(Vec::new(), |node| node.keep = true)
     }
 
     pub fn delete(&self) -> Result<()> {
-        let (site, mut pen) = (self.site(), self.pen.lock());
-        let node = self.view().node;
-        let may_be_written = self.id.kind == Kind::Journal && self.inherited && self.tenure.is_young();
-        let shelter = if node.keep { Some(SET_ASIDE) } else { may_be_written.then_some(FENCED) };
-        let mut ops = vec![Op::Delete(site.node(self.id))];
-        match shelter.zip(node.parts.first()) {
-            Some((dir, first)) => {
-                self.finish_with(&mut pen)?;
-                let path = format!("{}/{dir}/{}-{}", site.path, self.id.name(), first.ledger);
-                ops.push(Op::Create(path, encode(&*self.view().node)));
-            }
-            None => ops.extend(node.parts.iter().map(|part| site.client.deletion(part.ledger))),
+        let client = self.client();
+        let mut open = self.open_ledger.lock();
+        let node = self.node();
+        let mut ops = vec![Op::Delete(client.node(self.id))];
+        if let Some(dir) = self.dir_after_deletion(&node)
+            && let Some(first) = node.parts.first()
+        {
+            self.close_locked(&mut open)?;
+            let path = format!("{}/{}-{}", client.child(dir), self.id.name(), first.ledger);
+            ops.push(Op::Create(path, encode(&*self.node())));
+        } else {
+            ops.extend(node.parts.iter().map(|part| client.cluster.deletion(part.ledger)));
         }
-        pen.writer = None;
-        self.tenure.commit(ops)
+        *open = None;
+        self.lease.commit(ops)
     }
 
-    fn written(&self, pen: &Pen) -> u64 {
-        let open = pen.writer.as_ref().zip(self.open_part());
-        open.map_or_else(|| self.len(), |(writer, part)| part.start + writer.end().length)
+    /// Where the node goes if its ledgers must stay.
+    fn dir_after_deletion(&self, node: &Node) -> Option<&'static str> {
+        if node.keep {
+            Some(SET_ASIDE)
+        } else if self.id.kind == Kind::Journal && self.is_inherited && self.lease.may_overlap_previous() {
+            Some(FENCED)
+        } else {
+            None
+        }
     }
 
     /// The parts stay, if only to be deleted with the rest.
-    fn cut_with(&self, pen: &mut Pen, size: u64) -> Result<()> {
-        if size >= self.written(pen) {
+    fn cut_locked(&self, open: &mut Option<OpenLedger>, size: u64) -> Result<()> {
+        if size >= self.written_len(open) {
             return Ok(());
         }
-        self.finish_with(pen)?;
-        let shorten =
-            |part: &mut Part| (part.start, part.end) = (part.start.min(size), part.end.min(Some(size)));
-        self.amend(None, |node| node.parts.iter_mut().for_each(shorten))
+        self.close_locked(open)?;
+        self.update_node(Vec::new(), |node| {
+            for part in &mut node.parts {
+                part.start = part.start.min(size);
+                part.end = part.end.map(|end| end.min(size));
+            }
+        })
     }
+}
+
+/// Divides `parts` into runs of `size` bytes, but for the last, without copying them.
+fn split_into_entries<'a>(parts: &'a [IoSlice], size: usize) -> Vec<Vec<&'a [u8]>> {
+    let mut entries = Vec::new();
+    let mut entry = Vec::new();
+    let mut room = size;
+    for part in parts {
+        let mut rest: &[u8] = part;
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(room.min(rest.len()));
+            entry.push(piece);
+            room -= piece.len();
+            rest = after;
+            if room == 0 {
+                entries.push(std::mem::take(&mut entry));
+                room = size;
+            }
+        }
+    }
+    if !entry.is_empty() {
+        entries.push(entry);
+    }
+    entries
 }
 
 impl Segment for Chain {
@@ -257,22 +309,24 @@ impl Segment for Chain {
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        self.view().read_at(offset, buffer)
+        let view = self.view.lock().clone();
+        view.read_at(offset, buffer)
     }
 
     fn append_at(&self, offset: u64, parts: &[IoSlice]) -> Result<()> {
-        let pen = &mut *self.pen.lock();
-        self.cut_with(pen, offset)?;
-        if offset > self.written(pen) {
+        let mut guard = self.open_ledger.lock();
+        self.cut_locked(&mut guard, offset)?;
+        if offset > self.written_len(&guard) {
             return Err(Error::io(Action::Write, &self.location, Errno::EINVAL));
         }
-        if pen.writer.is_none() {
-            pen.writer = Some(self.new_part()?);
-        }
-        pen.last_used = Some(Instant::now());
-        for data in parts.iter().map(|part| &**part).collect::<Vec<_>>().concat().chunks(ENTRY) {
-            pen.writer.iter_mut().for_each(|writer| writer.push(data));
-            self.drive(pen, Writer::await_room)?;
+        let writer = match guard.take() {
+            Some(open) => open.writer,
+            None => self.begin_part()?,
+        };
+        let open = guard.insert(OpenLedger { writer, last_append: Instant::now() });
+        for entry in split_into_entries(parts, ENTRY_SIZE) {
+            open.writer.push(&entry);
+            self.run_step(&mut open.writer, Writer::await_room)?;
         }
         Ok(())
     }
@@ -288,24 +342,41 @@ impl Segment for Chain {
 
     /// The size is stored along with the first part.
     fn prepare(&self, size: u64) -> Result<()> {
-        let pen = &mut *self.pen.lock();
-        self.cut_with(pen, 0)?;
+        let mut open = self.open_ledger.lock();
+        self.cut_locked(&mut open, 0)?;
         Arc::make_mut(&mut self.view.lock().node).allocated = size;
         Ok(())
     }
 
     fn cut(&self, size: u64) -> Result<()> {
-        self.cut_with(&mut self.pen.lock(), size)
+        self.cut_locked(&mut self.open_ledger.lock(), size)
     }
 
     /// Followers can see all of it by the time that anything refers to it.
     fn sync(&self) -> Result<()> {
-        let announce = |writer: &mut Writer| {
+        self.confirm_with(|writer| {
             writer.flush()?;
             writer.announce();
             writer.flush()
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_are_full_whatever_the_parts_that_they_are_made_of() {
+        let split = |parts: &[&str]| -> Vec<String> {
+            let parts: Vec<_> = parts.iter().map(|part| IoSlice::new(part.as_bytes())).collect();
+            split_into_entries(&parts, 4)
+                .iter()
+                .map(|entry| String::from_utf8(entry.concat()).unwrap())
+                .collect()
         };
-        self.drive(&mut self.pen.lock(), announce)?;
-        self.tenure.check_lease()
+        assert_eq!(split(&["a", "", "bcdefghij", "k"]), ["abcd", "efgh", "ijk"]);
+        assert_eq!(split(&["ab", "cd", "efgh"]), ["abcd", "efgh"]);
+        assert_eq!(split(&[""]), [""; 0]);
     }
 }

@@ -3,24 +3,24 @@
 use std::time::Duration;
 
 use super::record::Holder;
-use crate::bookkeeper::Fault;
+use crate::bookkeeper::ClusterError;
 use crate::config::{Address, show_time};
 use crate::error::Error;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error("{cause}; check the address {address}")]
-    NoConnection { address: Address, cause: Fault },
+    NoConnection { address: Address, cause: ClusterError },
     #[error("{0}; start more, lower ensemble, or read with -o ro")]
-    TooFewBookies(Fault),
+    TooFewBookies(ClusterError),
     #[error("{url} has been out of reach for over cluster-timeout={}: {cause}", show_time(*timeout))]
-    TimedOut { url: String, timeout: Duration, cause: Fault },
+    TimedOut { url: String, timeout: Duration, cause: ClusterError },
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("cannot use {url}: {cause}")]
-    Cluster { url: String, cause: Fault },
+    Cluster { url: String, cause: ClusterError },
     #[error("there is no volume {name} on {address}; `bookiefs volume list` shows those that are")]
     Missing { name: String, address: Address },
     #[error("this store's volume {name} is not on {address}; if it was destroyed, use a new or empty store")]

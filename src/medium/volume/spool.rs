@@ -16,18 +16,16 @@ use super::chain::Chain;
 use crate::config::MAX_ENTRY;
 use crate::error::{Action, During, Error, Location, Result};
 use crate::medium::local::write_all_at;
-use crate::medium::{Local, Medium, Segment};
+use crate::medium::{JOURNAL_HEADER_SIZE, Local, Medium, Segment};
 
-/// A journal segment that is no longer than this has no records.
-const HEADER: u64 = 64;
-
-pub struct Spooled {
+pub struct SpooledSegment {
     chain: Arc<Chain>,
     file: File,
-    /// The file's, which is where an error of it lies.
+    /// An error of the file names the file, and not the segment.
     path: Location,
-    /// Appends are made under the store's lock, so they must not wait for a sync. Neither takes a lock for these.
+    /// An append must never wait for a sync, so neither takes a lock for `end` or `sent`.
     end: AtomicU64,
+    /// The bytes before this have been handed to the chain.
     sent: AtomicU64,
     sending: Mutex<()>,
 }
@@ -37,7 +35,9 @@ pub fn set_all_aside(local: &Local) -> Result<()> {
     for id in local.list()? {
         let file = local.open(id)?;
         let len = file.size()?;
-        if len > HEADER {
+        let has_records = len > JOURNAL_HEADER_SIZE as u64;
+        if has_records {
+            // This gives back the space that was reserved beyond the end.
             file.cut(len)?;
             log::warn!(
                 "the volume has had another holder; any lines that this store had not sent before are in {}",
@@ -49,16 +49,17 @@ pub fn set_all_aside(local: &Local) -> Result<()> {
     Ok(())
 }
 
-impl Spooled {
-    fn new(local: &Local, chain: Arc<Chain>, flags: OFlag) -> Result<Spooled> {
-        let (file, path, sent) =
-            (local.file(chain.id, Action::Open, flags)?, local.location(chain.id), chain.len());
+impl SpooledSegment {
+    fn new(local: &Local, chain: Arc<Chain>, flags: OFlag) -> Result<SpooledSegment> {
+        let file = local.file(chain.id, Action::Open, flags)?;
+        let path = local.location(chain.id);
+        let sent = chain.confirmed_len();
         let end = file.metadata().during(Action::Stat, &path)?.len().max(sent);
-        Ok(Spooled { chain, file, path, end: end.into(), sent: sent.into(), sending: Mutex::new(()) })
+        Ok(SpooledSegment { chain, file, path, end: end.into(), sent: sent.into(), sending: Mutex::new(()) })
     }
 
     pub fn open(local: &Local, chain: Arc<Chain>) -> Result<Arc<dyn Segment>> {
-        let spooled = Spooled::new(local, chain, OFlag::O_CREAT)?;
+        let spooled = SpooledSegment::new(local, chain, OFlag::O_CREAT)?;
         // What only the cluster has is a hole here, and is never read.
         spooled.set_len(spooled.end.load(Ordering::Acquire))?;
         Ok(Arc::new(spooled))
@@ -66,7 +67,7 @@ impl Spooled {
 
     /// Leaves STORE as it is.
     pub fn inspect(local: &Local, chain: Arc<Chain>) -> Result<Arc<dyn Segment>> {
-        match Spooled::new(local, chain.clone(), OFlag::empty()) {
+        match SpooledSegment::new(local, chain.clone(), OFlag::empty()) {
             Err(error) if error.is_not_found() => Ok(chain),
             spooled => Ok(Arc::new(spooled?)),
         }
@@ -92,7 +93,7 @@ impl Spooled {
     }
 }
 
-impl Segment for Spooled {
+impl Segment for SpooledSegment {
     fn location(&self) -> &Location {
         self.chain.location()
     }
@@ -103,11 +104,8 @@ impl Segment for Spooled {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
         let confirmed = self.chain.read_at(offset, buffer)?;
-        let len = self
-            .end
-            .load(Ordering::Acquire)
-            .saturating_sub(offset)
-            .clamp(confirmed as u64, buffer.len() as u64);
+        let available = self.end.load(Ordering::Acquire).saturating_sub(offset);
+        let len = available.clamp(confirmed as u64, buffer.len() as u64);
         let rest = &mut buffer[confirmed..len as usize];
         self.file.read_exact_at(rest, offset + confirmed as u64).during(Action::Read, &self.path)?;
         Ok(len as usize)
@@ -118,14 +116,15 @@ impl Segment for Spooled {
             self.strike_out(offset)?;
         }
         write_all_at(&self.file, offset, parts).during(Action::Write, &self.path)?;
-        self.end.store(offset + parts.iter().map(|part| part.len() as u64).sum::<u64>(), Ordering::Release);
+        let len: u64 = parts.iter().map(|part| part.len() as u64).sum();
+        self.end.store(offset + len, Ordering::Release);
         Ok(())
     }
 
     /// Only a recovery strikes out what has been sent, so only that waits for the cluster.
     fn strike_out(&self, offset: u64) -> Result<()> {
         if offset < self.sent.load(Ordering::Acquire) {
-            let _alone = self.sending.lock();
+            let _sending = self.sending.lock();
             self.chain.cut(offset)?;
             self.sent.store(offset, Ordering::Release);
         }
@@ -142,16 +141,18 @@ impl Segment for Spooled {
 
     fn prepare(&self, size: u64) -> Result<()> {
         self.strike_out(0)?;
-        self.reserve(size).and_then(|()| self.chain.prepare(size))
+        self.reserve(size)?;
+        self.chain.prepare(size)
     }
 
-    /// Only ever asked of a segment that is about to be written from its start.
+    /// This is only ever asked of a segment that is about to be written from its start.
     fn cut(&self, size: u64) -> Result<()> {
         self.prepare(size)
     }
 
     fn sync(&self) -> Result<()> {
-        let (_alone, end) = (self.sending.lock(), self.end.load(Ordering::Acquire));
+        let _sending = self.sending.lock();
+        let end = self.end.load(Ordering::Acquire);
         for offset in (self.sent.load(Ordering::Acquire)..end).step_by(MAX_ENTRY as usize) {
             let mut bytes = vec![0; (end - offset).min(MAX_ENTRY) as usize];
             self.file.read_exact_at(&mut bytes, offset).during(Action::Read, &self.path)?;
