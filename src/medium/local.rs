@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
-use nix::fcntl::{self, FallocateFlags, OFlag, PosixFadviseAdvice};
-use nix::sys::stat::Mode;
+use nix::fcntl::{self, AtFlags, FallocateFlags, OFlag, PosixFadviseAdvice};
+use nix::sys::stat::{Mode, fstatat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use parking_lot::Mutex;
 
@@ -162,6 +162,14 @@ impl Medium for Local {
 
     fn recycle(&self, old: SegmentId, new: SegmentId) -> Result<Arc<dyn Segment>> {
         let (dir, _) = self.dir(old)?;
+        let stat =
+            fstatat(dir, old.name().as_str(), AtFlags::empty()).during(Action::Rename, self.location(old))?;
+        // A repair that was cut short leaves segments that share their bytes with a copy that it set aside.
+        if stat.st_nlink > 1 {
+            let segment = self.create(new)?;
+            self.delete(old)?;
+            return Ok(segment);
+        }
         fcntl::renameat(dir, old.name().as_str(), dir, new.name().as_str())
             .during(Action::Rename, self.location(old))?;
         self.open(new)

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::IoSlice;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempDir;
 
 use super::cookie::{self, Cookie};
-use super::{Intent, Layout, Medium, UnmountedStore, open};
+use super::{Intent, Kind, Layout, Medium, UnmountedStore, open};
 use crate::config::{Settings, Sources};
 use crate::error::Result;
 use crate::format::{Feature, Features, Need, Tag};
@@ -227,4 +228,16 @@ fn a_repair_claims_no_directory_until_all_has_been_read() {
 
     drop(unmounted.begin_repair(&settings(""), Features::default()).unwrap());
     mount(&store, "").unwrap();
+}
+
+#[test]
+fn a_segment_that_was_set_aside_keeps_its_bytes_when_it_is_recycled() {
+    let store = new_store();
+    let medium = mount(&store, "").unwrap();
+    let log = Kind::EntryLog.id(1);
+    medium.create(log).unwrap().append_at(0, &[IoSlice::new(b"evidence")]).unwrap();
+    let copy = medium.set_aside(log).unwrap();
+    medium.recycle(log, Kind::SpareLog.id(1)).unwrap().append_at(0, &[IoSlice::new(b"new")]).unwrap();
+    assert_eq!(medium.list().unwrap(), [Kind::SpareLog.id(1)]);
+    assert_eq!(fs::read(copy).unwrap(), b"evidence");
 }
