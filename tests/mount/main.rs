@@ -11,6 +11,7 @@ mod compatibility;
 mod damage;
 mod full_disk;
 mod installing;
+mod interruptions;
 mod operations;
 mod power_cuts;
 mod reports;

@@ -40,6 +40,9 @@ public class Peer {
                 case "write" -> write(client, words.next());
                 case "read" -> read(client, Long.parseLong(words.next()), words.next());
                 case "delete" -> client.deleteLedger(Long.parseLong(words.next()));
+                case "recover" -> client.openLedger(
+                    Long.parseLong(words.next()), BookKeeper.DigestType.CRC32C, new byte[0]).close();
+                case "upgrade" -> upgrade(zooKeeper, words.next());
                 case "await-collected" -> awaitCollected(client, Long.parseLong(words.next()));
                 case "await-moved" -> awaitMoved(client, BookieId.parse(words.next()));
                 case "garble-next" -> garbleNext(client, Long.parseLong(words.next()));
@@ -126,6 +129,13 @@ public class Peer {
         if (added.get() != BKException.Code.OK) {
             throw BKException.create(added.get());
         }
+    }
+
+    /** Rewrites the volume's record as a newer bookiefs might: with one feature, and one more field. */
+    static void upgrade(ZooKeeper zooKeeper, String need) throws Exception {
+        var record = new String(zooKeeper.getData(VOLUME, false, null)).replace(",\"added\":1", "");
+        var head = "{\"format\":2,\"features\":[{\"name\":\"future\",\"number\":999,\"need\":\"" + need + "\"}],\"added\":1,";
+        zooKeeper.setData(VOLUME, (head + record.substring(record.indexOf("\"id\":"))).getBytes(), -1);
     }
 
     /** Makes a directory of each node, with the node's bytes in a file "data". */

@@ -1,8 +1,13 @@
 //! `ro` mounts of a volume that another host writes.
 
 use std::fs;
-use std::sync::atomic::AtomicBool;
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use nix::sys::signal::{Signal, kill};
+
+use super::ledgers;
 use super::load::{BUSY, Load, assert_has};
 use crate::fixture::*;
 
@@ -11,6 +16,29 @@ fn await_same(s: &Scratch, script: &str) {
     let expected = seen_in("m");
     assert!(!expected.is_empty());
     wait_for("the follower", || seen_in("f") == expected);
+}
+
+/// Runs `work`, and checks meanwhile that the follower's `log` only grows, by whole lines in order.
+fn while_reading_the_follower(s: &Scratch, work: impl FnOnce()) {
+    let log = s.path("f/log");
+    let events = s.path("f/.bookie/events");
+    wait_for("the file", || log.exists());
+    let stop = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let _stop = Stop(&stop);
+        scope.spawn(|| {
+            let mut seen = 0;
+            while !stop.load(Ordering::Relaxed) {
+                let text = fs::read_to_string(&log)
+                    .unwrap_or_else(|error| panic!("{error}: {:?}", fs::read_to_string(&events)));
+                count_lines::<4>(&text);
+                assert!(text.len() >= seen, "the file has shrunk");
+                seen = text.len();
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        });
+        work();
+    });
 }
 
 #[test]
@@ -38,21 +66,10 @@ fn a_follower_sees_what_is_confirmed_and_no_more() {
 fn a_follower_keeps_up_through_checkpoints_compactions_and_a_takeover() {
     let s = scratch!();
     s.mount(BUSY);
-    let (old, stop) = (Load::start(&s, "m", 0), AtomicBool::new(false));
+    let old = Load::start(&s, "m", 0);
     s.sh("bookiefs mount follower f -o $ON,ro,read-cache=1MiB");
-    let (log, mut confirmed) = (s.path("f/log"), Vec::new());
-    wait_for("the file", || log.exists());
-    std::thread::scope(|scope| {
-        let _stop = Stop(&stop);
-        scope.spawn(|| {
-            let mut seen = 0;
-            while !stop.load(std::sync::atomic::Ordering::Relaxed) {
-                let text = fs::read_to_string(&log).unwrap();
-                count_lines::<4>(&text);
-                assert!(std::mem::replace(&mut seen, text.len()) <= text.len(), "the file has shrunk");
-                std::thread::sleep(std::time::Duration::from_millis(10));
-            }
-        });
+    let mut confirmed = Vec::new();
+    while_reading_the_follower(&s, || {
         wait_for("compactions", || s.metric("written_bytes_total{by=\"compaction\"}") > 300_000.0);
         s.kill_daemon();
         confirmed.extend(old.await_refusal());
@@ -62,4 +79,77 @@ fn a_follower_keeps_up_through_checkpoints_compactions_and_a_takeover() {
     await_same(&s, "ls; sha256sum log");
     assert_has(&s, "f", &confirmed);
     s.sh("grep -q '^bookiefs_damage_reports_total 0' f/.bookie/metrics; grep -q 'volume  follower' f/.bookie/status");
+}
+
+#[test]
+fn a_follower_agrees_with_a_holder_whose_journal_is_fenced_as_autorecovery_does() {
+    let s = scratch!();
+    // With few checkpoints the follower has to get past the fences in the journal itself.
+    s.mount("journal-size=256MiB,write-cache=256MiB,checkpoint-interval=1h");
+    let load = Load::start(&s, "m", 0);
+    s.sh("bookiefs mount follower f -o $ON,ro");
+    let open_ledgers = || {
+        s.sh("bookiefs volume ledgers $CLUSTER $VOLUME | awk '$2 == \"journal\" && $5 == \"open\" { print $1 }'")
+    };
+    while_reading_the_follower(&s, || {
+        for _ in 0..3 {
+            let fenced = open_ledgers();
+            let commands: Vec<_> = fenced.lines().map(|ledger| format!("recover {ledger}")).collect();
+            s.sh(&format!("$DEV java $PEER {} >&2", commands.join(" ")));
+            load.await_progress();
+            assert_ne!(open_ledgers(), fenced);
+        }
+    });
+    let confirmed = load.stop();
+    await_same(&s, "ls; sha256sum log");
+    assert_has(&s, "f", &confirmed);
+    s.sh("grep -q '^bookiefs_damage_reports_total 0' f/.bookie/metrics");
+}
+
+#[test]
+fn a_follower_does_not_take_a_log_that_was_compacted_behind_its_back_for_damage() {
+    let s = scratch!();
+    s.sh("bookiefs mount store holder -o entry-log-size=4MiB; bookiefs mount follower m -o $ON,ro");
+    let follower = s.pid("worker");
+    for round in 0..3 {
+        s.sh(&format!(
+            "head -c 1M /dev/urandom | tee expected > holder/kept{round}; head -c 2M /dev/urandom > holder/junk
+             echo checkpoint > holder/.bookie/control; touch holder/stored{round}; sync holder"
+        ));
+        wait_for("the follower", || s.path(&format!("m/stored{round}")).exists());
+        let mut kept = fs::File::open(s.path(&format!("m/kept{round}"))).unwrap();
+        let before = ledgers(&s, "log");
+        kill(follower, Signal::SIGSTOP).unwrap();
+        // The read is waiting when the follower wakes up, and still knows only the old logs.
+        let reader = std::thread::spawn(move || {
+            let mut bytes = Vec::new();
+            kept.read_to_end(&mut bytes).map(|_| bytes)
+        });
+        s.sh("rm holder/junk; bookiefs gc holder");
+        assert_ne!(ledgers(&s, "log"), before);
+        kill(follower, Signal::SIGCONT).unwrap();
+        assert!(reader.join().unwrap().unwrap() == fs::read(s.path("expected")).unwrap());
+    }
+    assert_eq!(s.metric("damage_reports_total"), 0.0);
+}
+
+#[test]
+fn a_follower_keeps_to_its_own_write_cache_however_much_the_holder_has_not_stored() {
+    let s = scratch!();
+    s.sh("bookiefs mount store holder -o journal-size=128MiB,write-cache=128MiB,checkpoint-interval=1h
+          bookiefs mount follower m -o $ON,ro,write-cache=1MiB
+          head -c 16M /dev/urandom | tee expected > holder/data; sync holder/data");
+    wait_for("the follower", || s.run("cmp expected m/data").status.success());
+    assert_eq!(ledgers(&s, "log"), [0; 0]);
+    let cached = s.metric("cache_bytes{cache=\"write\"}");
+    assert!(cached < 4.0 * MIB as f64, "{cached}");
+
+    // These stay in the journal too, in one block that grows from one look at the journal to the next.
+    for number in 1..=3 {
+        s.sh(&format!("echo {number} >> holder/lines; sync holder/lines"));
+        wait_for("the follower", || {
+            fs::metadata(s.path("m/lines")).is_ok_and(|file| file.len() == 2 * number)
+        });
+        s.sh("cmp holder/lines m/lines");
+    }
 }

@@ -33,9 +33,10 @@ impl Load {
     pub fn start(s: &Scratch, mount: &str, first: usize) -> Load {
         let stop = Arc::new(AtomicBool::new(false));
         let writers = [(first, libc::O_DSYNC, 1), (first + 1, 0, 20)].map(|(id, flags, batch)| {
-            let (mut file, confirmed) =
-                (s.appender(&format!("{mount}/log"), flags), Arc::new(AtomicU64::new(0)));
-            let (stop, count) = (stop.clone(), confirmed.clone());
+            let mut file = s.appender(&format!("{mount}/log"), flags);
+            let confirmed = Arc::new(AtomicU64::new(0));
+            let stop = stop.clone();
+            let count = confirmed.clone();
             let thread = std::thread::spawn(move || {
                 while !stop.load(SeqCst) {
                     let next = count.load(SeqCst);
@@ -51,7 +52,8 @@ impl Load {
             });
             Writer { id, confirmed, thread }
         });
-        let (junk, stopped) = (s.path(&format!("{mount}/junk{first}")), stop.clone());
+        let junk = s.path(&format!("{mount}/junk{first}"));
+        let stopped = stop.clone();
         let churn = std::thread::spawn(move || {
             (0..).take_while(|_| !stopped.load(SeqCst)).try_for_each(|round| churn(&junk, round))
         });
@@ -87,11 +89,10 @@ impl Load {
     fn end(self, check: fn(io::Result<()>)) -> [(usize, u64); 2] {
         wait_for("the writers to end", || self.writers.iter().all(|writer| writer.thread.is_finished()));
         let confirmed = self.confirmed();
-        self.writers
-            .map(|writer| writer.thread)
-            .into_iter()
-            .chain([self.churn])
-            .for_each(|it| check(it.join().unwrap()));
+        for writer in self.writers {
+            check(writer.thread.join().unwrap());
+        }
+        check(self.churn.join().unwrap());
         confirmed
     }
 }

@@ -5,9 +5,11 @@
 
 mod behaviour;
 mod faults;
+mod features;
 mod followers;
 mod java;
 mod load;
+mod spool;
 mod takeover;
 mod tools;
 
@@ -17,6 +19,8 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::{OnceLock, PoisonError, RwLock};
 use std::time::Duration;
+
+use nix::unistd::Pid;
 
 use crate::fixture::*;
 
@@ -34,7 +38,7 @@ struct Cluster {
     disk: PathBuf,
     port: u16,
     /// Ends the cluster when its stdin closes, which is when the tests end, in whatever way.
-    _keeper: Child,
+    _cleanup: Child,
 }
 
 static CLUSTER: OnceLock<Cluster> = OnceLock::new();
@@ -47,12 +51,12 @@ impl Cluster {
         // Below the ports that the kernel hands out, so that none is taken while its bookie is down.
         let is_free = |port: &u16| (0..5).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free).unwrap();
-        let mut keeper =
+        let mut cleanup =
             shell("trap '' INT TERM; read -r || :; \"$0\" down; ((EUID)) || umount -l \"$1\"; rmdir \"$1\"");
-        keeper.arg(DEV).arg(&disk).env("BOOKIEFS_CLUSTER_DIR", disk.join("cluster"));
-        let keeper =
-            keeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let cluster = Cluster { disk, port, _keeper: keeper };
+        cleanup.arg(DEV).arg(&disk).env("BOOKIEFS_CLUSTER_DIR", disk.join("cluster"));
+        let cleanup =
+            cleanup.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let cluster = Cluster { disk, port, _cleanup: cleanup };
         cluster.sh("((EUID)) || mount -t tmpfs -o size=$SIZE tmpfs \"$DISK\"; \"$DEV\" up");
         cluster
     }
@@ -85,10 +89,10 @@ fn cluster() -> &'static Cluster {
     CLUSTER.get_or_init(Cluster::start)
 }
 
-/// Sends `signal` to these nodes of the cluster.
-fn signal(signal: &str, nodes: &str) {
-    cluster()
-        .sh(&format!("for node in {nodes}; do kill -{signal} $(<$BOOKIEFS_CLUSTER_DIR/$node.pid); done"));
+/// Kills a mount that was spawned in the foreground, as if its host had died.
+fn kill_with_worker(s: &Scratch, supervisor: Pid) {
+    s.sh(&format!("kill -STOP {supervisor}; kill -KILL $(pgrep -P {supervisor}) {supervisor} || :"));
+    s.finish(supervisor, None);
 }
 
 struct Volume {
@@ -110,15 +114,18 @@ impl Drop for Volume {
 
 /// A scratch whose `store` belongs to a new volume, which it remembers.
 fn on_a_volume(breaks_cluster: bool) -> Option<Scratch> {
-    can_run(&["java", "mvn", "pgrep"]).then_some(())?;
-    let turn: Box<dyn Any> = match breaks_cluster {
-        true => Box::new(TURNS.write().unwrap_or_else(PoisonError::into_inner)),
-        false => Box::new(TURNS.read().unwrap_or_else(PoisonError::into_inner)),
+    if !can_run(&["java", "mvn", "pgrep"]) {
+        return None;
+    }
+    let turn: Box<dyn Any> = if breaks_cluster {
+        Box::new(TURNS.write().unwrap_or_else(PoisonError::into_inner))
+    } else {
+        Box::new(TURNS.read().unwrap_or_else(PoisonError::into_inner))
     };
-    let (variables, name) = (cluster().variables(), format!("v{}", fastrand::u32(..)));
+    let name = format!("v{}", fastrand::u32(..));
     let on = format!("cluster=zk://127.0.0.1:{}/ledgers,volume={name}", cluster().port);
     let mut s = Scratch::new();
-    s.variables = [variables, vec![("VOLUME", name.clone()), ("ON", on)]].concat();
+    s.variables = [cluster().variables(), vec![("VOLUME", name.clone()), ("ON", on)]].concat();
     s.volume = Some(Box::new(Volume { name, breaks_cluster, _turn: turn }));
     // The last test may have left bookies that are still on their way back.
     wait_up_to(Duration::from_secs(60), "four bookies", || {

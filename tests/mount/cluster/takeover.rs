@@ -3,22 +3,10 @@
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
+use super::kill_with_worker;
 use super::load::{BUSY, Load, assert_has};
 use crate::fixture::*;
-
-fn worker_of(s: &Scratch, mount: &str) -> Pid {
-    let status: serde_json::Value =
-        serde_json::from_str(&s.sh(&format!("cat {mount}/.bookie/status.json"))).unwrap();
-    Pid::from_raw(status["worker_pid"].as_i64().unwrap() as i32)
-}
-
-/// As if its host had died.
-pub fn kill_with_worker(s: &Scratch, supervisor: Pid) {
-    s.sh(&format!("kill -STOP {supervisor}; kill -KILL $(pgrep -P {supervisor}) {supervisor} || :"));
-    s.finish(supervisor, None);
-}
 
 #[test]
 fn a_second_mount_is_refused_until_the_first_lets_go() {
@@ -46,12 +34,16 @@ fn a_second_mount_is_refused_until_the_first_lets_go() {
 #[test]
 fn a_host_that_is_paused_and_resumed_confirms_and_deletes_nothing_more() {
     let s = scratch!();
-    let (mut rng, mut confirmed) = (fastrand::Rng::with_seed(1), Vec::new());
-    s.sh(&format!("bookiefs mount store m0 -o {BUSY}"));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut confirmed = Vec::new();
+    // Each host has a mount point of its own, and `m` is a link to that of the holder.
+    s.sh(&format!("bookiefs mount store m0 -o {BUSY}; rmdir m; ln -s m0 m"));
     let mut old = Load::start(&s, "m0", 0);
     for round in 1..=rounds(20, 100) as usize {
-        let (was, now) = (format!("m{}", round - 1), format!("m{round}"));
-        let (paused, takeover) = (worker_of(&s, &was), format!("-o $ON,takeover,{BUSY}"));
+        let was = format!("m{}", round - 1);
+        let now = format!("m{round}");
+        let paused = s.pid("worker");
+        let takeover = format!("-o $ON,takeover,{BUSY}");
         std::thread::sleep(Duration::from_millis(rng.u64(..100)));
         kill(paused, Signal::SIGSTOP).unwrap();
         if round % 2 == 0 {
@@ -61,7 +53,7 @@ fn a_host_that_is_paused_and_resumed_confirms_and_deletes_nothing_more() {
             std::thread::sleep(Duration::from_millis(rng.u64(20..200)));
             kill_with_worker(&s, crashing);
         }
-        s.sh(&format!("bookiefs mount store{round} {now} {takeover}"));
+        s.sh(&format!("bookiefs mount store{round} {now} {takeover}; ln -sfn {now} m"));
         let new = Load::start(&s, &now, 2 * round);
         kill(paused, Signal::SIGCONT).unwrap();
         confirmed.extend(std::mem::replace(&mut old, new).await_refusal());
@@ -73,7 +65,10 @@ fn a_host_that_is_paused_and_resumed_confirms_and_deletes_nothing_more() {
         );
     }
     confirmed.extend(old.stop());
-    s.sh(&format!("bookiefs unmount m{}; bookiefs check store; bookiefs mount store m", rounds(20, 100)));
+    s.sh(&format!(
+        "bookiefs unmount m{}; rm m; bookiefs check store; bookiefs mount store m",
+        rounds(20, 100)
+    ));
     assert_has(&s, "m", &confirmed);
 }
 
@@ -88,26 +83,4 @@ fn a_new_worker_does_not_take_back_what_was_taken_from_its_mount() {
     assert_eq!(s.sh("echo new >> m2/log; sync m2/log; cat m2/log"), "confirmed\nnew");
     s.sh("bookiefs unmount m; bookiefs unmount m2; bookiefs mount store m; grep -rq stranded store/spool/set-aside");
     assert_eq!(s.sh("cat m/log"), "confirmed\nnew");
-}
-
-#[test]
-fn what_a_power_cut_leaves_in_the_spool_does_no_harm() {
-    let s = scratch!();
-    let mut expected = String::new();
-    for (round, harm) in
-        ["truncate -s 0", "truncate -s -3", "truncate -s +100k", "shred -n 1", "rm"].into_iter().enumerate()
-    {
-        s.mount("sync-interval=1h");
-        s.sh(&format!("echo {round} >> m/log; sync m/log; echo unconfirmed >> m/other"));
-        s.kill_daemon();
-        s.sh(&format!("{harm} store/spool/*.journal"));
-        // What is written over the remains must outlive the daemon, like any other write.
-        s.mount("sync-interval=1h");
-        s.sh("echo more >> m/log");
-        s.kill_daemon();
-        expected += &format!("{round}\nmore\n");
-    }
-    s.sh("bookiefs export store out");
-    s.mount("");
-    assert_eq!(s.sh("cmp out/log m/log; cat m/log"), expected.trim_end());
 }

@@ -5,24 +5,10 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 
-use super::load::{BUSY, Load, assert_has};
-use super::{cluster, ledgers, on_a_volume, signal};
+use super::{ALL_BOOKIES, await_bookies, signal};
+use crate::cluster::load::{BUSY, Load, assert_has};
+use crate::cluster::{cluster, kill_with_worker, ledgers};
 use crate::fixture::*;
-
-/// With the cluster to itself.
-macro_rules! alone {
-    ($($need:expr),*) => {
-        match can_run(&[$($need),*]).then(|| on_a_volume(true)).flatten() {
-            Some(scratch) => scratch,
-            None => return,
-        }
-    };
-}
-
-fn await_bookies(s: &Scratch, state: &str, count: usize) {
-    let census = || s.report("bookies").lines().filter(|row| row.starts_with(state)).count();
-    wait_for(&format!("{count} bookies to be {state}"), || census() == count);
-}
 
 /// Reads it as a host would that has nothing but the cluster.
 #[track_caller]
@@ -36,7 +22,7 @@ fn assert_survives_this_host(s: &Scratch, confirmed: &[(usize, u64)]) {
 
 #[test]
 fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
-    let s = alone!();
+    let s = scratch!();
     s.mount(&format!("{BUSY},cluster-timeout=2min"));
     let load = Load::start(&s, "m", 0);
     // With two in turn, at least one is in the journal's ensemble.
@@ -52,7 +38,7 @@ fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
     await_bookies(&s, "down", 1);
     load.await_progress();
     assert!(s.sh("cat store/bookiefs.log").contains(" replaces 127.0.0.1:"), "no ensemble was changed");
-    for nodes in ["bookie1 bookie2 bookie3 bookie4", "zookeeper"] {
+    for nodes in [ALL_BOOKIES, "zookeeper"] {
         cluster().sh(&format!("$DEV stop {nodes}; $DEV start {nodes}"));
         await_bookies(&s, "writable", 4);
         // Only a journal that has moved on shows that ledgers can be made again.
@@ -65,11 +51,11 @@ fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
 
 #[test]
 fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
-    let s = alone!();
+    let s = scratch!();
     s.mount(&format!("{BUSY},cluster-timeout=1s"));
     s.sh("seq 100000 > m/cold; echo checkpoint > m/.bookie/control");
     let (load, mut held) = (Load::start(&s, "m", 0), s.appender("m/held", 0));
-    signal("STOP", "bookie1 bookie2 bookie3 bookie4");
+    signal("STOP", ALL_BOOKIES);
     let confirmed = load.await_refusal();
     assert_eq!(errno(held.write(b"refused\n")), Some(libc::EROFS));
     let status = s.report("status");
@@ -81,7 +67,7 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     s.fails("bookiefs restart m", "needs 3 bookies");
     s.fails("cat m/cold", "Input/output error");
     s.fails("bookiefs mount other m2 -o $ON,takeover", "needs 3 bookies, and 0 can be reached");
-    signal("CONT", "bookie1 bookie2 bookie3 bookie4");
+    signal("CONT", ALL_BOOKIES);
     s.await_state("writable");
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     assert_eq!(s.sh("seq 100000 | cmp - m/cold; cat m/held"), "taken");
@@ -101,8 +87,35 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
 }
 
 #[test]
+fn a_restart_that_an_outage_overtakes_loses_nothing_and_ends_writable() {
+    let s = scratch!();
+    s.mount("cluster-timeout=1s,sync-interval=1h");
+    let mut held = s.appender("m/held", 0);
+    held.write_all(b"spooled\n").unwrap();
+    let supervisor = s.pid("supervisor");
+    let worker = s.pid("worker");
+    // The outage must begin after the probe has passed, and before the worker closes the store. The
+    // kernel adds the probe's page faults to this field when the supervisor reaps it.
+    let faults_of_children = || s.sh(&format!("cut -d' ' -f11 /proc/{supervisor}/stat"));
+    let before = faults_of_children();
+    kill(worker, Signal::SIGSTOP).unwrap();
+    kill(supervisor, Signal::SIGUSR2).unwrap();
+    wait_for("the probe", || faults_of_children() != before);
+    signal("STOP", ALL_BOOKIES);
+    kill(worker, Signal::SIGCONT).unwrap();
+    wait_for("the old worker to give up", || kill(worker, None).is_err());
+    assert!(s.sh("cat store/bookiefs.log").contains("was not closed cleanly"));
+
+    signal("CONT", ALL_BOOKIES);
+    s.await_state("writable");
+    held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
+    s.kill_daemon();
+    assert_eq!(s.sh("bookiefs mount store2 m -o $ON,takeover; cat m/held"), "spooled\ntaken");
+}
+
+#[test]
 fn full_bookies_give_enospc_and_deleting_still_works() {
-    let s = alone!("root");
+    let s = scratch!("root");
     // It is the bookies that draw the line here, at 97%, and not the mount.
     s.mount(&format!("{BUSY},full-threshold=100%"));
     s.sh("head -c 5M /dev/urandom > m/old; echo checkpoint > m/.bookie/control");
@@ -134,7 +147,7 @@ fn full_bookies_give_enospc_and_deleting_still_works() {
 
 #[test]
 fn autorecovery_mends_the_loss_of_one_bookie_so_that_another_can_go() {
-    let s = alone!();
+    let s = scratch!();
     // With two copies, any two bookies hold the only ones of some entries.
     s.sh("bookiefs volume destroy $CLUSTER $VOLUME; rm -r store");
     s.mount("$ON,ensemble=3,write-quorum=2,ack-quorum=2,entry-log-size=1MiB,journal-size=4MiB");
@@ -154,14 +167,14 @@ fn autorecovery_mends_the_loss_of_one_bookie_so_that_another_can_go() {
 
 #[test]
 fn a_takeover_that_dies_between_its_claim_and_its_recovery_loses_nothing() {
-    let s = alone!();
+    let s = scratch!();
     s.mount(&format!("{BUSY},cluster-timeout=2min"));
     let load = Load::start(&s, "m", 0);
     signal("STOP", "bookie1 bookie2 bookie3");
     let usurper =
         s.spawn("exec bookiefs mount store1 m1 -o $ON,takeover,ensemble=1 --foreground 2> /dev/null");
     wait_for("the claim", || s.sh("bookiefs volume list $CLUSTER").contains("/store1 "));
-    super::takeover::kill_with_worker(&s, usurper);
+    kill_with_worker(&s, usurper);
     signal("CONT", "bookie1 bookie2 bookie3");
     s.sh("bookiefs mount store2 m2 -o $ON,takeover,ensemble=3,write-quorum=3,ack-quorum=2");
     assert_has(&s, "m2", &load.await_refusal());
@@ -170,7 +183,7 @@ fn a_takeover_that_dies_between_its_claim_and_its_recovery_loses_nothing() {
 #[test]
 #[ignore = "waits out a session, a lease and a grace of a minute; run by tests/run.sh --soak"]
 fn nothing_is_confirmed_past_the_lease_and_fenced_ledgers_outlast_it() {
-    let s = alone!();
+    let s = scratch!();
     let inherited = ledgers(&s, "journal");
     s.mount("journal-size=4MiB,cluster-timeout=2min");
     s.sh("head -c 10M /dev/zero > m/filler; echo checkpoint > m/.bookie/control");
