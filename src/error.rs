@@ -49,6 +49,7 @@ pub enum Action {
     Replace,
     SetAside,
     SetAttributes,
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     Start,
     Stat,
     Sync,

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use uuid::Uuid;
-
 use super::chain::Chain;
 use super::client::{self, FIRST_CONNECT_TIMEOUT, VolumeClient};
 use super::error::Unusable;
@@ -96,7 +94,7 @@ fn without_advice(error: Error) -> Error {
 /// Deletes a volume and its ledgers. One that is cut short can be run again.
 pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> {
     let (client, record) = VolumeClient::find(address, name, TIMEOUT)?;
-    let me = Holder::new(Uuid::new_v4(), "(bookiefs volume destroy)".into(), false);
+    let me = Holder::destroyer();
     let takeover = even_if_held || record.destroying;
     if !takeover && let Some(holder) = &record.holder {
         return Err(Unusable::HeldAgainstDestroy { name: name.into(), holder: holder.clone() }.into());

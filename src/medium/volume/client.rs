@@ -124,6 +124,7 @@ impl VolumeClient {
     pub fn superseded(&self, now: Option<&Record>) -> Error {
         let name = self.name.clone();
         match now.map(|record| record.holder.clone()) {
+            Some(Some(holder)) if holder.is_destroyer() => Superseded::BeingDestroyed { name, holder }.into(),
             Some(Some(holder)) => Superseded::TakenOver { name, holder }.into(),
             Some(None) => Superseded::TakenOverAndReleased { name }.into(),
             None => Superseded::Destroyed { name }.into(),

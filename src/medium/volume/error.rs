@@ -51,6 +51,8 @@ pub enum Superseded {
     TakenOverAndReleased { name: String },
     #[error("the volume {name} has been destroyed; unmount it here")]
     Destroyed { name: String },
+    #[error("the volume {name} has been destroyed, or is about to be, by {holder}; unmount it here")]
+    BeingDestroyed { name: String, holder: Holder },
 }
 
 impl From<Unreachable> for Error {

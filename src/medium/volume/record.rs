@@ -99,6 +99,15 @@ impl Holder {
         Holder { store, has_spool, host, path, since: Time::now().to_string() }
     }
 
+    /// The holder that `bookiefs volume destroy` claims a volume as. It has no store.
+    pub fn destroyer() -> Holder {
+        Holder::new(Uuid::nil(), "(bookiefs volume destroy)".into(), false)
+    }
+
+    pub fn is_destroyer(&self) -> bool {
+        self.store.is_nil()
+    }
+
     /// A copy of a STORE has its id, but another host or path.
     pub fn is(&self, other: &Holder) -> bool {
         (self.store, &self.host, &self.path) == (other.store, &other.host, &other.path)
