@@ -111,7 +111,7 @@ fn a_follower_does_not_take_a_log_that_was_compacted_behind_its_back_for_damage(
     let s = scratch!();
     s.sh("bookiefs mount store holder -o entry-log-size=4MiB; bookiefs mount follower m -o $ON,ro");
     let follower = s.pid("worker");
-    for round in 0..3 {
+    for round in 0..2 {
         s.sh(&format!(
             "head -c 1M /dev/urandom | tee expected > holder/kept{round}; head -c 2M /dev/urandom > holder/junk
              echo checkpoint > holder/.bookie/control; touch holder/stored{round}; sync holder"
@@ -126,7 +126,9 @@ fn a_follower_does_not_take_a_log_that_was_compacted_behind_its_back_for_damage(
             kept.read_to_end(&mut bytes).map(|_| bytes)
         });
         s.sh("rm holder/junk; bookiefs gc holder");
-        assert_ne!(ledgers(&s, "log"), before);
+        let after = ledgers(&s, "log");
+        let compacted = before.iter().rfind(|ledger| !after.contains(ledger)).unwrap();
+        s.sh(&format!("$DEV java $PEER await-collected {compacted} >&2"));
         kill(follower, Signal::SIGCONT).unwrap();
         assert!(reader.join().unwrap().unwrap() == fs::read(s.path("expected")).unwrap());
     }

@@ -1,5 +1,7 @@
 //! The spool, on a host that loses power or runs out of room.
 
+use std::fs::{self, File};
+
 use crate::fixture::*;
 
 #[test]
@@ -38,6 +40,9 @@ fn a_spool_with_no_room_for_the_next_segment_fails_nothing_and_carries_on_when_t
     for take_room in [&take_last_inode as &dyn Fn(), &take_last_byte] {
         s.control("checkpoint");
         s.sh("head -c 1200k /dev/urandom | tee -a expected >> m/log; sync m/log");
+        // While these are open, deleting a spool file makes no room, as when another program takes it at once.
+        let spool = fs::read_dir(s.path("small/store/spool")).unwrap();
+        let _open: Vec<_> = spool.map(|entry| File::open(entry.unwrap().path()).unwrap()).collect();
         take_room();
         // The checkpoint frees a segment, and may or may not report that it could not recycle it.
         s.run("echo checkpoint > m/.bookie/control");
