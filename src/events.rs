@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
-use parking_lot::Mutex;
-
 use crate::ids::Time;
+use crate::locks::{Mutex, Rank};
 
 const KEPT: usize = 4096;
 /// How far back a repeat is looked for.
@@ -43,8 +42,13 @@ pub struct Event {
     topic: Option<String>,
 }
 
-#[derive(Default)]
 pub struct Events(Mutex<VecDeque<Event>>);
+
+impl Default for Events {
+    fn default() -> Events {
+        Events(Mutex::new(Rank::Leaf, VecDeque::new()))
+    }
+}
 
 impl Events {
     pub fn record(&self, kind: Kind, text: String) {
@@ -58,10 +62,11 @@ impl Events {
 
     fn push(&self, kind: Kind, topic: Option<String>, text: String) {
         let mut ring = self.0.lock();
-        let same = |event: &Event| topic.is_some() && event.kind == kind && event.topic == topic;
-        let age = ring.iter().rev().take(FOLD_WINDOW).position(same);
-        let newest = ring.len().saturating_sub(1);
-        let count = age.and_then(|age| ring.remove(newest - age)).map_or(1, |earlier| earlier.count + 1);
+        let recent = ring.len().saturating_sub(FOLD_WINDOW)..ring.len();
+        let is_repeated = |event: &Event| topic.is_some() && event.kind == kind && event.topic == topic;
+        let repeated = recent.rev().find(|position| is_repeated(&ring[*position]));
+        let count =
+            repeated.and_then(|position| ring.remove(position)).map_or(1, |earlier| earlier.count + 1);
         if ring.len() == KEPT {
             ring.pop_front();
         }

@@ -4,6 +4,7 @@
 //! that the format grows by features alone, and each says what a bookiefs that lacks it may still do.
 
 use std::borrow::Cow;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,13 @@ impl Feature {
 
     pub fn is_known(&self) -> bool {
         KNOWN.iter().any(|known| known.tag == self.tag)
+    }
+}
+
+impl fmt::Display for Features {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let names: Vec<_> = self.iter().map(|feature| format!("{:?}", feature.name)).collect();
+        out.write_str(&names.join(", "))
     }
 }
 

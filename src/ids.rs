@@ -36,7 +36,7 @@ id! {
     LogId
 }
 id! {
-    /// The place of a change in the journal's one order.
+    /// The position of a change in the journal's one order.
     Seq
 }
 

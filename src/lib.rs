@@ -34,10 +34,13 @@ mod format;
 mod error;
 mod events;
 mod ids;
+mod locks;
 mod logging;
 mod process;
 mod sys;
+mod test_hooks;
 mod text;
+mod threads;
 
 #[cfg(fuzzing)]
 pub mod fuzz;

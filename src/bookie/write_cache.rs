@@ -25,9 +25,15 @@ pub fn cost(len: usize) -> u64 {
 #[derive(Clone)]
 pub struct Cached {
     block: Arc<Block>,
-    /// Set when replay had no memory to spare. The block then lists its entries, and their bytes
-    /// stay in the journal, in the records at these offsets.
-    spilled: Option<(JournalSegment, Vec<u32>)>,
+    spill: Option<Spill>,
+}
+
+/// Where a block's bytes are if replay had no memory to spare. The block then only lists its entries.
+#[derive(Clone)]
+struct Spill {
+    segment: JournalSegment,
+    /// Of each entry's record.
+    offsets: Vec<u32>,
 }
 
 impl Cached {
@@ -36,39 +42,84 @@ impl Cached {
     }
 
     pub fn in_memory(&self) -> Option<&Arc<Block>> {
-        self.spilled.is_none().then_some(&self.block)
+        self.spill.is_none().then_some(&self.block)
     }
 
     pub fn load(&self) -> Result<Arc<Block>> {
-        let Some((segment, offsets)) = &self.spilled else { return Ok(self.block.clone()) };
+        let Some(Spill { segment, offsets }) = &self.spill else { return Ok(self.block.clone()) };
         let mut block = Block::clone(&self.block);
-        offsets
-            .iter()
-            .try_for_each(|offset| journal::read_entry(segment, (*offset).into(), &mut block.data))?;
+        for offset in offsets {
+            journal::read_entry(segment, u64::from(*offset), &mut block.data)?;
+        }
         Ok(Arc::new(block))
+    }
+
+    /// Whether the entry that `span` describes belongs in this block, if it is spilled to `segment`.
+    fn can_take(&self, span: &Span, segment: Option<&JournalSegment>) -> bool {
+        let own_segment = self.spill.as_ref().map(|spill| spill.segment.header.number);
+        self.span().can_take(span) && own_segment == segment.map(|segment| segment.header.number)
+    }
+
+    fn push(&mut self, span: Span, data: &[u8], spilled_to: Option<(&JournalSegment, u64)>) {
+        let block = Arc::make_mut(&mut self.block);
+        if let (Some(spill), Some((segment, offset))) = (&mut self.spill, spilled_to) {
+            // A follower sees a segment as it was when it was opened, and only the latest view has this entry.
+            spill.segment = segment.clone();
+            block.list(span.bytes, span.last_time);
+            spill.offsets.push(offset as u32);
+            return;
+        }
+        if block.data.capacity() - block.data.len() < data.len() {
+            // The buffer doubles, as any vector's does, but not beyond a block's size.
+            let doubled = (2 * block.data.len()).min(BLOCK_SIZE as usize);
+            block.data.reserve_exact((doubled - block.data.len()).max(data.len()));
+        }
+        block.push(data, span.last_time);
     }
 }
 
 /// All that came between two checkpoints.
 #[derive(Default)]
-pub struct Generation {
-    pub ledgers: FxHashMap<LedgerId, Vec<Cached>>,
+struct Generation {
+    ledgers: FxHashMap<LedgerId, Vec<Cached>>,
     /// Catalog changes, encoded.
-    pub changes: Vec<u8>,
-    pub memory: u64,
+    changes: Vec<u8>,
+    memory: u64,
     charge: u64,
+}
+
+/// A generation that takes no more, and is being stored or waiting for room to be.
+pub struct Frozen {
+    generation: Generation,
+    /// Where it ends in the journal.
+    pub mark: Position,
+}
+
+impl Frozen {
+    /// Each ledger's blocks, in order of the ledgers' ids.
+    pub fn ledgers(&self) -> Vec<(LedgerId, &[Cached])> {
+        let mut ledgers: Vec<_> =
+            self.generation.ledgers.iter().map(|(id, blocks)| (*id, &blocks[..])).collect();
+        ledgers.sort_unstable_by_key(|(id, _)| *id);
+        ledgers
+    }
+
+    /// What brings the stored catalog from the last mark to this one, encoded.
+    pub fn changes(&self) -> &[u8] {
+        &self.generation.changes
+    }
 }
 
 #[derive(Default)]
 pub struct WriteCache {
-    pub active: Generation,
-    /// Being checkpointed, or waiting for room to be. It ends at the position.
-    pub frozen: Option<(Arc<Generation>, Position)>,
+    active: Generation,
+    frozen: Option<Arc<Frozen>>,
 }
 
 impl WriteCache {
-    fn generations(&self) -> impl DoubleEndedIterator<Item = &Generation> {
-        self.frozen.iter().map(|(frozen, _)| &**frozen).chain([&self.active])
+    /// Oldest first.
+    fn generations(&self) -> impl Iterator<Item = &Generation> {
+        self.frozen.iter().map(|frozen| &frozen.generation).chain([&self.active])
     }
 
     pub fn memory(&self) -> u64 {
@@ -80,6 +131,15 @@ impl WriteCache {
         self.generations().map(|generation| generation.charge).sum()
     }
 
+    /// A generation gets half, so that one fills while the other is stored. Unequal parts would take turns stalling.
+    pub fn is_full(&self, limit: u64) -> bool {
+        self.memory() >= limit || self.active.memory >= limit / 2
+    }
+
+    pub fn is_worth_a_checkpoint(&self, limit: u64) -> bool {
+        self.active.memory >= limit / 4
+    }
+
     pub fn add_changes(&mut self, encoded: &[u8]) {
         self.active.changes.extend_from_slice(encoded);
         self.active.memory += encoded.len() as u64;
@@ -88,44 +148,24 @@ impl WriteCache {
 
     /// Adds the one entry that `span` describes. With `spill`, its journal record stands in for `data`.
     pub fn add_entry(&mut self, span: Span, data: &[u8], spill: Option<(&JournalSegment, u64)>) {
+        let segment = spill.map(|(segment, _)| segment);
         let blocks = self.active.ledgers.entry(span.ledger).or_insert_with(|| Vec::with_capacity(1));
-        let home = spill.map(|(segment, _)| segment.header.number);
-        let continues = |last: &Cached| {
-            last.span().can_take(&span)
-                && home == last.spilled.as_ref().map(|(segment, _)| segment.header.number)
-        };
-        if !blocks.last().is_some_and(continues) {
+        if !blocks.last().is_some_and(|last| last.can_take(&span, segment)) {
             let mut block = Block::starting_at(&span);
-            // A ledger that has filled one block will likely fill the next: spare it the regrowing.
-            if spill.is_none() && blocks.last().is_some_and(|last| last.span().end() == span.offset) {
-                block
-                    .data
-                    .reserve_exact(data.len().max(BLOCK_SIZE as usize / data.len().max(1) * data.len()));
+            // A ledger that has filled one block will likely fill the next, so that gets its room at once.
+            if segment.is_none() && blocks.last().is_some_and(|last| last.span().end() == span.offset) {
+                let entries = (BLOCK_SIZE as usize / data.len().max(1)).max(1);
+                block.data.reserve_exact(entries * data.len());
             }
             self.active.memory += block.memory();
             self.active.charge += BLOCK_COST;
-            blocks.push(Cached {
-                block: Arc::new(block),
-                spilled: spill.map(|(segment, _)| (segment.clone(), Vec::new())),
-            });
+            let spill = segment.map(|segment| Spill { segment: segment.clone(), offsets: Vec::new() });
+            blocks.push(Cached { block: Arc::new(block), spill });
         }
-        let Some(Cached { block, spilled }) = blocks.last_mut() else { return };
-        let block = Arc::make_mut(block);
-        let before = block.memory();
-        match spilled.as_mut().zip(spill) {
-            Some(((_, offsets), (_, offset))) => {
-                block.list(span.bytes, span.last_time);
-                offsets.push(offset as u32);
-            }
-            None => {
-                if block.data.capacity() - block.data.len() < data.len() {
-                    let doubled = (2 * block.data.len()).min(BLOCK_SIZE as usize) - block.data.len();
-                    block.data.reserve_exact(doubled.max(data.len()));
-                }
-                block.push(data, span.last_time);
-            }
-        }
-        self.active.memory += block.memory() - before;
+        let last = blocks.last_mut().expect("one was added if there was none");
+        self.active.memory -= last.block.memory();
+        last.push(span, data, spill);
+        self.active.memory += last.block.memory();
         self.active.charge += data.len() as u64 + ENTRY_COST;
     }
 
@@ -135,13 +175,27 @@ impl WriteCache {
         lists.find_map(|blocks| blocks.get(blocks.partition_point(|block| !reached(block.span()))))
     }
 
-    /// Ends the active generation at `mark`, adding the rows that its appends changed.
-    pub fn freeze(&mut self, catalog: &Catalog, mark: Position) {
+    pub fn frozen(&self) -> Option<Arc<Frozen>> {
+        self.frozen.clone()
+    }
+
+    /// Ends the active generation at `mark`, adding the rows that its appends have changed.
+    pub fn freeze(&mut self, catalog: &Catalog, mark: Position) -> Arc<Frozen> {
+        assert!(self.frozen.is_none(), "generations are stored in order");
         let mut generation = std::mem::take(&mut self.active);
-        for (id, ledger) in generation.ledgers.keys().filter_map(|id| Some((*id, catalog.ledger(*id)?))) {
-            let inode = Change::Inode(ledger.inode, catalog.inode(ledger.inode).cloned());
-            Change::encode_all(&[Change::Ledger(id, Some(ledger.clone())), inode], &mut generation.changes);
+        for id in generation.ledgers.keys() {
+            if let Some(ledger) = catalog.ledger(*id) {
+                let inode = Change::Inode(ledger.inode, catalog.inode(ledger.inode).cloned());
+                Change::encode_all(
+                    &[Change::Ledger(*id, Some(ledger.clone())), inode],
+                    &mut generation.changes,
+                );
+            }
         }
-        self.frozen = Some((Arc::new(generation), mark));
+        self.frozen.insert(Arc::new(Frozen { generation, mark })).clone()
+    }
+
+    pub fn release_frozen(&mut self) {
+        self.frozen = None;
     }
 }

@@ -1,164 +1,186 @@
 //! The catalog: inodes, names, ledgers, cursors and entry logs. All of it is in memory, and it is
 //! stored as a snapshot plus edits.
+//!
+//! Invariants:
+//! - Rows change only through [`Catalog::apply`] and [`Catalog::append`], so a change has the same
+//!   effect when it is made, when it is replayed and when the catalog is loaded.
+//! - Everything else here is derived from the rows, as [`Catalog::assert_invariants`] checks.
+//! - A ledger's gaps and extension rows go with it, and so do an inode's extension rows.
+//!
+//! It takes any rows at all without a panic, since a repair feeds it what is left of a damaged store.
 
 mod cursor;
 pub mod format;
+mod history;
+mod merge;
 mod names;
 mod rows;
 mod store;
+mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 pub use cursor::MAX_HOLES;
 pub use names::Names;
-#[cfg(test)]
-pub use rows::Owner;
-pub use rows::{Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, Log, Name};
+pub use rows::{
+    Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, LedgerState, Log, Name, Owner,
+};
 pub use store::Store;
+pub use totals::Totals;
 
 use crate::ids::{Ino, LedgerId, LogId};
 use crate::journal::Position;
 use crate::journal::format::EntryHead;
+use crate::medium::DirId;
+use crate::text;
 
 #[derive(Default)]
 pub struct Catalog {
     // Boxed, because a B-tree that is filled in key order stays half empty.
     inodes: BTreeMap<Ino, Box<Inode>>,
-    ledgers: BTreeMap<LedgerId, Box<Slot>>,
+    ledgers: BTreeMap<LedgerId, Box<StoredLedger>>,
     gaps: BTreeMap<(LedgerId, u64), Gap>,
     /// A snapshot has its rows in no order, so a `Stored` row can come before its ledger's.
     stored_early: BTreeMap<LedgerId, u64>,
-    extensions: BTreeMap<ExtensionKey, Box<[u8]>>,
-    pub names: Names,
-    pub cursors: BTreeMap<CursorKey, Cursor>,
-    pub logs: BTreeMap<LogId, Log>,
-    pub id_limit: u64,
-    pub next_log: LogId,
-    pub read_only: bool,
-    pub mark: Position,
-    // The rest follows from the rows above.
-    pub orphans: BTreeSet<Ino>,
-    /// By the file that each began in.
-    pub retired: BTreeSet<(Ino, LedgerId)>,
-    pub totals: Totals,
-    /// Rises whenever a name is removed or replaced, so a path may have changed.
-    pub names_revision: u64,
-    /// Rises whenever `logs` changes.
-    pub logs_revision: u64,
+    names: Names,
+    cursors: BTreeMap<CursorKey, Cursor>,
+    extensions: BTreeMap<Owner, BTreeMap<ExtensionKey, Box<[u8]>>>,
+    logs: BTreeMap<LogId, Log>,
+    id_limit: u64,
+    next_log: LogId,
+    read_only: bool,
+    mark: Position,
+
+    /// The inodes that have no name left.
+    orphans: BTreeSet<Ino>,
+    /// The retired ledgers, by the file that each began in.
+    retired: BTreeSet<(Ino, LedgerId)>,
+    cursors_by_user: BTreeMap<u32, usize>,
+    log_bytes_by_dir: BTreeMap<DirId, u64>,
+    totals: Totals,
+    revisions: Revisions,
 }
 
-struct Slot {
+struct StoredLedger {
     ledger: Ledger,
+    /// The bytes that its blocks take in entry logs.
     stored: u64,
 }
 
+/// Counters by which others can tell that what they worked out from the catalog is out of date.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
-    pub ledgers: u64,
-    /// The sum of the ledgers' sizes.
-    pub bytes: u64,
-    pub live_stored: u64,
-    pub retired_stored: u64,
-}
-
-impl Totals {
-    /// Sizes wrap, as gaps can make their sum exceed any integer.
-    fn count(&mut self, slot: &Slot, step: fn(u64, u64) -> u64) {
-        self.ledgers = step(self.ledgers, 1);
-        self.bytes = step(self.bytes, slot.ledger.size);
-        let sum = if slot.ledger.retired_from().is_some() {
-            &mut self.retired_stored
-        } else {
-            &mut self.live_stored
-        };
-        *sum = step(*sum, slot.stored);
-    }
-}
-
-fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
+pub struct Revisions {
+    /// Rises whenever a name is removed or replaced, so a path may have changed.
+    pub names: u64,
+    /// Rises whenever an entry log is added, grows or goes.
+    pub logs: u64,
+    /// Rises whenever a ledger is deleted.
+    pub deletions: u64,
 }
 
 impl Catalog {
     pub fn apply(&mut self, change: Change) {
         match change {
-            Change::Inode(ino, inode) => {
-                match &inode {
-                    Some(Inode { links: 0, .. }) => self.orphans.insert(ino),
-                    _ => self.orphans.remove(&ino),
-                };
-                set(&mut self.inodes, ino, inode.map(Box::new));
+            Change::Inode(ino, Some(inode)) => self.put_inode(ino, inode),
+            Change::Inode(ino, None) => {
+                self.inodes.remove(&ino);
+                self.orphans.remove(&ino);
+                self.extensions.remove(&Owner::Inode(ino));
             }
             Change::Link(dir, name, target) => {
-                self.names_revision += u64::from(self.names.set(dir, name, target))
+                if self.names.set(dir, name, target).is_some() {
+                    self.revisions.names += 1;
+                }
             }
             Change::Ledger(id, Some(ledger)) => self.put_ledger(id, ledger),
             Change::Ledger(id, None) => {
                 self.take_ledger(id);
                 self.gaps.extract_if((id, 0)..=(id, u64::MAX), |_, _| true).for_each(drop);
+                self.extensions.remove(&Owner::Ledger(id));
+                self.revisions.deletions += 1;
             }
-            Change::Gap(ledger, start, gap) => _ = self.gaps.insert((ledger, start), gap),
-            Change::Cursor(key, cursor) => set(&mut self.cursors, key, cursor),
+            Change::Gap(ledger, start, gap) => {
+                self.gaps.insert((ledger, start), gap);
+            }
+            Change::Cursor(key, cursor) => self.set_cursor(key, cursor),
             Change::IdLimit(limit) => self.id_limit = limit,
             Change::ReadOnly(on) => self.read_only = on,
-            Change::Stored(id, stored) => match self.ledgers.get_mut(&id) {
-                Some(slot) => {
-                    self.totals.count(slot, u64::wrapping_sub);
-                    slot.stored = stored;
-                    self.totals.count(slot, u64::wrapping_add);
-                }
-                None => _ = self.stored_early.insert(id, stored),
-            },
-            Change::Log(id, log) => {
-                self.logs_revision += 1;
-                set(&mut self.logs, id, log);
-            }
+            Change::Stored(id, stored) => self.set_stored(id, stored),
+            Change::Log(id, log) => self.set_log(id, log),
             Change::NextLog(id) => self.next_log = id,
             Change::Mark(mark) => self.mark = mark,
-            Change::Extension(key, value) => set(&mut self.extensions, key, value),
+            Change::Extension(key, value) => self.set_extension(key, value),
         }
+    }
+
+    fn put_inode(&mut self, ino: Ino, inode: Inode) {
+        if inode.links == 0 {
+            self.orphans.insert(ino);
+        } else {
+            self.orphans.remove(&ino);
+        }
+        self.inodes.insert(ino, Box::new(inode));
     }
 
     fn put_ledger(&mut self, id: LedgerId, ledger: Ledger) {
-        let stored = self.take_ledger(id).map(|old| old.stored).or_else(|| self.stored_early.remove(&id));
-        let slot = Slot { ledger, stored: stored.unwrap_or(0) };
-        if slot.ledger.retired_from().is_some() {
-            self.retired.insert((slot.ledger.file, id));
+        let stored = match self.take_ledger(id) {
+            Some(old) => old.stored,
+            None => self.stored_early.remove(&id).unwrap_or(0),
+        };
+        if ledger.is_retired() {
+            self.retired.insert((ledger.file, id));
         }
-        self.totals.count(&slot, u64::wrapping_add);
-        self.ledgers.insert(id, Box::new(slot));
+        self.totals.add_ledger(&ledger, stored);
+        self.ledgers.insert(id, Box::new(StoredLedger { ledger, stored }));
     }
 
-    fn take_ledger(&mut self, id: LedgerId) -> Option<Box<Slot>> {
-        let slot = self.ledgers.remove(&id)?;
-        self.retired.remove(&(slot.ledger.file, id));
-        self.totals.count(&slot, u64::wrapping_sub);
-        Some(slot)
+    fn take_ledger(&mut self, id: LedgerId) -> Option<Box<StoredLedger>> {
+        let old = self.ledgers.remove(&id)?;
+        self.retired.remove(&(old.ledger.file, id));
+        self.totals.remove_ledger(&old.ledger, old.stored);
+        Some(old)
     }
 
-    /// The changes that make an empty catalog equal to this one.
-    pub fn rows(&self) -> impl Iterator<Item = Change> {
-        let ledgers = self.ledgers.iter().flat_map(|(id, slot)| {
-            [Change::Ledger(*id, Some(slot.ledger.clone())), Change::Stored(*id, slot.stored)]
-        });
-        [
-            Change::IdLimit(self.id_limit),
-            Change::ReadOnly(self.read_only),
-            Change::NextLog(self.next_log),
-            Change::Mark(self.mark),
-        ]
-        .into_iter()
-        .chain(self.inodes().map(|(ino, inode)| Change::Inode(ino, Some(inode.clone()))))
-        .chain(self.names.all().map(|(dir, name, ino)| Change::Link(dir, name.into(), Some(ino))))
-        .chain(ledgers)
-        .chain(self.gaps.iter().map(|((id, start), gap)| Change::Gap(*id, *start, *gap)))
-        .chain(self.cursors.iter().map(|(key, cursor)| Change::Cursor(key.clone(), Some(cursor.clone()))))
-        .chain(self.logs.iter().map(|(id, log)| Change::Log(*id, Some(*log))))
-        .chain(self.extensions().map(|(key, value)| Change::Extension(key.clone(), Some(value.into()))))
+    fn set_stored(&mut self, id: LedgerId, stored: u64) {
+        let Some(row) = self.ledgers.get_mut(&id) else {
+            self.stored_early.insert(id, stored);
+            return;
+        };
+        self.totals.remove_ledger(&row.ledger, row.stored);
+        row.stored = stored;
+        self.totals.add_ledger(&row.ledger, row.stored);
+    }
+
+    fn set_cursor(&mut self, key: CursorKey, cursor: Option<Cursor>) {
+        let count = self.cursors_by_user.entry(key.uid).or_default();
+        *count += usize::from(cursor.is_some());
+        *count -= usize::from(set(&mut self.cursors, key, cursor).is_some());
+    }
+
+    fn set_log(&mut self, id: LogId, log: Option<Log>) {
+        if let Some(old) = set(&mut self.logs, id, log) {
+            self.count_log(old, u64::wrapping_sub);
+        }
+        if let Some(new) = log {
+            self.count_log(new, u64::wrapping_add);
+        }
+        self.revisions.logs += 1;
+    }
+
+    fn count_log(&mut self, log: Log, add_or_subtract: fn(u64, u64) -> u64) {
+        self.totals.log_bytes = add_or_subtract(self.totals.log_bytes, log.len);
+        let in_dir = self.log_bytes_by_dir.entry(log.dir).or_default();
+        *in_dir = add_or_subtract(*in_dir, log.len);
+    }
+
+    fn set_extension(&mut self, key: ExtensionKey, value: Option<Box<[u8]>>) {
+        let owner = key.owner;
+        let rows = self.extensions.entry(owner).or_default();
+        set(rows, key, value);
+        if rows.is_empty() {
+            self.extensions.remove(&owner);
+        }
     }
 
     /// Accounts for an entry. Returns the time that it is filed under, or `None` if its ledger is unknown.
@@ -170,11 +192,105 @@ impl Catalog {
         }
         let size = entry.offset.saturating_add(len);
         self.totals.bytes = self.totals.bytes.wrapping_add(size).wrapping_sub(ledger.size);
-        (ledger.size, ledger.next_entry) = (size, entry.id.plus(1));
+        ledger.size = size;
+        ledger.next_entry = entry.id.plus(1);
         if let Some(inode) = self.inodes.get_mut(&ledger.inode) {
-            (inode.mtime, inode.ctime) = (entry.time, entry.time);
+            inode.mtime = entry.time;
+            inode.ctime = entry.time;
         }
         Some(ledger.last_time.millis())
+    }
+
+    /// Makes this catalog's revisions later than any that `old` has shown, before it takes over from that.
+    pub fn succeed(&mut self, old: &Catalog) {
+        let Revisions { names, logs, deletions } = old.revisions;
+        self.revisions = Revisions { names: names + 1, logs: logs + 1, deletions: deletions + 1 };
+    }
+
+    /// The changes that make an empty catalog equal to this one.
+    pub fn rows(&self) -> impl Iterator<Item = Change> {
+        let single = [
+            Change::IdLimit(self.id_limit),
+            Change::ReadOnly(self.read_only),
+            Change::NextLog(self.next_log),
+            Change::Mark(self.mark),
+        ];
+        let ledgers = self.ledgers.iter().flat_map(|(id, row)| {
+            [Change::Ledger(*id, Some(row.ledger.clone())), Change::Stored(*id, row.stored)]
+        });
+        single
+            .into_iter()
+            .chain(self.inodes().map(|(ino, inode)| Change::Inode(ino, Some(inode.clone()))))
+            .chain(self.names.all().map(|(dir, name, ino)| Change::Link(dir, name.into(), Some(ino))))
+            .chain(ledgers)
+            .chain(self.gaps.iter().map(|((id, start), gap)| Change::Gap(*id, *start, *gap)))
+            .chain(self.cursors.iter().map(|(key, cursor)| Change::Cursor(key.clone(), Some(cursor.clone()))))
+            .chain(self.logs.iter().map(|(id, log)| Change::Log(*id, Some(*log))))
+            .chain(self.extensions().map(|(key, value)| Change::Extension(key.clone(), Some(value.into()))))
+    }
+
+    /// Panics unless all that is derived equals what the rows give afresh. It takes as long as a load.
+    #[cfg(any(test, fuzzing))]
+    pub fn assert_invariants(&self) {
+        let mut fresh = Catalog::default();
+        self.rows().for_each(|row| fresh.apply(row));
+        assert_eq!(self.totals, fresh.totals);
+        assert_eq!(self.orphans, fresh.orphans);
+        assert_eq!(self.retired, fresh.retired);
+        for (dir, bytes) in &self.log_bytes_by_dir {
+            assert_eq!(*bytes, fresh.log_bytes_in(*dir));
+        }
+        for (uid, count) in &self.cursors_by_user {
+            assert_eq!(*count, fresh.cursor_count(*uid));
+        }
+    }
+
+    pub fn names(&self) -> &Names {
+        &self.names
+    }
+
+    pub fn logs(&self) -> &BTreeMap<LogId, Log> {
+        &self.logs
+    }
+
+    /// The sum of the lengths of the entry logs in `dir`.
+    pub fn log_bytes_in(&self, dir: DirId) -> u64 {
+        self.log_bytes_by_dir.get(&dir).copied().unwrap_or(0)
+    }
+
+    pub fn cursors(&self) -> &BTreeMap<CursorKey, Cursor> {
+        &self.cursors
+    }
+
+    pub fn orphans(&self) -> &BTreeSet<Ino> {
+        &self.orphans
+    }
+
+    /// Inode and ledger ids from this one up have never been used.
+    pub fn id_limit(&self) -> u64 {
+        self.id_limit
+    }
+
+    pub fn next_log(&self) -> LogId {
+        self.next_log
+    }
+
+    /// The operator's switch.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    /// Where replay starts.
+    pub fn mark(&self) -> Position {
+        self.mark
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn revisions(&self) -> Revisions {
+        self.revisions
     }
 
     pub fn inode(&self, ino: Ino) -> Option<&Inode> {
@@ -186,7 +302,7 @@ impl Catalog {
     }
 
     pub fn ledger(&self, id: LedgerId) -> Option<&Ledger> {
-        self.ledgers.get(&id).map(|slot| &slot.ledger)
+        self.ledgers.get(&id).map(|row| &row.ledger)
     }
 
     pub fn ledger_of(&self, ino: Ino) -> Option<(LedgerId, &Ledger)> {
@@ -195,27 +311,24 @@ impl Catalog {
     }
 
     pub fn ledgers_after(&self, after: LedgerId) -> impl Iterator<Item = (LedgerId, &Ledger)> {
-        self.ledgers.range((Bound::Excluded(after), Bound::Unbounded)).map(|(id, slot)| (*id, &slot.ledger))
+        self.ledgers.range((Bound::Excluded(after), Bound::Unbounded)).map(|(id, row)| (*id, &row.ledger))
     }
 
-    /// The ledgers that began in `file` and still exist, oldest first.
-    pub fn ledgers_of(&self, file: Ino) -> impl DoubleEndedIterator<Item = (LedgerId, &Ledger)> {
-        let retired = self.retired.range((file, LedgerId(0))..=(file, LedgerId(u64::MAX)));
-        let live = self.ledger_of(file).filter(|(_, ledger)| ledger.retired_from().is_none());
-        retired.filter_map(|(_, id)| Some((*id, self.ledger(*id)?))).chain(live)
+    /// The retired ledgers that come after the given one, in order of their files and then their ids.
+    pub fn retired_after(&self, file: Ino, id: LedgerId) -> impl Iterator<Item = (LedgerId, &Ledger)> {
+        let later = self.retired.range((Bound::Excluded((file, id)), Bound::Unbounded));
+        later.filter_map(|(_, id)| Some((*id, self.ledger(*id)?)))
     }
 
+    /// The bytes that a ledger's blocks take in entry logs.
     pub fn stored(&self, id: LedgerId) -> u64 {
-        self.ledgers.get(&id).map_or(0, |slot| slot.stored)
+        self.ledgers.get(&id).map_or(0, |row| row.stored)
     }
 
     /// The gap that `offset` lies in.
     pub fn gap_at(&self, ledger: LedgerId, offset: u64) -> Option<Gap> {
-        self.gaps
-            .range((ledger, 0)..=(ledger, offset))
-            .next_back()
-            .map(|(_, gap)| *gap)
-            .filter(|gap| offset < gap.end)
+        let (_, gap) = self.gaps.range((ledger, 0)..=(ledger, offset)).next_back()?;
+        (offset < gap.end).then_some(*gap)
     }
 
     /// The gaps that start at or after `offset`, with their starts.
@@ -223,31 +336,41 @@ impl Catalog {
         self.gaps.range((ledger, offset)..=(ledger, u64::MAX)).map(|((_, start), gap)| (*start, *gap))
     }
 
-    pub fn extensions(&self) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {
-        self.extensions.iter().map(|(key, value)| (key, &**value))
-    }
-
     pub fn cursors_of(&self, file: Ino) -> impl Iterator<Item = (&CursorKey, &Cursor)> {
         let first = CursorKey { file, uid: 0, name: String::new() };
         self.cursors.range(first..).take_while(move |(key, _)| key.file == file)
     }
 
-    /// The bytes in entry logs that belong to no ledger: deleted blocks, tables and padding.
-    pub fn garbage(&self) -> u64 {
-        let logs: u64 = self.logs.values().map(|log| log.len).sum();
-        logs.saturating_sub(self.totals.live_stored + self.totals.retired_stored)
+    /// How many cursors a user has, on all files.
+    pub fn cursor_count(&self, uid: u32) -> usize {
+        self.cursors_by_user.get(&uid).copied().unwrap_or(0)
+    }
+
+    pub fn extensions(&self) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {
+        self.extensions.values().flatten().map(|(key, value)| (key, &**value))
     }
 
     /// An inode's path as reports show it.
     pub fn describe(&self, ino: Ino) -> String {
         match self.names.path(ino) {
             Some(path) if path.is_empty() => ".".into(),
-            Some(path) => crate::text::escape(&path),
+            Some(path) => text::escape(&path),
             None => format!("(unlinked:{ino})"),
         }
     }
 
     pub fn describe_ledger(&self, id: LedgerId) -> String {
-        self.ledger(id).map_or_else(|| format!("(deleted:{id})"), |ledger| self.describe(ledger.inode))
+        match self.ledger(id) {
+            Some(ledger) => self.describe(ledger.inode),
+            None => format!("(deleted:{id})"),
+        }
+    }
+}
+
+/// Sets a key, or with `None` removes it. Returns its old value.
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
     }
 }

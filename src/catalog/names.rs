@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Name;
 use crate::ids::Ino;
 
-/// A directory lists in the order of its names' hashes. A hash marks a place in a listing that no
+/// A directory lists in the order of its names' hashes. A hash is a position in a listing that no
 /// other change to the directory can shift, not even a new worker.
 #[derive(Default)]
 pub struct Names {
@@ -14,34 +14,38 @@ pub struct Names {
 }
 
 impl Names {
-    /// Every name's place is above this, which leaves room for `.`, `..` and `.bookie`.
-    pub const FIRST_PLACE: u64 = 8;
+    /// Every name's position is above this, which leaves room for `.`, `..` and `.bookie`.
+    pub const FIRST_POSITION: u64 = 8;
 
-    fn place(name: &[u8]) -> u64 {
-        (siphasher::sip::SipHasher13::new().hash(name) >> 2) + Self::FIRST_PLACE + 1
+    fn position(name: &[u8]) -> u64 {
+        (siphasher::sip::SipHasher13::new().hash(name) >> 2) + Self::FIRST_POSITION + 1
     }
 
-    /// Returns whether the name led somewhere before.
-    pub(super) fn set(&mut self, dir: Ino, name: Name, target: Option<Ino>) -> bool {
-        let place = Names::place(&name);
+    /// Returns where the name led before.
+    pub(super) fn set(&mut self, dir: Ino, name: Name, target: Option<Ino>) -> Option<Ino> {
+        let position = Names::position(&name);
         let old = match target {
-            Some(target) => self.by_dir.insert((dir, place, name), target),
-            None => self.by_dir.remove(&(dir, place, name)),
+            Some(target) => self.by_dir.insert((dir, position, name), target),
+            None => self.by_dir.remove(&(dir, position, name)),
         };
-        old.map(|old| self.by_inode.remove(&(old, dir, place)));
-        target.map(|target| self.by_inode.insert((target, dir, place)));
-        old.is_some()
+        if let Some(old) = old {
+            self.by_inode.remove(&(old, dir, position));
+        }
+        if let Some(target) = target {
+            self.by_inode.insert((target, dir, position));
+        }
+        old
     }
 
     pub fn lookup(&self, dir: Ino, name: &[u8]) -> Option<Ino> {
-        self.by_dir.get(&(dir, Names::place(name), name.into())).copied()
+        self.by_dir.get(&(dir, Names::position(name), name.into())).copied()
     }
 
-    /// The place, name and inode of what comes after the place `after`.
+    /// The position, name and inode of what comes after the position `after`.
     pub fn list(&self, dir: Ino, after: u64) -> impl Iterator<Item = (u64, &[u8], Ino)> {
         let from = self.by_dir.range((dir, after.saturating_add(1), Name::default())..);
         from.take_while(move |((of, ..), _)| *of == dir)
-            .map(|((_, place, name), ino)| (*place, &**name, *ino))
+            .map(|((_, position, name), ino)| (*position, &**name, *ino))
     }
 
     /// Each directory and name, with where it leads.
@@ -52,8 +56,8 @@ impl Names {
     /// Each directory and name that leads to `ino`.
     pub fn of(&self, ino: Ino) -> impl Iterator<Item = (Ino, &[u8])> {
         let links = self.by_inode.range((ino, Ino(0), 0)..).take_while(move |(of, ..)| *of == ino);
-        links.filter_map(move |&(_, dir, place)| {
-            self.list(dir, place - 1).find(|(.., found)| *found == ino).map(|(_, name, _)| (dir, name))
+        links.filter_map(move |&(_, dir, position)| {
+            self.list(dir, position - 1).find(|(.., found)| *found == ino).map(|(_, name, _)| (dir, name))
         })
     }
 

@@ -1,5 +1,6 @@
 //! What the catalog stores, row by row. The order of fields and variants here is on-disk format.
 
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -63,11 +64,11 @@ pub struct Ledger {
     /// Never goes back, whatever the clock does; a file's next ledger starts from it.
     pub last_time: Time,
     /// Absent for most ledgers, which saves memory.
-    pub marks: Option<Box<Marks>>,
+    pub extras: Option<Box<LedgerExtras>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct LedgerExtras {
     pub sealed: bool,
     /// The SHA-256 of a sealed ledger's bytes, once it has been worked out.
     pub digest: Option<[u8; 32]>,
@@ -77,24 +78,40 @@ pub struct Marks {
     pub min_age: Option<Duration>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LedgerState {
+    Open,
+    Sealed,
+    Retired,
+}
+
+impl fmt::Display for LedgerState {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            LedgerState::Open => "open",
+            LedgerState::Sealed => "sealed",
+            LedgerState::Retired => "retired",
+        })
+    }
+}
+
 impl Ledger {
     pub fn new(inode: Ino) -> Ledger {
-        let (entry, time) = (EntryId(0), Time(0));
         Ledger {
             inode,
             file: inode,
             size: 0,
-            first_entry: entry,
-            next_entry: entry,
-            first_time: time,
-            last_time: time,
-            marks: None,
+            first_entry: EntryId(0),
+            next_entry: EntryId(0),
+            first_time: Time(0),
+            last_time: Time(0),
+            extras: None,
         }
     }
 
     /// The empty ledger that follows this one in its file.
     pub fn successor(&self) -> Ledger {
-        Ledger { size: 0, first_entry: self.next_entry, marks: None, ..*self }
+        Ledger { size: 0, first_entry: self.next_entry, extras: None, ..*self }
     }
 
     pub fn entries(&self) -> u64 {
@@ -102,32 +119,36 @@ impl Ledger {
     }
 
     pub fn is_sealed(&self) -> bool {
-        self.marks.as_ref().is_some_and(|marks| marks.sealed)
+        self.extras.as_ref().is_some_and(|extras| extras.sealed)
     }
 
     pub fn digest(&self) -> Option<[u8; 32]> {
-        self.marks.as_ref()?.digest
+        self.extras.as_ref()?.digest
     }
 
     pub fn retired_from(&self) -> Option<&[u8]> {
-        self.marks.as_ref()?.retired_from.as_deref()
+        self.extras.as_ref()?.retired_from.as_deref()
     }
 
     pub fn min_age(&self) -> Option<Duration> {
-        self.marks.as_ref()?.min_age
+        self.extras.as_ref()?.min_age
     }
 
-    pub fn marked(&self, mark: impl FnOnce(&mut Marks)) -> Ledger {
-        let mut ledger = self.clone();
-        mark(ledger.marks.get_or_insert_default());
-        ledger
+    pub fn is_retired(&self) -> bool {
+        self.retired_from().is_some()
     }
 
-    pub fn state(&self) -> &'static str {
-        match (self.retired_from(), self.is_sealed()) {
-            (Some(_), _) => "retired",
-            (None, true) => "sealed",
-            (None, false) => "open",
+    pub fn extras_mut(&mut self) -> &mut LedgerExtras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub fn state(&self) -> LedgerState {
+        if self.is_retired() {
+            LedgerState::Retired
+        } else if self.is_sealed() {
+            LedgerState::Sealed
+        } else {
+            LedgerState::Open
         }
     }
 }
@@ -193,20 +214,34 @@ pub enum Change {
     IdLimit(u64),
     /// The operator's switch.
     ReadOnly(bool),
-    // The rest never pass through the journal: checkpoints and compactions make them.
+    // The next four never pass through the journal: checkpoints and compactions make them.
     /// The bytes that a ledger's blocks take in entry logs.
     Stored(LedgerId, u64),
     Log(LogId, Option<Log>),
     NextLog(LogId),
     /// Where replay starts.
     Mark(Position),
-    /// What a feature stores. Unlike the four above, it passes through the journal.
+    /// What a feature stores. The store must list the feature first.
     Extension(ExtensionKey, Option<Box<[u8]>>),
 }
 
 impl Change {
+    pub fn is_removal(&self) -> bool {
+        matches!(
+            self,
+            Change::Inode(_, None)
+                | Change::Link(_, _, None)
+                | Change::Ledger(_, None)
+                | Change::Cursor(_, None)
+                | Change::Log(_, None)
+                | Change::Extension(_, None)
+        )
+    }
+
     pub fn encode_all(changes: &[Change], out: &mut Vec<u8>) {
-        changes.iter().for_each(|change| crate::medium::encode(change, out));
+        for change in changes {
+            crate::medium::encode(change, out);
+        }
     }
 
     pub fn decode_all(mut bytes: &[u8]) -> Option<Vec<Change>> {

@@ -5,9 +5,8 @@
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
 use super::format::{FrameKind, Frames};
+use super::merge::Merge;
 use super::{Catalog, Change};
 use crate::error::{Damage, Error, Result};
 use crate::medium::{Advice, DirId, Kind, Medium, Segment, SegmentId, encode};
@@ -79,14 +78,14 @@ impl Store {
         for id in ids.iter().rev() {
             let mut store = Store::at_start(medium, *id)?;
             let mut catalog = Catalog::default();
-            (store.snapshot_end, store.end) = store.read(|_, change| {
+            let ends = store.read(|_, change| {
                 catalog.apply(change);
                 Ok(())
             })?;
+            (store.snapshot_end, store.end) = ends;
             let complete = store.end > store.snapshot_end;
             // Each edit is synced before the next is written, so only the last one can be torn.
-            let is_damaged = |store: &Store| Ok::<_, Error>(store.frames().find_after(store.end)?.is_some());
-            if complete && !is_damaged(&store)? {
+            if complete && store.frames().find_after(store.end)?.is_none() {
                 return Ok((store, catalog));
             }
             if complete || Some(id) == ids.first() {
@@ -98,19 +97,22 @@ impl Store {
 
     /// Visits the changes of every intact frame of a segment, whatever lies between them.
     pub fn salvage(medium: &dyn Medium, id: SegmentId, mut visit: impl FnMut(Change)) -> Result<()> {
-        let (file, mut at) = (medium.open(id)?, 0);
+        let file = medium.open(id)?;
+        let mut at = 0;
         while at < file.size()? {
             // The first frame may be what is damaged. The checksum has the segment's number too.
             let read =
                 |salt| Frames { file: &*file, number: id.number, salt, sector: medium.sector() }.read(at);
-            let unless_damage = |error: Error| if error.is_damage() { Ok(None) } else { Err(error) };
-            let frame = Frames::salt_of(&*file, at).and_then(read).or_else(unless_damage)?;
-            at = frame.as_ref().map_or(at + medium.sector(), |frame| frame.end);
-            frame
-                .and_then(|frame| Change::decode_all(&frame.changes))
-                .into_iter()
-                .flatten()
-                .for_each(&mut visit);
+            match Frames::salt_of(&*file, at).and_then(read) {
+                Ok(Some(frame)) => {
+                    for change in Change::decode_all(&frame.changes).unwrap_or_default() {
+                        visit(change);
+                    }
+                    at = frame.end;
+                }
+                Err(error) if !error.is_damage() => return Err(error),
+                Ok(None) | Err(_) => at += medium.sector(),
+            }
         }
         Ok(())
     }
@@ -170,27 +172,31 @@ impl Store {
     /// Makes `changes` durable, all or none. An edit that does not free space must leave room for
     /// those that do, here and in the spare, or a full disk could never be emptied.
     pub fn commit(&mut self, medium: &dyn Medium, changes: &[u8], frees_space: bool) -> Result<()> {
-        let append = |store: &mut Store| {
-            let needed = store.frames().after(store.end, changes.len()) + HEADROOM * store.sector;
-            if frees_space { Ok(()) } else { store.allocate(medium, needed) }
-                .and_then(|()| store.append(changes))
-        };
-        let has_edits = |store: &Store| store.end > store.frames().after(store.snapshot_end, 0);
-        let out_of_room = |outcome: &Result<()>| outcome.as_ref().is_err_and(Error::is_no_space);
-        if has_edits(self) && self.frames().after(self.end, changes.len()) > self.capacity() {
+        if self.has_edits() && self.frames().after(self.end, changes.len()) > self.capacity() {
             self.merge(medium, self.id.dir).or_else(Error::unless_no_space)?;
         }
+        let append = |store: &mut Store| {
+            if !frees_space {
+                let end = store.frames().after(store.end, changes.len());
+                store.allocate(medium, end + HEADROOM * store.sector)?;
+            }
+            store.append(changes)
+        };
         let mut outcome = append(self);
-        if out_of_room(&outcome) && has_edits(self) {
+        if outcome.as_ref().is_err_and(Error::is_no_space) && self.has_edits() {
             outcome = self.merge(medium, self.id.dir).and_then(|()| append(self));
         }
-        if out_of_room(&outcome) {
+        if outcome.as_ref().is_err_and(Error::is_no_space) {
             let (dir, available) = medium.roomiest_dir();
             if dir != self.id.dir && available > 2 * (self.allocated() + changes.len() as u64) {
                 outcome = self.merge(medium, dir).and_then(|()| append(self));
             }
         }
         outcome
+    }
+
+    fn has_edits(&self) -> bool {
+        self.end > self.frames().after(self.snapshot_end, 0)
     }
 
     fn capacity(&self) -> u64 {
@@ -205,38 +211,26 @@ impl Store {
     }
 
     fn merge(&mut self, medium: &dyn Medium, dir: DirId) -> Result<()> {
-        // The first pass finds the last edit of each row, and the second keeps only that.
-        let (mut last, mut dropped, mut count) = (FxHashMap::default(), FxHashSet::default(), 0u64);
+        let mut merge = Merge::default();
+        let mut index = 0;
         self.read_committed(|kind, change| {
-            count += 1;
-            if let Change::Ledger(id, None) = change {
-                dropped.insert(id);
-            }
-            if kind == FrameKind::Edit {
-                last.insert(row_key(&change), count);
-            }
+            index += 1;
+            merge.note(index, kind, &change);
             Ok(())
         })?;
-        let merged =
-            Store::create(medium, SegmentId { number: self.id.number + 1, dir, ..self.id }, |emit| {
-                let mut count = 0;
-                self.read_committed(|_, change| {
-                    count += 1;
-                    let gone = match &change {
-                        Change::Gap(ledger, ..) | Change::Stored(ledger, _) => dropped.contains(ledger),
-                        Change::Inode(_, None) | Change::Link(.., None) | Change::Ledger(_, None) => true,
-                        other => matches!(other, Change::Cursor(_, None) | Change::Log(_, None)),
-                    };
-                    let superseded = last.get(&row_key(&change)).is_some_and(|last| *last != count);
-                    if gone || superseded { Ok(()) } else { emit(&change) }
-                })
-            })?;
-        *self = merged;
-        self.retire_others(medium)
+        let next = SegmentId { number: self.id.number + 1, dir, ..self.id };
+        *self = Store::create(medium, next, |emit| {
+            let mut index = 0;
+            self.read_committed(|_, change| {
+                index += 1;
+                if merge.keeps(index, &change) { emit(&change) } else { Ok(()) }
+            })
+        })?;
+        self.recycle_others(medium)
     }
 
     /// Turns any other catalog segment into the spare.
-    pub fn retire_others(&self, medium: &dyn Medium) -> Result<()> {
+    pub fn recycle_others(&self, medium: &dyn Medium) -> Result<()> {
         for id in medium.list_of(Kind::Catalog)?.into_iter().filter(|id| *id != self.id) {
             medium.recycle(id, spare(id.dir)).map(drop).or_else(|_| medium.delete(id))?;
         }
@@ -262,24 +256,4 @@ impl Store {
     pub fn allocated(&self) -> u64 {
         2 * (self.capacity().max(self.end) + HEADROOM * self.sector)
     }
-}
-
-/// Equal for two changes exactly when they set the same row.
-fn row_key(change: &Change) -> Box<[u8]> {
-    let mut key = Vec::new();
-    match change {
-        Change::Inode(ino, _) => encode(&(0u8, ino), &mut key),
-        Change::Link(dir, name, _) => encode(&(1u8, dir, name), &mut key),
-        Change::Ledger(id, _) => encode(&(2u8, id), &mut key),
-        Change::Gap(ledger, start, _) => encode(&(3u8, ledger, start), &mut key),
-        Change::Cursor(cursor, _) => encode(&(4u8, cursor), &mut key),
-        Change::IdLimit(_) => key.push(5),
-        Change::ReadOnly(_) => key.push(6),
-        Change::Stored(id, _) => encode(&(7u8, id), &mut key),
-        Change::Log(id, _) => encode(&(8u8, id), &mut key),
-        Change::NextLog(_) => key.push(9),
-        Change::Mark(_) => key.push(10),
-        Change::Extension(extension, _) => encode(&(11u8, extension), &mut key),
-    }
-    key.into()
 }

@@ -49,7 +49,8 @@ pub fn run(args: Args) -> Result<u8> {
     // The exit code and the repair matter even if nobody reads on.
     let say = |line: &str| _ = writeln!(std::io::stdout(), "{line}");
     survey.notes.iter().chain(&survey.findings).for_each(|line| say(line));
-    let (sound, totals) = (survey.findings.is_empty(), survey.catalog.totals);
+    let sound = survey.findings.is_empty();
+    let totals = survey.catalog.totals();
     if args.repair {
         let set_aside = survey
             .repair(settings)

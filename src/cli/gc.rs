@@ -28,13 +28,12 @@ pub fn run(args: Args) -> Result<()> {
         std::thread::sleep(Duration::from_millis(50));
     }
     drop(bar);
-    let (outcome, said) =
-        (collection.join().map_err(|_| anyhow!("the write to control failed"))?, reports.snapshot()?.gc.last);
-    if outcome.is_err() {
+    let outcome = collection.join().map_err(|_| anyhow!("the write to control failed"))?;
+    let snapshot = reports.snapshot()?;
+    match outcome {
+        Ok(()) => Ok(writeln!(std::io::stdout(), "{}", snapshot.gc.last)?),
+        Err(_) if snapshot.gc.failed => bail!("gc {}", snapshot.gc.last),
         // In an outage it is refused before it has anything to say.
-        let fallback =
-            || reports.snapshot().map(|now| format!("could not finish: {}", now.reason.unwrap_or_default()));
-        bail!("gc {}", if said.starts_with("could not") { said } else { fallback()? });
+        Err(error) => bail!("gc could not finish: {}", snapshot.reason.unwrap_or_else(|| error.to_string())),
     }
-    Ok(writeln!(std::io::stdout(), "{said}")?)
 }

@@ -16,7 +16,8 @@ use crate::fuse::session::Handshake;
 use crate::report::Supervision;
 
 pub const VERSION: u32 = 1;
-/// The exit code of a worker that has waited for the cluster in vain. Another is to wait on.
+/// The exit code of a worker whose death does not count against the next: it has waited for the
+/// cluster in vain, or has panicked on a request that the next will not try.
 pub const TRY_AGAIN: i32 = 75;
 
 /// All that a worker needs to start, and so all that must outlive one.
@@ -33,6 +34,13 @@ pub struct Plan {
     pub supervision: Supervision,
     /// What became of the last worker.
     pub predecessor: Option<String>,
+}
+
+impl Plan {
+    /// Whether an earlier worker has served the mount.
+    pub fn takes_over(&self) -> bool {
+        self.handshake.is_some()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -18,11 +18,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 use super::detach::WaitingParent;
 use super::preflight::Mounted;
 use super::protocol::{self, News, Order, Plan};
-use crate::bookie::spawn;
 use crate::config::Sources;
 use crate::fs::Table;
 use crate::report::Supervision;
 use crate::text;
+use crate::threads::spawn;
 
 /// The supervisor gives up when this many workers in a row have crashed.
 const MAX_CRASHES: u32 = 8;

@@ -5,7 +5,7 @@ pub mod format;
 mod reader;
 mod writer;
 
-pub use block::{BLOCK_SIZE, Block, Span};
+pub use block::{BLOCK_SIZE, Block, Entry, Span};
 pub use format::{Codec, Row};
 pub use reader::Reader;
 pub use writer::Writer;

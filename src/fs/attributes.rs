@@ -1,11 +1,14 @@
 //! Attributes: reading them, and changing modes, owners, times and sizes.
 
 use super::op::{Op, Subject};
-use super::{Call, Error, Fs, HandleId, Result};
-use crate::catalog::{Body, Change, Gap, Inode, Ledger};
+use super::table::HandleFlags;
+use super::{Call, Error, Forbidden, Fs, HandleId, Result};
+use crate::catalog::{Body, Change, Gap, Inode, Ledger, LedgerState};
 use crate::config::OnTruncate;
 use crate::ids::{Ino, Time};
 use crate::space::Access;
+
+const DIRECTORY_SIZE: u64 = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attr {
@@ -18,13 +21,13 @@ pub struct Attr {
     /// is done, so a size that the kernel remembers would tell `tail` that the file was truncated.
     pub being_read: bool,
     /// Another host changes it, and the kernel is not told.
-    pub followed: bool,
+    pub changes_elsewhere: bool,
 }
 
 impl Attr {
     /// With no size.
     pub fn bare(ino: Ino, inode: Inode) -> Attr {
-        Attr { ino, inode, size: 0, data_bytes: 0, being_read: false, followed: false }
+        Attr { ino, inode, size: 0, data_bytes: 0, being_read: false, changes_elsewhere: false }
     }
 }
 
@@ -40,48 +43,54 @@ pub struct SetAttr {
     pub drop_privileges: bool,
 }
 
+impl SetAttr {
+    fn apply_to(&self, inode: &mut Inode) {
+        if self.drop_privileges && !inode.is_dir() {
+            inode.mode = without_privileges(inode.mode);
+        }
+        inode.mode = self.mode.unwrap_or(inode.mode);
+        inode.uid = self.uid.unwrap_or(inode.uid);
+        inode.gid = self.gid.unwrap_or(inode.gid);
+        inode.atime = self.atime.unwrap_or(inode.atime);
+        inode.mtime = self.mtime.unwrap_or(inode.mtime);
+    }
+}
+
 /// The mode without setuid, and without setgid if its group may run the file.
 pub(super) fn without_privileges(mode: u16) -> u16 {
-    mode & !0o4000 & if mode & 0o010 != 0 { !0o2000 } else { !0 }
+    let group_may_run = mode & libc::S_IXGRP as u16 != 0;
+    let privileges = if group_may_run { libc::S_ISUID | libc::S_ISGID } else { libc::S_ISUID };
+    mode & !(privileges as u16)
 }
 
 impl Fs {
     pub fn attr(&self, ino: Ino) -> Result<Attr> {
-        self.op(&Call::default()).attr(ino)
+        self.with_op(&Call::default(), |op| op.attr(ino))
     }
 
     pub fn set_attr(&self, call: &Call, ino: Ino, set: SetAttr) -> Result<Attr> {
         let verb = if set.size.is_some() { "truncate" } else { "change the attributes of" };
-        self.run(call, verb, Subject::Inode(ino), |op| {
-            let mut resized = set.size;
+        self.change(call, verb, Subject::Inode(ino), |op| {
+            let handle = set.handle.and_then(|id| Some((id, op.files.get(id).ok()?)));
+            let mut new_end = set.size;
             if op.already_done().is_none() {
-                resized.take_if(|size| op.ledger(ino).is_ok_and(|(_, ledger)| ledger.size == *size));
-                op.txn.allows(Access::Alter)?;
+                op.allows(Access::Alter)?;
                 if let Some(size) = set.size {
-                    if set.handle.is_some_and(|id| op.open.get(id).is_ok_and(|handle| handle.fenced)) {
-                        return Err(Error::forbidden(super::files::FENCED));
+                    if handle.is_some_and(|(_, handle)| handle.flags.contains(HandleFlags::FENCED)) {
+                        return Err(Forbidden::Fenced.into());
+                    }
+                    if self.ledger(ino)?.1.size == size {
+                        new_end = None;
                     }
                     op.truncate(ino, size)?;
                 }
-                op.update(ino, |inode| {
-                    let mode = if set.drop_privileges && !inode.is_dir() {
-                        without_privileges(inode.mode)
-                    } else {
-                        inode.mode
-                    };
-                    inode.mode = set.mode.unwrap_or(mode);
-                    (inode.uid, inode.gid) = (set.uid.unwrap_or(inode.uid), set.gid.unwrap_or(inode.gid));
-                    (inode.atime, inode.mtime) =
-                        (set.atime.unwrap_or(inode.atime), set.mtime.unwrap_or(inode.mtime));
-                })?;
+                op.update(ino, |inode| set.apply_to(inode))?;
                 op.commit(Access::Alter, 0)?;
             }
-            // A writer that moved the end itself is not carrying on if it then writes before it.
-            if let (Some(size), Some((id, Ok(mut handle)))) =
-                (resized, set.handle.map(|id| (id, op.open.get(id))))
-            {
-                handle.next = size;
-                op.open.update(id, &handle);
+            // A writer that has moved the end itself is not carrying on if it then writes before it.
+            if let (Some(end), Some((id, mut handle))) = (new_end, handle) {
+                handle.next = end;
+                op.files.update(id, &handle);
             }
             op.attr(ino)
         })
@@ -90,57 +99,62 @@ impl Fs {
 
 impl Op<'_> {
     pub(super) fn attr(&self, ino: Ino) -> Result<Attr> {
-        let mut inode = self.inode(ino).or_else(|stale| self.open.ghosts.get(&ino).ok_or(stale))?.clone();
-        let (size, gaps) = match (&inode.body, self.catalog().ledger_of(ino)) {
-            (_, Some((id, ledger))) => {
-                // Whoever still writes to a file that lost its name may be watching for just this.
-                if ledger.retired_from().is_some() && self.open.has_writers(ino) {
+        let unlinked = || self.files.unlinked_open_inodes.get(&ino).cloned();
+        let inode = self.catalog.inode(ino).or_else(unlinked).ok_or(Error::Stale)?;
+        Ok(self.attr_of(ino, inode))
+    }
+
+    pub(super) fn attr_of(&self, ino: Ino, mut inode: Inode) -> Attr {
+        let mut zeros = 0;
+        let size = match &inode.body {
+            Body::File(id) => {
+                let ledger = self.catalog.ledger(*id);
+                // Whoever still writes to a file that has lost its name may be watching for just this.
+                if ledger.as_ref().is_some_and(Ledger::is_retired) && self.files.has_writers(ino) {
                     inode.links = 0;
                 }
-                let zeros = self.catalog().gaps_from(id, 0).filter(|(_, gap)| !gap.lost);
-                (ledger.size, zeros.map(|(start, gap)| gap.end - start).sum())
+                zeros = self
+                    .catalog
+                    .gaps_from(*id, 0)
+                    .filter(|(_, gap)| !gap.lost)
+                    .map(|(start, gap)| gap.end - start)
+                    .sum();
+                ledger.map_or(0, |ledger| ledger.size)
             }
-            (Body::Symlink(target), _) => (target.len() as u64, 0),
-            (Body::Directory, _) => (4096, 0),
-            _ => (0, 0),
+            Body::Symlink(target) => target.len() as u64,
+            Body::Directory => DIRECTORY_SIZE,
+            Body::Fifo | Body::Socket => 0,
         };
-        Ok(Attr {
+        Attr {
             ino,
             inode,
             size,
-            data_bytes: size.saturating_sub(gaps),
-            being_read: self.open.has_readers(ino),
-            followed: self.txn.has_other_writer(),
-        })
+            data_bytes: size.saturating_sub(zeros),
+            being_read: self.files.has_readers(ino),
+            changes_elsewhere: self.fs.bookie.follower.is_some(),
+        }
     }
 
     /// Stages a change of size: nothing, a gap, or a retirement.
     pub(super) fn truncate(&mut self, ino: Ino, size: u64) -> Result<()> {
-        let policy = self.policy(ino);
-        let (id, ledger) = self.ledger(ino)?;
+        let (id, ledger) = self.fs.ledger(ino)?;
         if size == ledger.size {
-            return self.update(ino, |inode| inode.mtime = inode.ctime);
+            return self.touch(ino);
         }
-        if ledger.is_sealed() || ledger.retired_from().is_some() {
-            return Err(Error::forbidden(format!(
-                "the ledger is {}, which is final; write to a new file",
-                ledger.state()
-            )));
+        if ledger.state() != LedgerState::Open {
+            return Err(Forbidden::ResizeFinal(ledger.state()).into());
         }
         if size > ledger.size {
-            let gap = Change::Gap(id, ledger.size, Gap { end: size, lost: false });
-            let grown = Change::Ledger(id, Some(Ledger { size, ..ledger.clone() }));
-            self.changes.extend([gap, grown]);
-            return self.update(ino, |inode| inode.mtime = inode.ctime);
+            self.changes.push(Change::Gap(id, ledger.size, Gap { end: size, lost: false }));
+            self.set_ledger(id, Ledger { size, ..ledger });
+            return self.touch(ino);
         }
-        match (size, policy.on_truncate) {
-            (0, OnTruncate::Retire) => self.start_new_ledger(ino),
-            (0, OnTruncate::Refuse) => Err(Error::forbidden(
-                "that would erase a ledger; append with >>, or set on-truncate=retire to keep the old content in .bookie/retired/",
-            )),
-            _ => Err(Error::forbidden(
-                "stored bytes never change, and no setting allows it; only truncating to 0 can work, with on-truncate=retire",
-            )),
+        if size > 0 {
+            return Err(Forbidden::Shrink.into());
+        }
+        match self.policy(ino).on_truncate {
+            OnTruncate::Retire => self.start_new_ledger(ino),
+            OnTruncate::Refuse => Err(Forbidden::Erase.into()),
         }
     }
 }

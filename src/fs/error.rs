@@ -1,11 +1,18 @@
 //! Why a call on the filesystem did not go through.
 
+use std::time::Duration;
+
 use crate::bookie::{Denied, ReadError};
+use crate::catalog::{LedgerState, MAX_HOLES};
+use crate::config::show_time;
+use crate::error::Reason;
+use crate::ids::EntryId;
 use crate::space::Refusal;
+use crate::text;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no such file")]
     NotFound,
@@ -30,30 +37,102 @@ pub enum Error {
     TooManyOpen,
     #[error("there is no more data")]
     NoMoreData,
-    #[error("{0}")]
-    Invalid(String),
-    /// The append-only rules forbid it. The text says why, and the way out.
-    #[error("{0}")]
-    Forbidden(String),
     #[error(transparent)]
-    Refused(Refusal),
+    Invalid(#[from] Invalid),
+    #[error(transparent)]
+    Forbidden(#[from] Forbidden),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("stored data is damaged or could not be written; see .bookie/events")]
     Io,
-    /// Not an answer: try again after [`crate::bookie::Bookie::await_progress`].
+    /// Not an answer: nothing was changed, and [`super::Fs::until_done`] tries again.
     #[error("waiting for a checkpoint")]
-    Wait(u64),
+    Wait,
 }
 
-impl Error {
-    pub fn forbidden(why: impl Into<String>) -> Error {
-        Error::Forbidden(why.into())
-    }
+/// A request that makes no sense.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Invalid {
+    #[error("it is not a regular file")]
+    NotRegularFile,
+    #[error("a directory cannot move into itself")]
+    MoveIntoItself,
+    #[error("the file is not open for reading")]
+    NotOpenForReading,
+    #[error("a cursor's name has 1 to {longest} bytes")]
+    CursorName { longest: usize },
+    #[error("the file has no cursor {name:?} of uid {uid}; `read --cursor` makes one")]
+    NoSuchCursor { name: String, uid: u32 },
+    #[error("entry {entry} is not there yet; the next to be confirmed is {first_unconfirmed}")]
+    Unconfirmed { entry: EntryId, first_unconfirmed: EntryId },
+    #[error("a cursor can leave {MAX_HOLES} holes at most; acknowledge entry {first} first")]
+    TooManyHoles { first: EntryId },
+    /// A line that was written to `control`.
+    #[error("{0}")]
+    Command(Reason),
+}
+
+/// A rule of this filesystem that the call would break. Each says the way out, if there is one.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Forbidden {
+    #[error(
+        "offset {offset} is before the end ({size}), and stored bytes never change; open the file with O_APPEND, \
+         or set on-overwrite=append to have such writes appended"
+    )]
+    Overwrite { offset: u64, size: u64 },
+    #[error(
+        "that would erase a ledger; append with >>, or set on-truncate=retire to keep the old content in .bookie/retired/"
+    )]
+    Erase,
+    #[error(
+        "stored bytes never change, and no setting allows it; only truncating to 0 can work, with on-truncate=retire"
+    )]
+    Shrink,
+    #[error("the ledger is {0}, which is final; write to a new file")]
+    ResizeFinal(LedgerState),
+    #[error("the ledger is sealed, which is final; write to a new file, or `bookiefs retire` this one")]
+    WriteSealed,
+    #[error("the ledger is retired, which is final; copy it to change it")]
+    WriteRetired,
+    #[error("a retired ledger stays in .bookie/retired/; copy it instead")]
+    MoveRetired,
+    #[error("the ledger is retired already")]
+    AlreadyRetired,
+    #[error("this handle was fenced; open the file again")]
+    Fenced,
+    #[error("min-age={} protects it for another {}", show_time(*.min_age), show_time(*.left))]
+    TooYoung { min_age: Duration, left: Duration },
+    #[error("only the file's owner and root may do that")]
+    NotOwner,
+    #[error("its gaps add up to over {}, too many zeros to hash; retire it instead", text::size(*.limit))]
+    TooManyZeros { limit: u64 },
+    #[error("a cursor belongs to its user; the file's owner and root can only remove it")]
+    OthersCursor,
+    #[error("{limit} cursors are all that {scope}; remove one with `bookiefs cursor --remove`")]
+    TooManyCursors { limit: usize, scope: CursorScope },
+    #[error(".bookie belongs to bookiefs; use another name")]
+    ReservedName,
+    #[error("its files only report; commands go to .bookie/control")]
+    ChangeReport,
+    #[error("the mount is nodev; keep device nodes elsewhere")]
+    DeviceNode,
+}
+
+/// What a limit on the number of cursors applies to.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum CursorScope {
+    #[error("a user can have on one file")]
+    UserAndFile,
+    #[error("a file can have")]
+    File,
+    #[error("a user can have")]
+    User,
 }
 
 impl From<Denied> for Error {
     fn from(denied: Denied) -> Error {
         match denied {
-            Denied::Wait(turn) => Error::Wait(turn),
+            Denied::Wait => Error::Wait,
             Denied::Refused(refusal) => Error::Refused(refusal),
         }
     }
@@ -63,7 +142,7 @@ impl From<ReadError> for Error {
     fn from(error: ReadError) -> Error {
         match error {
             ReadError::Deleted => Error::Stale,
-            ReadError::Damaged(_) | ReadError::WouldWait => Error::Io,
+            ReadError::Damaged { .. } | ReadError::WouldWait => Error::Io,
         }
     }
 }

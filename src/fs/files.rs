@@ -2,16 +2,12 @@
 
 use super::attributes::without_privileges;
 use super::op::{Op, Subject};
-use super::table::Handle;
+use super::table::{Handle, HandleFlags};
 use super::write_rule::{Situation, gap_before};
-use super::{Attr, Call, Error, Fs, HandleId, NewNode, Result};
-use crate::bookie::{Patience, Piece, ReadError};
-use crate::ids::Ino;
+use super::{Attr, Call, Error, Forbidden, Fs, HandleId, NewNode, Result};
+use crate::bookie::{Append, Piece, ReadError, ReadPolicy};
+use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
-
-const SEALED: &str =
-    "the ledger is sealed, which is final; write to a new file, or `bookiefs retire` this one";
-pub(super) const FENCED: &str = "this handle was fenced; open the file again";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OpenMode {
@@ -37,24 +33,23 @@ pub struct Write {
 
 impl Fs {
     pub fn open(&self, call: &Call, ino: Ino, mode: OpenMode) -> Result<Opened> {
-        self.run(call, if mode.truncate { "truncate" } else { "open" }, Subject::Inode(ino), |op| {
-            op.open.reserve()?;
-            let (_, ledger) = op.ledger(ino)?;
-            let (retired, size) = (ledger.retired_from().is_some(), ledger.size);
+        let verb = if mode.truncate { "truncate" } else { "open" };
+        self.change(call, verb, Subject::Inode(ino), |op| {
+            op.files.reserve()?;
+            let (_, ledger) = self.ledger(ino)?;
             if (mode.write || mode.truncate) && op.already_done().is_none() {
-                op.txn.allows(Access::Alter)?;
-                if retired {
-                    return Err(Error::forbidden(
-                        "the ledger is retired, which is final; copy it to change it",
-                    ));
+                op.allows(Access::Alter)?;
+                if ledger.is_retired() {
+                    return Err(Forbidden::WriteRetired.into());
                 }
-                if mode.truncate && size > 0 {
+                if mode.truncate && ledger.size > 0 {
                     op.truncate(ino, 0)?;
                     op.commit(Access::Alter, 0)?;
                 }
             }
             // A follower cannot know who still has it open on the holder.
-            let immutable = retired && !op.open.has_writers(ino) && !op.txn.has_other_writer();
+            let may_have_writers = op.files.has_writers(ino) || self.bookie.follower.is_some();
+            let immutable = ledger.is_retired() && !may_have_writers;
             Ok(Opened { handle: op.open_handle(ino, mode)?, immutable })
         })
     }
@@ -67,8 +62,8 @@ impl Fs {
         mode: u16,
         access: OpenMode,
     ) -> Result<(Attr, HandleId)> {
-        self.run(call, "create", Subject::Name(dir, name), |op| {
-            op.open.reserve()?;
+        self.change(call, "create", Subject::Name(dir, name), |op| {
+            op.files.reserve()?;
             let ino = op.make(dir, name, NewNode::File, mode)?;
             let handle = op.open_handle(ino, access)?;
             Ok((op.attr(ino)?, handle))
@@ -76,33 +71,32 @@ impl Fs {
     }
 
     pub fn release(&self, call: &Call, handle: HandleId) -> Result<()> {
-        let mut op = self.op(call);
-        let Handle { ino, writes, .. } = op.open.remove(handle)?;
-        if writes {
-            op.stir(ino);
-        }
-        // If this cannot be done now, housekeeping sees to it.
-        let _ = op.reap(ino);
-        self.finish(op);
-        Ok(())
+        self.with_op(call, |op| {
+            let Handle { ino, flags, .. } = op.files.remove(handle)?;
+            if flags.contains(HandleFlags::WRITES) {
+                op.wake_waiting_readers(ino);
+            }
+            // If this cannot be done now, housekeeping sees to it.
+            let _ = op.delete_if_orphaned(ino);
+            Ok(())
+        })
     }
 
-    /// Appends `data` as one entry. Returns whether `sync-interval` wants it durable before the answer.
-    pub fn write(&self, call: &Call, ino: Ino, write: Write, data: &[u8]) -> Result<bool> {
-        self.run(call, "write to", Subject::Inode(ino), |op| {
-            let mut handle = op.open.get(write.handle)?;
-            let end = match op.already_done() {
+    /// Appends `data` as one entry.
+    pub fn write(&self, call: &Call, ino: Ino, write: Write, data: &[u8]) -> Result<()> {
+        self.change(call, "write to", Subject::Inode(ino), |op| {
+            let mut handle = op.files.get(write.handle)?;
+            handle.next = match op.already_done() {
                 Some(end) => end,
                 None => op.append(&handle, write, data)?,
             };
-            op.stir(ino);
-            handle.next = end;
-            op.open.update(write.handle, &handle);
+            op.files.update(write.handle, &handle);
+            op.wake_waiting_readers(ino);
             if data.ends_with(b"\n") {
                 // A roll that cannot be done now is done after the next line.
                 let _ = op.roll_if_due(ino);
             }
-            Ok(op.txn.settings().sync_interval.is_zero())
+            Ok(())
         })
     }
 
@@ -111,33 +105,37 @@ impl Fs {
         ino: Ino,
         offset: u64,
         len: u64,
-        patience: Patience,
+        policy: ReadPolicy,
         pieces: &mut Vec<Piece>,
-    ) -> std::result::Result<(), ReadError> {
-        let ledger =
-            self.bookie.begin().catalog().ledger_of(ino).map(|(id, _)| id).ok_or(ReadError::Deleted)?;
-        self.bookie.read(ledger, offset, len, patience, pieces)
+    ) -> Result<(), ReadError> {
+        let (ledger, _) = self.bookie.catalog.ledger_of(ino).ok_or(ReadError::Deleted)?;
+        self.bookie.reader.read(ledger, offset, len, policy, pieces)
     }
 
-    /// `SEEK_DATA`, or with `hole` `SEEK_HOLE`.
-    pub fn seek(&self, ino: Ino, mut offset: u64, hole: bool) -> Result<u64> {
-        let txn = self.bookie.begin();
-        let (id, ledger) = txn.catalog().ledger_of(ino).ok_or(Error::NoMoreData)?;
-        let zeros_at = |offset| txn.catalog().gap_at(id, offset).filter(|gap| !gap.lost);
-        while !hole && let Some(gap) = zeros_at(offset) {
+    /// `SEEK_DATA`.
+    pub fn seek_data(&self, ino: Ino, mut offset: u64) -> Result<u64> {
+        let catalog = &self.bookie.catalog;
+        let (id, ledger) = catalog.ledger_of(ino).ok_or(Error::NoMoreData)?;
+        while let Some(gap) = catalog.gap_at(id, offset)
+            && !gap.lost
+        {
             offset = gap.end;
         }
+        if offset < ledger.size { Ok(offset) } else { Err(Error::NoMoreData) }
+    }
+
+    /// `SEEK_HOLE`. Bytes that were lost are no hole: a copy must not take them for zeros.
+    pub fn seek_hole(&self, ino: Ino, offset: u64) -> Result<u64> {
+        let catalog = &self.bookie.catalog;
+        let (id, ledger) = catalog.ledger_of(ino).ok_or(Error::NoMoreData)?;
         if offset >= ledger.size {
             return Err(Error::NoMoreData);
         }
-        if hole && zeros_at(offset).is_none() {
-            offset = txn
-                .catalog()
-                .gaps_from(id, offset)
-                .find(|(_, gap)| !gap.lost)
-                .map_or(ledger.size, |(start, _)| start);
+        if catalog.gap_at(id, offset).is_some_and(|gap| !gap.lost) {
+            return Ok(offset);
         }
-        Ok(offset)
+        let next_hole = catalog.gaps_from(id, offset).find(|(_, gap)| !gap.lost);
+        Ok(next_hole.map_or(ledger.size, |(start, _)| start))
     }
 }
 
@@ -145,61 +143,61 @@ impl Op<'_> {
     fn open_handle(&mut self, ino: Ino, mode: OpenMode) -> Result<HandleId> {
         let opened_by = self.call.request;
         if self.call.resent
-            && let Some((id, _)) = self.open.all().find(|(_, handle)| handle.opened_by == opened_by)
+            && let Some((id, _)) = self.files.all().find(|(_, handle)| handle.opened_by == opened_by)
         {
             return Ok(id);
         }
-        let (ledger, next) = self.ledger(ino).map(|(id, ledger)| (id, ledger.size))?;
-        self.open.insert(Handle {
-            ino,
-            ledger,
-            next,
-            opened_by,
-            reads: mode.read,
-            writes: mode.write,
-            ..Handle::default()
-        })
+        let (id, ledger) = self.fs.ledger(ino)?;
+        let mut flags = HandleFlags::empty();
+        flags.set(HandleFlags::READS, mode.read);
+        flags.set(HandleFlags::WRITES, mode.write);
+        Ok(self.files.insert(Handle { ino, ledger: id, next: ledger.size, opened_by, flags, poll: None }))
     }
 
     /// Returns where the writer now believes the end to be.
     fn append(&mut self, handle: &Handle, write: Write, data: &[u8]) -> Result<u64> {
-        let ino = handle.ino;
-        let (id, size, sealed) =
-            self.ledger(ino).map(|(id, ledger)| (id, ledger.size, ledger.is_sealed()))?;
-        if handle.fenced || sealed {
-            return Err(Error::forbidden(if sealed { SEALED } else { FENCED }));
+        let (id, ledger) = self.fs.ledger(handle.ino)?;
+        if ledger.is_sealed() {
+            return Err(Forbidden::WriteSealed.into());
         }
-        let offset = write.offset.unwrap_or(size);
-        let gap = match offset == size {
-            true => Some(0),
-            false => gap_before(Situation {
-                offset,
-                size,
-                next: handle.next,
-                offset_in_gap: self.catalog().gap_at(id, offset).is_some(),
-                opened_before_retirement: handle.ledger != id,
-                on_overwrite: self.policy(ino).on_overwrite,
-            }),
-        };
-        let gap = gap.ok_or_else(|| {
-            Error::forbidden(format!(
-                "offset {offset} is before the end ({size}), and stored bytes never change; open the file with \
-                 O_APPEND, or set on-overwrite=append to have such writes appended"
-            ))
-        })?;
-        if (size + gap).saturating_add(data.len() as u64) > i64::MAX as u64 {
+        if handle.flags.contains(HandleFlags::FENCED) {
+            return Err(Forbidden::Fenced.into());
+        }
+        let offset = write.offset.unwrap_or(ledger.size);
+        let gap = if offset == ledger.size { 0 } else { self.gap_before(handle, id, offset, ledger.size)? };
+        if (ledger.size + gap).saturating_add(data.len() as u64) > i64::MAX as u64 {
             return Err(Error::TooLarge);
         }
-        if write.drop_privileges
-            && self.inode(ino).is_ok_and(|inode| inode.mode != without_privileges(inode.mode))
-        {
-            self.update(ino, |inode| inode.mode = without_privileges(inode.mode))?;
-            self.commit_step(Access::Alter)?;
+        if write.drop_privileges {
+            self.drop_privileges(handle.ino)?;
         }
-        let (end, now) = (offset + data.len() as u64, self.call.now);
+        let end = offset + data.len() as u64;
         if !data.is_empty() {
-            self.with_receipt(end, |txn| txn.append(id, gap, data, now))?;
+            let append = Append { ledger: id, gap, data, time: self.call.now };
+            let committer = &self.fs.bookie.committer;
+            self.with_receipt(end, |receipt| committer.append(append, receipt))?;
         }
         Ok(end)
+    }
+
+    fn gap_before(&mut self, handle: &Handle, ledger: LedgerId, offset: u64, size: u64) -> Result<u64> {
+        let situation = Situation {
+            offset,
+            size,
+            next: handle.next,
+            offset_in_gap: self.catalog.gap_at(ledger, offset).is_some(),
+            opened_before_retirement: handle.ledger != ledger,
+            on_overwrite: self.policy(handle.ino).on_overwrite,
+        };
+        Ok(gap_before(situation).ok_or(Forbidden::Overwrite { offset, size })?)
+    }
+
+    fn drop_privileges(&mut self, ino: Ino) -> Result<()> {
+        let mode = self.fs.inode(ino)?.mode;
+        if mode == without_privileges(mode) {
+            return Ok(());
+        }
+        self.update(ino, |inode| inode.mode = without_privileges(mode))?;
+        self.commit_step(Access::Alter)
     }
 }

@@ -1,13 +1,21 @@
 //! The filesystem: POSIX rules and the append-only policy over ledgers. It needs no mount.
+//!
+//! One lock, that of the open files, puts all changes to the tree in order. While a call holds it,
+//! what the call has read from the catalog stays true, unless another host writes the store. It is
+//! never held while anything waits for storage.
 
 mod attributes;
+mod call;
 mod error;
+mod extensions;
 mod files;
+mod min_age;
 #[cfg(test)]
 pub mod model;
 mod namespace;
 mod op;
 mod open_files;
+mod removal;
 mod retention;
 mod retire;
 pub mod stream;
@@ -16,20 +24,22 @@ mod write_rule;
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
 pub use attributes::{Attr, SetAttr};
-pub use error::{Error, Result};
+pub use call::{Call, Caller};
+pub use error::{Error, Forbidden, Invalid, Result};
 pub use files::{OpenMode, Opened, Write};
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
-pub use op::Call;
 pub use table::{HandleId, Table};
 
 use self::open_files::OpenFiles;
 use crate::bookie::Bookie;
 use crate::config::Settings;
+use crate::events::Kind;
 use crate::ids::Ino;
+use crate::locks::{Mutex, Rank};
+use crate::space::Refusal;
 
 /// What the filesystem needs to tell the kernel unasked. It does so with no lock held.
 pub trait Kernel: Send + Sync {
@@ -44,9 +54,8 @@ pub struct Fs {
     pub bookie: Arc<Bookie>,
     pub kernel: OnceLock<Arc<dyn Kernel>>,
     pub refusals: Refusals,
-    /// Taken before the bookie's lock.
-    open: Mutex<OpenFiles>,
-    table: Table,
+    pub table: Table,
+    files: Mutex<OpenFiles>,
 }
 
 #[derive(Default)]
@@ -59,44 +68,59 @@ pub struct Refusals {
 impl Fs {
     /// `table` is empty on a new mount, and otherwise as the last worker left it, after [`Table::void_receipts_from`].
     pub fn new(bookie: Arc<Bookie>, table: Table) -> Fs {
-        let open = Mutex::new(OpenFiles::new(table.clone()));
-        Fs { bookie, kernel: OnceLock::new(), refusals: Refusals::default(), open, table }
+        let files = Mutex::new(Rank::Files, OpenFiles::new(table.clone()));
+        Fs { bookie, kernel: OnceLock::new(), refusals: Refusals::default(), table, files }
     }
 
     pub fn reconfigure(&self, settings: Settings) {
         self.bookie.reconfigure(settings);
-        self.open.lock().inodes.values_mut().for_each(|opened| opened.policy = None);
+        self.files.lock().forget_policies();
     }
 
     /// To be called once the kernel has the answer to `call`.
     pub fn answered(&self, call: &Call) {
-        call.receipt.take().into_iter().for_each(|(receipt, _)| self.table.tear_up(receipt));
+        if let Some(done) = call.done.take() {
+            self.table.void_receipt(done.slot);
+        }
     }
 
     /// Drops the last worker's receipts that no resent request has claimed: it did answer those.
-    pub fn forget_inherited(&self) {
-        self.open.lock().inherited.drain().for_each(|(_, (receipt, _))| self.table.tear_up(receipt));
+    pub fn forget_inherited_receipts(&self) {
+        for (_, done) in self.files.lock().inherited.drain() {
+            self.table.void_receipt(done.slot);
+        }
     }
 
     /// The kernel has dropped its last reference to `ino`.
     pub fn forget(&self, ino: Ino) {
-        self.open.lock().ghosts.remove(&ino);
+        self.files.lock().unlinked_open_inodes.remove(&ino);
     }
 
-    /// Runs `step` until it no longer asks to wait.
-    pub fn patiently<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
-        loop {
-            match step() {
-                Err(Error::Wait(turn)) => self.bookie.await_progress(turn),
-                outcome => return outcome,
-            }
-        }
+    /// Runs `step` again each time that it gives [`Error::Wait`], once there has been progress.
+    pub fn until_done<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+        self.bookie.context.progress.retry(|| match step() {
+            Err(Error::Wait) => None,
+            outcome => Some(outcome),
+        })
     }
 
     /// Has the kernel ask for these attributes again. Not for the thread that reads requests.
-    pub fn invalidate(&self, inodes: impl IntoIterator<Item = Ino>) {
-        inodes
-            .into_iter()
-            .for_each(|ino| self.kernel.get().into_iter().for_each(|kernel| kernel.invalidate(ino)));
+    pub fn invalidate(&self, ino: Ino) {
+        if let Some(kernel) = self.kernel.get() {
+            kernel.invalidate(ino);
+        }
+    }
+
+    /// Counts a refusal, and records an event that says `what` was refused, to whom and why.
+    pub fn explain(&self, call: &Call, what: &str, error: &Error) {
+        let (errno, counter) = match error {
+            Error::Refused(Refusal::NoSpace(_)) => ("ENOSPC", &self.refusals.no_space),
+            Error::Refused(Refusal::ReadOnly(_)) => ("EROFS", &self.refusals.read_only),
+            _ => ("EPERM", &self.refusals.forbidden),
+        };
+        counter.inc();
+        let topic = format!("{errno}: {what} by {}", call.caller.program());
+        let text = format!("{topic} ({}): {error}", call.caller);
+        self.bookie.context.events.fold(Kind::Refused, topic, text);
     }
 }

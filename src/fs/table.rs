@@ -1,15 +1,19 @@
-//! What must outlive a worker: the open handles, and receipts for the changes not yet answered.
+//! What must outlive a worker: the open handles, receipts for the changes not yet answered, and a few notes.
 //!
-//! Both are flat rows of words in memory that the supervisor keeps. A worker can die between any
-//! two stores, so a row's first word, which says that it is in use, is set last.
+//! All are words in memory that the supervisor keeps. A worker can die between any two stores, so a
+//! row's first word, which says that it is in use, is set last. After `bookiefs restart` a newer
+//! worker finds the table as an older one left it, so the layout only ever gains meanings for words that were 0.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
+use crate::bookie::Receipt;
 use crate::ids::{Ino, LedgerId, Seq};
 use crate::sys::SharedWords;
 
@@ -18,13 +22,43 @@ const SLOT_BITS: u32 = 20;
 const SLOTS: usize = 1 << SLOT_BITS;
 const HANDLE_WORDS: usize = 6;
 const RECEIPT_WORDS: usize = 3;
-/// The first words say how many slots of each kind have ever been used.
-const HEADER: usize = 8;
+
+// The header's words. The handles follow them, and then the receipts.
+const HANDLE_SLOTS_USED: usize = 0;
+const RECEIPT_SLOTS_USED: usize = 1;
+/// One more than the position of the directory in which the store has failed.
+const FAILED_DIR: usize = 2;
+const PANIC_COUNT: usize = 3;
+/// The requests that were being served at the latest panics.
+const PANICKED_REQUESTS: Range<usize> = 4..8;
+const HEADER_WORDS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HandleId(pub u64);
 
-#[derive(Clone, Copy, Debug, Default)]
+impl HandleId {
+    /// The id names the opening too, so that a resent release cannot close the slot's next user.
+    fn new(slot: usize, handle: &Handle) -> HandleId {
+        HandleId(handle.opened_by << SLOT_BITS | slot as u64)
+    }
+
+    pub fn slot(self) -> usize {
+        self.0 as usize % SLOTS
+    }
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug)]
+    pub struct HandleFlags: u64 {
+        const READS = 1;
+        const WRITES = 2;
+        const FENCED = 4;
+        /// It has read entries to the end, and `next` is the entry that it awaits.
+        const AWAITS_ENTRY = 8;
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
 pub struct Handle {
     pub ino: Ino,
     /// The inode's ledger when the handle was opened.
@@ -33,18 +67,39 @@ pub struct Handle {
     pub next: u64,
     /// The request that opened it.
     pub opened_by: u64,
-    pub reads: bool,
-    pub writes: bool,
-    /// It has read entries to the end, and `next` is the entry that it awaits.
-    pub follows: bool,
-    pub fenced: bool,
-    /// The kernel's token for waking a follower.
+    pub flags: HandleFlags,
+    /// The kernel's token for waking a reader that polls.
     pub poll: Option<u64>,
 }
 
-/// Proof that a request's change is in the journal. It is torn up once the kernel has the answer.
-#[derive(Clone, Copy, Debug)]
-pub struct Receipt(usize);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReceiptSlot(usize);
+
+/// Proof that a request's change is in the journal. It is voided once the kernel has the answer.
+pub struct StoredReceipt {
+    pub slot: ReceiptSlot,
+    pub request: u64,
+    seq: Seq,
+    pub answer: u64,
+}
+
+/// A receipt that lacks only its record's number.
+pub struct NewReceipt<'a> {
+    pub table: &'a Table,
+    pub slot: ReceiptSlot,
+    pub request: u64,
+    pub answer: u64,
+}
+
+impl Receipt for NewReceipt<'_> {
+    fn write(&self, seq: Seq) {
+        store_row(self.table.receipt_row(self.slot), [self.request, seq.0, self.answer]);
+    }
+
+    fn void(&self) {
+        self.table.void_receipt(self.slot);
+    }
+}
 
 #[derive(Clone)]
 pub struct Table(Arc<SharedWords>);
@@ -53,7 +108,7 @@ impl Table {
     /// The memory for a new mount. Pages cost nothing until they are used.
     pub fn create() -> io::Result<File> {
         let file = File::from(memfd_create("bookiefs-handles", MFdFlags::MFD_CLOEXEC)?);
-        file.set_len(((HEADER + SLOTS * (HANDLE_WORDS + RECEIPT_WORDS)) * size_of::<u64>()) as u64)?;
+        file.set_len(((HEADER_WORDS + SLOTS * (HANDLE_WORDS + RECEIPT_WORDS)) * size_of::<u64>()) as u64)?;
         Ok(file)
     }
 
@@ -61,109 +116,117 @@ impl Table {
         SharedWords::map(file).map(|words| Table(Arc::new(words)))
     }
 
-    fn handle_row(&self, slot: usize) -> &[AtomicU64] {
-        &self.0[HEADER + slot * HANDLE_WORDS..][..HANDLE_WORDS]
+    /// Each slot that has ever held a handle.
+    pub(super) fn handle_slots(&self) -> Range<usize> {
+        0..self.slots_used(HANDLE_SLOTS_USED)
     }
 
-    fn receipt_row(&self, slot: usize) -> &[AtomicU64] {
-        &self.0[HEADER + SLOTS * HANDLE_WORDS + slot * RECEIPT_WORDS..][..RECEIPT_WORDS]
+    pub(super) fn new_handle_slot(&self) -> Option<usize> {
+        self.use_new_slot(HANDLE_SLOTS_USED)
     }
 
-    fn used(&self, counter: usize) -> usize {
-        self.0[counter].load(Acquire) as usize
-    }
-
-    fn grow(&self, counter: usize) -> Option<usize> {
-        let slot = Some(self.used(counter)).filter(|slot| *slot < SLOTS)?;
-        self.0[counter].store(slot as u64 + 1, Release);
-        Some(slot)
-    }
-
-    fn fill(row: &[AtomicU64], words: &[u64]) {
-        row.iter().zip(words).rev().for_each(|(word, value)| word.store(*value, Release));
-    }
-
-    /// Each slot that has been used, with its handle if that is open.
-    pub fn handles(&self) -> impl Iterator<Item = (usize, Option<(HandleId, Handle)>)> {
-        (0..self.used(0)).map(|slot| (slot, self.handle_in(slot)))
-    }
-
-    fn handle_in(&self, slot: usize) -> Option<(HandleId, Handle)> {
-        let row = self.handle_row(slot);
-        let [ino, ledger, next, opened_by, flags, poll] = std::array::from_fn(|word| row[word].load(Acquire));
-        let ([reads, writes, fenced, follows], poll) =
-            ([1, 2, 4, 8].map(|bit| flags & bit != 0), poll.checked_sub(1));
+    pub(super) fn handle_in(&self, slot: usize) -> Option<(HandleId, Handle)> {
+        let [ino, ledger, next, opened_by, flags, poll] = load_row(self.handle_row(slot))?;
         let handle = Handle {
             ino: Ino(ino),
             ledger: LedgerId(ledger),
             next,
             opened_by,
-            reads,
-            writes,
-            follows,
-            fenced,
-            poll,
+            flags: HandleFlags::from_bits_retain(flags),
+            poll: poll.checked_sub(1),
         };
-        // The id names the opening too, so that a resent release cannot close the slot's next user.
-        (ino != 0).then_some((HandleId(opened_by << SLOT_BITS | slot as u64), handle))
+        Some((HandleId::new(slot, &handle), handle))
     }
 
-    pub fn handle(&self, id: HandleId) -> Option<Handle> {
-        self.handle_in(id.slot()).filter(|(found, _)| *found == id).map(|(_, handle)| handle)
+    pub(super) fn handle(&self, id: HandleId) -> Option<Handle> {
+        let (found, handle) = self.handle_in(id.slot())?;
+        (found == id).then_some(handle)
     }
 
-    pub fn new_handle_slot(&self) -> Option<usize> {
-        self.grow(0)
+    pub(super) fn put_handle(&self, slot: usize, handle: &Handle) -> HandleId {
+        let Handle { ino, ledger, next, opened_by, flags, poll } = *handle;
+        let poll = poll.map_or(0, |token| token + 1);
+        store_row(self.handle_row(slot), [ino.0, ledger.0, next, opened_by, flags.bits(), poll]);
+        HandleId::new(slot, handle)
     }
 
-    pub fn put_handle(&self, slot: usize, handle: &Handle) -> HandleId {
-        let flags = [handle.follows, handle.fenced, handle.writes, handle.reads]
-            .into_iter()
-            .fold(0, |flags, bit| flags << 1 | u64::from(bit));
-        let poll = handle.poll.map_or(0, |token| token + 1);
-        Table::fill(
-            self.handle_row(slot),
-            &[handle.ino.0, handle.ledger.0, handle.next, handle.opened_by, flags, poll],
-        );
-        HandleId(handle.opened_by << SLOT_BITS | slot as u64)
-    }
-
-    pub fn clear_handle(&self, slot: usize) {
+    pub(super) fn clear_handle(&self, slot: usize) {
         self.handle_row(slot)[0].store(0, Release);
     }
 
-    /// Notes that `request` is about to become the change `seq`, and what its answer needs.
-    /// The search for a free slot starts at `cursor`.
-    pub fn write_receipt(&self, cursor: &mut usize, request: u64, seq: Seq, answer: u64) -> Option<Receipt> {
-        let used = self.used(1);
-        let free =
-            (*cursor..used).chain(0..*cursor).find(|slot| self.receipt_row(*slot)[0].load(Acquire) == 0);
-        *cursor = free.or_else(|| self.grow(1))?;
-        Table::fill(self.receipt_row(*cursor), &[request, seq.0, answer]);
-        Some(Receipt(*cursor))
+    pub(super) fn free_receipt_slot(&self, search_from: ReceiptSlot) -> Option<ReceiptSlot> {
+        let mut used =
+            (search_from.0..self.slots_used(RECEIPT_SLOTS_USED)).chain(0..search_from.0).map(ReceiptSlot);
+        let free = used.find(|slot| self.receipt_row(*slot)[0].load(Acquire) == 0);
+        free.or_else(|| self.use_new_slot(RECEIPT_SLOTS_USED).map(ReceiptSlot))
     }
 
-    pub fn tear_up(&self, receipt: Receipt) {
-        self.receipt_row(receipt.0)[0].store(0, Release);
+    pub(super) fn receipts(&self) -> impl Iterator<Item = StoredReceipt> {
+        (0..self.slots_used(RECEIPT_SLOTS_USED)).map(ReceiptSlot).filter_map(|slot| {
+            let [request, seq, answer] = load_row(self.receipt_row(slot))?;
+            Some(StoredReceipt { slot, request, seq: Seq(seq), answer })
+        })
+    }
+
+    pub(super) fn void_receipt(&self, slot: ReceiptSlot) {
+        self.receipt_row(slot)[0].store(0, Release);
     }
 
     /// `end` is where replay stopped. A receipt for a later change is for one that never happened.
     pub fn void_receipts_from(&self, end: Seq) {
-        self.receipts().filter(|(_, _, seq, _)| *seq >= end).for_each(|(receipt, ..)| self.tear_up(receipt));
+        for receipt in self.receipts().filter(|receipt| receipt.seq >= end) {
+            self.void_receipt(receipt.slot);
+        }
     }
 
-    /// Each receipt, with its request, its change and its answer.
-    pub fn receipts(&self) -> impl Iterator<Item = (Receipt, u64, Seq, u64)> {
-        (0..self.used(1)).filter_map(|slot| {
-            let [request, seq, answer] =
-                std::array::from_fn(|word| self.receipt_row(slot)[word].load(Acquire));
-            (request != 0).then_some((Receipt(slot), request, Seq(seq), answer))
-        })
+    pub fn failed_dir(&self) -> Option<usize> {
+        (self.0[FAILED_DIR].load(Acquire) as usize).checked_sub(1)
+    }
+
+    pub fn set_failed_dir(&self, position: Option<usize>) {
+        self.0[FAILED_DIR].store(position.map_or(0, |position| position as u64 + 1), Release);
+    }
+
+    /// Notes that `request` has made this worker panic. The oldest such note gives way.
+    pub fn note_panic(&self, request: u64) {
+        let count = self.0[PANIC_COUNT].fetch_add(1, AcqRel) as usize;
+        self.0[PANICKED_REQUESTS][count % PANICKED_REQUESTS.len()].store(request, Release);
+    }
+
+    pub fn has_panicked_on(&self, request: u64) -> bool {
+        self.0[PANICKED_REQUESTS].iter().any(|word| word.load(Acquire) == request)
+    }
+
+    fn handle_row(&self, slot: usize) -> &[AtomicU64] {
+        &self.0[HEADER_WORDS + slot * HANDLE_WORDS..][..HANDLE_WORDS]
+    }
+
+    fn receipt_row(&self, slot: ReceiptSlot) -> &[AtomicU64] {
+        &self.0[HEADER_WORDS + SLOTS * HANDLE_WORDS + slot.0 * RECEIPT_WORDS..][..RECEIPT_WORDS]
+    }
+
+    fn slots_used(&self, counter: usize) -> usize {
+        self.0[counter].load(Acquire) as usize
+    }
+
+    fn use_new_slot(&self, counter: usize) -> Option<usize> {
+        let slot = self.slots_used(counter);
+        if slot == SLOTS {
+            return None;
+        }
+        self.0[counter].store(slot as u64 + 1, Release);
+        Some(slot)
     }
 }
 
-impl HandleId {
-    pub fn slot(self) -> usize {
-        self.0 as usize % SLOTS
+/// `None` if the row is not in use.
+fn load_row<const WORDS: usize>(row: &[AtomicU64]) -> Option<[u64; WORDS]> {
+    let words: [u64; WORDS] = std::array::from_fn(|word| row[word].load(Acquire));
+    (words[0] != 0).then_some(words)
+}
+
+fn store_row<const WORDS: usize>(row: &[AtomicU64], words: [u64; WORDS]) {
+    for (word, value) in row.iter().zip(words).rev() {
+        word.store(value, Release);
     }
 }

@@ -6,8 +6,9 @@ use fuser::{
     Errno, FileAttr, FileType, Generation, INodeNo, ReplyAttr, ReplyEmpty, ReplyEntry, Request, TimeOrNow,
 };
 
+use super::Handled;
 use crate::catalog::Body;
-use crate::fs::{Attr, Call, Error, OpenMode, Result};
+use crate::fs::{Attr, Call, Caller, Error, OpenMode, Result};
 use crate::ids::{Ino, Time};
 use crate::space::Refusal;
 
@@ -35,15 +36,23 @@ impl From<Error> for Errno {
             Error::Forbidden(_) => Errno::EPERM,
             Error::Refused(Refusal::NoSpace(_)) => Errno::ENOSPC,
             Error::Refused(Refusal::ReadOnly(_)) => Errno::EROFS,
-            Error::Io | Error::Wait(_) => Errno::EIO,
+            Error::Io | Error::Wait => Errno::EIO,
         }
     }
 }
 
 pub fn call(request: &Request) -> Call {
     let id = request.request_id().0;
-    let who = (request.uid().unwrap_or(u32::MAX), request.gid().unwrap_or(u32::MAX), request.pid());
-    Call::new(id & !RESENT, id & RESENT != 0, who, Time::now())
+    let caller = Caller {
+        uid: request.uid().unwrap_or(u32::MAX),
+        gid: request.gid().unwrap_or(u32::MAX),
+        pid: request.pid(),
+    };
+    Call::new(id & !RESENT, id & RESENT != 0, caller, Time::now())
+}
+
+pub fn ino(number: INodeNo) -> Ino {
+    Ino(number.0)
 }
 
 pub fn open_mode(flags: i32) -> OpenMode {
@@ -62,11 +71,8 @@ pub fn time(time: TimeOrNow, now: Time) -> Time {
 /// How long the kernel may keep an inode's name and attributes. It hears of each change that it did
 /// not make itself, except in `retired/`, which changes as a side effect of so much, and on a follower.
 pub fn ttl(attr: &Attr) -> Duration {
-    Duration::from_secs(if attr.followed || attr.ino == Ino::RETIRED || attr.inode.links == 0 {
-        0
-    } else {
-        10
-    })
+    let changes_unannounced = attr.changes_elsewhere || attr.ino == Ino::RETIRED || attr.inode.links == 0;
+    if changes_unannounced { Duration::ZERO } else { Duration::from_secs(10) }
 }
 
 pub fn attr_ttl(attr: &Attr) -> Duration {
@@ -104,23 +110,26 @@ pub fn attr(attr: &Attr) -> FileAttr {
     }
 }
 
-pub fn answer_entry(reply: ReplyEntry, outcome: Result<Attr>) {
+pub(super) fn answer_entry(reply: ReplyEntry, outcome: Result<Attr>) -> Handled {
     match outcome {
         Ok(found) => reply.entry_with_ttls(&attr_ttl(&found), &ttl(&found), &attr(&found), Generation(0)),
         Err(error) => reply.error(error.into()),
     }
+    Handled::Answered
 }
 
-pub fn answer_attr(reply: ReplyAttr, outcome: Result<Attr>) {
+pub(super) fn answer_attr(reply: ReplyAttr, outcome: Result<Attr>) -> Handled {
     match outcome {
         Ok(found) => reply.attr(&attr_ttl(&found), &attr(&found)),
         Err(error) => reply.error(error.into()),
     }
+    Handled::Answered
 }
 
-pub fn answer_empty(reply: ReplyEmpty, outcome: Result<()>) {
+pub(super) fn answer_empty(reply: ReplyEmpty, outcome: Result<()>) -> Handled {
     match outcome {
         Ok(()) => reply.ok(),
         Err(error) => reply.error(error.into()),
     }
+    Handled::Answered
 }

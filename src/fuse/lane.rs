@@ -1,37 +1,60 @@
-//! A few threads that take jobs in order. Each job has a caller blocked in the kernel, which bounds the queue.
+//! Threads for the requests that have to wait. Each kind of wait has a lane, so none holds up another kind.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use crossbeam_channel::Sender;
 
-use parking_lot::{Condvar, Mutex};
+use super::{Handled, panics};
+use crate::threads::spawn;
 
-use crate::bookie::spawn;
+pub struct Lanes {
+    /// For changes that wait for a checkpoint. With one thread, they keep their order.
+    pub parked: Lane,
+    /// For what needs no storage, and yet is not for the thread that reads requests: notifying the
+    /// kernel, and copying much.
+    pub quick: Lane,
+    /// For reads from storage, and the stream requests.
+    pub reads: Lane,
+    /// For sealing, which reads a whole ledger.
+    pub seals: Lane,
+    /// For reports, so that a slow disk cannot keep `status` from saying so.
+    pub reports: Lane,
+    /// For the operator's commands. The kernel lets one write to `control` through at a time.
+    pub control: Lane,
+}
+
+impl Lanes {
+    pub fn start() -> Lanes {
+        Lanes {
+            parked: Lane::start("parked", 1),
+            quick: Lane::start("quick", 2),
+            reads: Lane::start("reader", 4),
+            seals: Lane::start("sealer", 4),
+            reports: Lane::start("reporter", 1),
+            control: Lane::start("control", 1),
+        }
+    }
+}
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub struct Lane(Arc<(Mutex<VecDeque<Job>>, Condvar)>);
+/// Each job has a caller that is blocked in the kernel, which bounds the queue.
+#[derive(Clone)]
+pub struct Lane(Sender<Job>);
 
 impl Lane {
-    pub fn new(name: &str, threads: usize) -> Lane {
-        let lane = Lane(Arc::default());
+    fn start(name: &str, threads: usize) -> Lane {
+        let (sender, receiver) = crossbeam_channel::unbounded::<Job>();
         for _ in 0..threads {
-            let shared = lane.0.clone();
-            spawn(name, move || {
-                let (jobs, wake) = &*shared;
-                loop {
-                    let mut queue = jobs.lock();
-                    wake.wait_while(&mut queue, |queue| queue.is_empty());
-                    let job = queue.pop_front();
-                    drop(queue);
-                    job.into_iter().for_each(|job| job());
-                }
-            });
+            let jobs = receiver.clone();
+            spawn(name, move || jobs.iter().for_each(|job| job()));
         }
-        lane
+        Lane(sender)
     }
 
-    pub fn run(&self, job: impl FnOnce() + Send + 'static) {
-        self.0.0.lock().push_back(Box::new(job));
-        self.0.1.notify_one();
+    /// Has `job` finish the request that this thread is serving.
+    pub(super) fn run(&self, job: impl FnOnce() + Send + 'static) -> Handled {
+        let request = panics::current_request();
+        let job = Box::new(move || panics::while_serving(request, job));
+        self.0.send(job).expect("a lane's threads last as long as it does");
+        Handled::Deferred
     }
 }

@@ -1,20 +1,24 @@
-//! The adapter between the kernel and `fs`. It only translates, and it never waits for a disk: what
-//! has to wait is answered later, from another thread.
+//! The adapter between the kernel and `fs`. It only translates, and the thread that reads requests
+//! never waits for storage: what has to wait is answered later, from a lane.
 
 mod convert;
+mod dispatch;
+mod files;
 mod lane;
 mod linger;
-mod requests;
+mod names;
+pub mod panics;
+mod reports;
 pub mod session;
+mod streams;
+mod writes;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-
-use self::lane::Lane;
+use self::lane::Lanes;
 use self::linger::Linger;
+use self::reports::OpenReports;
 use crate::fs::{self, Call, Fs};
 use crate::report::Reports;
 
@@ -24,21 +28,22 @@ pub type FullHook = Arc<dyn Fn() + Send + Sync>;
 pub struct Adapter {
     fs: Arc<Fs>,
     reports: Arc<Reports>,
-    /// By handle, what each open report showed when it was opened.
-    rendered: Arc<Mutex<FxHashMap<u64, Arc<String>>>>,
-    /// For changes that wait for a checkpoint.
-    parked: Lane,
-    /// For reads from disk, and the other stream requests.
-    readers: Lane,
-    /// For sealing, which reads a whole ledger.
-    sealers: Lane,
-    /// For reports, so that a slow disk cannot keep `status` from saying so.
-    reporter: Lane,
+    open_reports: Arc<OpenReports>,
+    lanes: Lanes,
     linger: Linger,
     /// There has been a write since the last large read.
-    writing: AtomicBool,
+    has_seen_write: AtomicBool,
     on_full: FullHook,
     on_init: Box<dyn Fn(session::Handshake) + Send + Sync>,
+}
+
+/// What has become of a request by the time its handler returns.
+#[derive(Clone, Copy, PartialEq)]
+enum Handled {
+    /// Its caller is running again, and may be back at once.
+    Answered,
+    /// Another thread will answer it.
+    Deferred,
 }
 
 impl Adapter {
@@ -47,20 +52,20 @@ impl Adapter {
         &self,
         call: Call,
         step: impl Fn(&Fs, &Call) -> fs::Result<T> + Send + 'static,
-        answer: impl FnOnce(fs::Result<T>) + Send + 'static,
-    ) {
+        answer: impl FnOnce(fs::Result<T>) -> Handled + Send + 'static,
+    ) -> Handled {
         match step(&self.fs, &call) {
-            Err(fs::Error::Wait(_)) => {
+            Err(fs::Error::Wait) => {
                 let fs = self.fs.clone();
-                self.parked.run(move || {
-                    answer(fs.patiently(|| step(&fs, &call)));
+                self.lanes.parked.run(move || {
+                    answer(fs.until_done(|| step(&fs, &call)));
                     fs.answered(&call);
-                });
+                })
             }
             outcome => {
-                answer(outcome);
+                let handled = answer(outcome);
                 self.fs.answered(&call);
-                self.linger.for_next_request();
+                handled
             }
         }
     }

@@ -9,7 +9,7 @@ use fuser::{INodeNo, InitFlags, Notifier, Session, SessionACL};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use serde::{Deserialize, Serialize};
 
-use super::{Adapter, FullHook, Lane, Linger};
+use super::{Adapter, FullHook, Lanes, Linger};
 use crate::fs::Kernel;
 use crate::ids::Ino;
 use crate::report::Reports;
@@ -74,17 +74,15 @@ pub fn attach(
     on_init: impl Fn(Handshake) + Send + Sync + 'static,
     on_full: FullHook,
 ) -> io::Result<Session<Adapter>> {
-    let (fs, (told, handshake)) = (reports.fs.clone(), std::sync::mpsc::channel());
+    let fs = reports.fs.clone();
+    let (told, handshake) = crossbeam_channel::bounded(1);
     let adapter = Adapter {
         fs: fs.clone(),
         reports,
-        rendered: Arc::default(),
-        parked: Lane::new("parked", 1),
-        readers: Lane::new("reader", 4),
-        sealers: Lane::new("sealer", 4),
-        reporter: Lane::new("reporter", 1),
+        open_reports: Arc::default(),
+        lanes: Lanes::start(),
         linger: Linger::new(device.try_clone()?.into()),
-        writing: false.into(),
+        has_seen_write: false.into(),
         on_full,
         on_init: Box::new(move |handshake| {
             on_init(handshake);
@@ -113,6 +111,6 @@ pub fn attach(
         sys::redirect(session.as_fd(), clone.as_fd())?;
     }
     let _ = fs.kernel.set(Arc::new(session.notifier()));
-    fs.wake_all();
+    fs.wake_all_readers();
     Ok(session)
 }

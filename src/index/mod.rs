@@ -1,7 +1,7 @@
 //! The index: from a ledger and an offset to a block in an entry log.
 //!
 //! It is only a cache of the logs' tables. Each log has a marker that says how much of it is
-//! indexed, so a stale index catches up and a doubtful one is thrown away. Keys are never deleted,
+//! indexed, so a stale index catches up and a corrupt one is thrown away. Keys are never deleted,
 //! as that makes sled grow: those of dropped logs are skipped, and go at the next rebuild.
 
 mod sled_tree;
@@ -28,8 +28,20 @@ fn key(major: u64, minor: u64) -> Key {
 
 /// Why the index cannot be trusted any longer.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct IndexCorrupt(pub String);
+pub enum IndexCorrupt {
+    #[error("{0}")]
+    Sled(sled::Error),
+    #[error("sled panicked")]
+    SledPanicked,
+    #[error("a value fails its checksum")]
+    Checksum,
+    #[error("it is newer than the catalog")]
+    AheadOfCatalog,
+    #[error("it did not lead to a block")]
+    Misleading,
+    #[error("most of its keys are dead")]
+    MostlyDead,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BlockAddress {
@@ -98,7 +110,7 @@ impl Index {
         offset: u64,
         mut visit: impl FnMut(BlockAddress) -> bool,
     ) -> Result<(), IndexCorrupt> {
-        self.scan(ledger.0, offset.saturating_add(1), |_, place| visit(place))
+        self.scan(ledger.0, offset.saturating_add(1), |_, address| visit(address))
     }
 
     pub fn bytes_on_disk(&self) -> u64 {
@@ -142,7 +154,7 @@ impl Index {
             Tree::Memory(map) => _ = map.range(range).all(|(key, value)| step(key, value)),
             Tree::Sled(tree) => tree.scan(range, step)?,
         }
-        if intact { Ok(()) } else { Err(IndexCorrupt("a value fails its checksum".into())) }
+        if intact { Ok(()) } else { Err(IndexCorrupt::Checksum) }
     }
 }
 

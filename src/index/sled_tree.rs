@@ -36,9 +36,7 @@ fn guarded<T>(work: impl FnOnce() -> sled::Result<T>) -> Result<T, IndexCorrupt>
     GUARDED.set(true);
     let outcome = catch_unwind(AssertUnwindSafe(work));
     GUARDED.set(false);
-    outcome
-        .map_err(|_| IndexCorrupt("sled panicked".into()))?
-        .map_err(|error| IndexCorrupt(error.to_string()))
+    outcome.map_err(|_| IndexCorrupt::SledPanicked)?.map_err(IndexCorrupt::Sled)
 }
 
 pub struct SledTree {

@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 pub use reader::{Found, Reader, read_entry};
 pub use ring::Ring;
-pub use writer::{Priority, WriteError, Writer};
+pub use writer::{Batch, Priority, WriteError, Writer};
 
 use crate::ids::Seq;
 use crate::medium::Segment;
 
-/// A place between two records, with all that a reader needs to go on from there.
+/// A point between two records, with all that a reader needs to go on from there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub segment: u64,

@@ -10,6 +10,8 @@ use crate::error::Error;
 use crate::ids::Seq;
 use crate::medium::Segment;
 
+static ZEROS: [u8; 4096] = [0; _];
+
 /// The last segment is kept for what frees space, so that a full journal cannot wedge the store.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
@@ -30,6 +32,8 @@ pub struct Writer {
     /// Segments left behind that still await a sync.
     filled: Vec<Arc<dyn Segment>>,
     at: Position,
+    /// The first change of this run.
+    first: Seq,
     /// Every change before this one is in a sync that has begun.
     requested: Seq,
     /// Every change before this one is durable.
@@ -55,6 +59,7 @@ impl Writer {
             active,
             ready: VecDeque::new(),
             filled: Vec::new(),
+            first: end.seq,
             requested: end.seq,
             durable: end.seq,
             scratch: Vec::new(),
@@ -64,12 +69,18 @@ impl Writer {
 
     /// Strikes out what a crash left where this run is going to write. Doing that may take a medium
     /// a while, which an append must not. A disk's error is left for the first append to meet.
-    pub fn clear_the_way(&self) -> Result<(), Error> {
-        let ready = self.ready.iter().map(|segment| (segment, segment.header.first_record()));
-        let mut starts = [(&self.active, self.at.offset)].into_iter().chain(ready);
-        starts.try_for_each(|(segment, offset)| {
-            segment.file.strike_out(offset).or_else(Error::only_if_out_of_reach)
-        })
+    pub fn strike_out_leftovers(&self) -> Result<(), Error> {
+        self.active.file.strike_out(self.at.offset).or_else(Error::only_if_out_of_reach)?;
+        for segment in &self.ready {
+            segment.file.strike_out(segment.header.first_record()).or_else(Error::only_if_out_of_reach)?;
+        }
+        Ok(())
+    }
+
+    /// The position from which replay would find all that comes later. It claims this run's number
+    /// only once the run's first change is durable.
+    pub fn checkpoint_mark(&self) -> Position {
+        Position { run: self.at.run - u32::from(self.durable == self.first), ..self.at }
     }
 
     pub fn position(&self) -> Position {
@@ -103,7 +114,8 @@ impl Writer {
         // Room for the longest head, a sync's padding, and the two short records that may follow.
         let needed = (changes.len() + data.len()) as u64 + 192 + 3 * self.active.header.sector;
         let fits = self.at.offset + needed <= self.active.header.capacity;
-        if self.ready.len() < usize::from(!fits) + usize::from(priority == Priority::Normal) {
+        let kept_back = usize::from(priority == Priority::Normal);
+        if self.ready.len() < usize::from(!fits) + kept_back {
             return Err(WriteError::Full);
         }
         if !fits {
@@ -118,7 +130,8 @@ impl Writer {
     fn next_segment(&mut self) -> Result<(), Error> {
         self.put(Kind::Continued, &[], &[])?;
         if let Some(next) = self.ready.pop_front() {
-            (self.at.segment, self.at.offset) = (next.header.number, next.header.first_record());
+            self.at.segment = next.header.number;
+            self.at.offset = next.header.first_record();
             self.filled.push(std::mem::replace(&mut self.active, next).file);
         }
         Ok(())
@@ -128,17 +141,20 @@ impl Writer {
         let head =
             Head { run: self.at.run, seq: self.at.seq, unsynced: self.at.seq.0 - self.durable.0, kind };
         head.encode(self.active.header.salt, changes, data, &mut self.scratch);
-        let (file, offset) = (&self.active.file, self.at.offset);
-        // What lay there before can complete a short write, and replay would then carry out a
-        // change that was refused. So a record that failed is struck out.
-        let strike_out = |_: &Error| _ = file.strike_out(offset);
+        let JournalSegment { header, file } = &self.active;
+        let offset = self.at.offset;
         let end = offset + (self.scratch.len() + data.len()) as u64;
         // A sector is first written whole, or the kernel would have to read it from the disk.
-        let (header, zeros) = (&self.active.header, &[0; 4096]);
-        let padding =
-            if header.align(offset) < end { (header.align(end) - end).min(zeros.len() as u64) } else { 0 };
-        file.append_at(offset, &[&self.scratch, data, &zeros[..padding as usize]].map(IoSlice::new))
-            .inspect_err(strike_out)?;
+        let enters_sector = header.align(offset) < end;
+        let padding = if enters_sector { ZEROS.len().min((header.align(end) - end) as usize) } else { 0 };
+        if let Err(error) =
+            file.append_at(offset, &[&self.scratch, data, &ZEROS[..padding]].map(IoSlice::new))
+        {
+            // What lay there before can complete a short write, and replay would then carry out a
+            // change that was refused. So a record that failed is struck out.
+            let _ = file.strike_out(offset);
+            return Err(error);
+        }
         self.advance_to(end);
         Ok(())
     }

@@ -112,11 +112,6 @@ pub struct ClusterReport {
 }
 
 impl ClusterReport {
-    /// How many bookies are in each state, the best state first.
-    pub fn census(&self) -> [(&'static str, usize); 3] {
-        BookieState::ALL.map(|state| (state.word(), self.count(state)))
-    }
-
     pub fn count(&self, state: BookieState) -> usize {
         self.bookies.iter().filter(|bookie| bookie.state == state).count()
     }

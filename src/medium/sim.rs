@@ -14,8 +14,10 @@ use crate::format::Features;
 
 const SECTOR: usize = 512;
 pub const LEDGER_DIRS: u16 = 2;
+/// A size that no run fills.
+pub const LARGE_DISK: u64 = 1 << 30;
 
-/// The place in the source from which a sync was called.
+/// The file and line from which a sync was called.
 pub type SyncSite = (&'static str, u32);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +42,8 @@ pub struct Disk {
     features: Features,
     /// The bytes that each ledger directory can hold.
     pub size: u64,
+    /// Set whenever a write does not fit in that.
+    pub ran_out: bool,
     /// Strikes the operation that this many others come before.
     pub next_fault: Option<(u32, Fault)>,
     pub dead: bool,
@@ -75,8 +79,12 @@ fn directory(id: SegmentId) -> Option<DirId> {
 impl NameChange {
     fn apply(self, names: &mut BTreeMap<SegmentId, usize>) {
         if self.old.is_none_or(|old| names.get(&old) == Some(&self.file)) {
-            self.old.map(|old| names.remove(&old));
-            self.new.map(|new| names.insert(new, self.file));
+            if let Some(old) = self.old {
+                names.remove(&old);
+            }
+            if let Some(new) = self.new {
+                names.insert(new, self.file);
+            }
         }
     }
 }
@@ -120,7 +128,9 @@ impl Disk {
             Some((0, fault)) => {
                 errno = Some(if *fault == Fault::NoSpace { Errno::ENOSPC } else { Errno::EIO });
                 self.io_failed |= *fault == Fault::Io;
-                (self.dead, self.struck, self.next_fault) = (*fault == Fault::Death, true, None);
+                self.dead = *fault == Fault::Death;
+                self.struck = true;
+                self.next_fault = None;
             }
             Some((remaining, _)) => *remaining -= 1,
             None => {}
@@ -137,6 +147,7 @@ impl Disk {
         let more = len.saturating_sub(self.files[segment.file].cached.len());
         if more > 0 {
             if segment.dir.is_some() && self.used(segment.dir) + more as u64 > self.size {
+                self.ran_out = true;
                 return Err(Error::io(Action::Write, &segment.location, Errno::ENOSPC));
             }
             self.files[segment.file].cached.resize(len, 0);
@@ -160,7 +171,9 @@ impl Disk {
 
     /// A new process starts. What the last one wrote is still cached.
     pub fn restart(&mut self) {
-        (self.dead, self.struck, self.next_fault) = (false, false, None);
+        self.dead = false;
+        self.struck = false;
+        self.next_fault = None;
     }
 
     pub fn cut_power(&mut self) {
@@ -192,7 +205,8 @@ impl Sim {
             durable_names: BTreeMap::new(),
             unsynced_names: Vec::new(),
             features: Features::default(),
-            size: 1 << 30,
+            size: LARGE_DISK,
+            ran_out: false,
             next_fault: None,
             dead: false,
             struck: false,
@@ -275,7 +289,7 @@ impl Medium for Sim {
         };
         let ledgers =
             (0..LEDGER_DIRS).map(|dir| reading(Role::Ledger, dir, disk.used(Some(DirId(dir))), disk.size));
-        ledgers.chain([reading(Role::Journal, LEDGER_DIRS, disk.used(None), 1 << 30)]).collect()
+        ledgers.chain([reading(Role::Journal, LEDGER_DIRS, disk.used(None), LARGE_DISK)]).collect()
     }
 
     fn set_aside(&self, _: SegmentId) -> Result<String> {
@@ -300,6 +314,7 @@ impl Medium for Sim {
         let was_dead = disk.dead;
         let outcome = disk.step(Action::Write, &cookie, true);
         if outcome.is_ok() && disk.used(Some(DirId(0))) + SECTOR as u64 > disk.size {
+            disk.ran_out = true;
             return Err(Error::io(Action::Write, cookie, Errno::ENOSPC));
         }
         if outcome.is_ok() || !was_dead && disk.rng.bool() {

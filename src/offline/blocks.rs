@@ -38,7 +38,11 @@ impl Source {
 
 impl Survey {
     pub(super) fn read_logs(&mut self, progress: Progress) -> Result<()> {
-        let (all, listed) = (self.medium.list_of(Kind::EntryLog)?, std::mem::take(&mut self.catalog.logs));
+        let all = self.medium.list_of(Kind::EntryLog)?;
+        let listed = self.catalog.logs().clone();
+        for id in listed.keys() {
+            self.catalog.apply(Change::Log(*id, None));
+        }
         // A power cut can bring back debris whose number has since gone to a log in another directory.
         let has_namesake = |id: &SegmentId| {
             listed
@@ -81,7 +85,7 @@ impl Survey {
             done += len;
         }
         let highest = found.iter().map(|id| id.number).chain(listed.keys().map(|log| log.0)).max();
-        self.catalog.next_log.0 = self.catalog.next_log.0.max(highest.unwrap_or(0) + 1);
+        self.catalog.apply(Change::NextLog(self.catalog.next_log().max(LogId(highest.unwrap_or(0) + 1))));
         self.drop_overlaps()
     }
 

@@ -26,11 +26,11 @@ impl Survey {
         private(target)?;
         // That of a new filesystem would be in the way of the store's. It goes only if it is empty.
         let obstacle = target.join("lost+found");
-        if self.catalog.names.lookup(Ino::ROOT, b"lost+found").is_some() && obstacle.exists() {
+        if self.catalog.names().lookup(Ino::ROOT, b"lost+found").is_some() && obstacle.exists() {
             fs::remove_dir(&obstacle).during(Action::Replace, &obstacle)?;
         }
         let mut pending = vec![(Ino::ROOT, target.to_owned())];
-        if self.catalog.names.list(Ino::RETIRED, 0).next().is_some() {
+        if self.catalog.names().list(Ino::RETIRED, 0).next().is_some() {
             pending.push((Ino::RETIRED, target.join(".bookie/retired")));
             private(&target.join(".bookie/retired"))?;
         }
@@ -41,7 +41,7 @@ impl Survey {
             progress(done, total);
         };
         while let Some((dir, path)) = pending.pop() {
-            for (_, name, ino) in self.catalog.names.list(dir, 0) {
+            for (_, name, ino) in self.catalog.names().list(dir, 0) {
                 let (path, Some(inode)) = (path.join(OsStr::from_bytes(name)), self.catalog.inode(ino))
                 else {
                     continue;

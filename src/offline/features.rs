@@ -49,7 +49,7 @@ mod tests {
     fn newer_store(store: &Path, need: Need) -> Tag {
         let mut layout = Layout::inspect(store, &settings()).unwrap();
         let medium = medium::open(&mut layout, &settings(), Intent::Mount).unwrap();
-        crate::bookie::format(&*medium, &settings(), Time::now()).unwrap();
+        crate::bookie::create(&*medium, &settings(), Time::now()).unwrap();
         layout.finish().unwrap();
 
         let tag = Tag { number: 999, need };

@@ -28,7 +28,8 @@ impl Survey {
     pub(super) fn mend(&mut self) {
         if !self.findings.is_empty() {
             let ids = self.blocks.keys().map(|id| id.0).chain(self.catalog.inodes().map(|(ino, _)| ino.0));
-            self.catalog.id_limit = ids.fold(self.catalog.id_limit, u64::max).saturating_add(ID_MARGIN);
+            let highest = ids.fold(self.catalog.id_limit(), u64::max);
+            self.catalog.apply(Change::IdLimit(highest.saturating_add(ID_MARGIN)));
         }
         let lost = self.mend_ledgers();
         self.mend_inodes();
@@ -41,21 +42,25 @@ impl Survey {
 
     /// The ids of entries that were lost from a file's end will be used again, and must be delivered then.
     fn mend_cursors(&mut self) {
-        for (key, mut cursor) in std::mem::take(&mut self.catalog.cursors) {
+        for (key, mut cursor) in self.catalog.cursors().clone() {
             let Some(end) = self.catalog.ledgers_of(key.file).map(|(_, ledger)| ledger.next_entry).max()
             else {
+                self.catalog.apply(Change::Cursor(key, None));
                 continue;
             };
             cursor.next = cursor.next.min(end);
-            cursor.acked.iter_mut().for_each(|acked| acked.end = acked.end.min(end));
+            for acked in &mut cursor.acked {
+                acked.end = acked.end.min(end);
+            }
             cursor.acked.retain(|acked| !acked.is_empty());
-            self.catalog.cursors.insert(key, cursor);
+            self.catalog.apply(Change::Cursor(key, Some(cursor)));
         }
     }
 
     fn new_ino(&mut self) -> Ino {
-        self.catalog.id_limit += 1;
-        Ino(self.catalog.id_limit - 1)
+        let id = self.catalog.id_limit();
+        self.catalog.apply(Change::IdLimit(id + 1));
+        Ino(id)
     }
 
     /// Returns the ranges that neither a block nor a gap accounts for.
@@ -140,7 +145,7 @@ impl Survey {
             self.catalog.apply(Change::Ledger(id, Some(Ledger { inode, ..ledger })));
         }
         let dirs: BTreeSet<Ino> =
-            self.catalog.names.all().map(|(dir, ..)| dir).chain([Ino::ROOT, Ino::RETIRED]).collect();
+            self.catalog.names().all().map(|(dir, ..)| dir).chain([Ino::ROOT, Ino::RETIRED]).collect();
         for dir in dirs {
             if self.catalog.inode(dir).is_none() {
                 self.catalog.apply(Change::Inode(dir, private_inode(Body::Directory)));
@@ -159,7 +164,7 @@ impl Survey {
             .map(|(ino, _)| ino)
             .collect();
         // Those with no name at all first: the others may lie below them.
-        unreached.sort_by_key(|ino| self.catalog.names.of(*ino).next().is_some());
+        unreached.sort_by_key(|ino| self.catalog.names().of(*ino).next().is_some());
         for ino in unreached {
             if links.contains_key(&ino) {
                 continue;
@@ -195,7 +200,7 @@ impl Survey {
         while let Some(dir) = dirs.pop() {
             for (name, ino) in self
                 .catalog
-                .names
+                .names()
                 .list(dir, 0)
                 .map(|(_, name, ino)| (Name::from(name), ino))
                 .collect::<Vec<_>>()
@@ -211,7 +216,7 @@ impl Survey {
                 {
                     dirs.extend(self.count_link(dir, ino, links).then_some(ino));
                 } else {
-                    let path = crate::text::escape(&self.catalog.names.path_in(dir, &name));
+                    let path = crate::text::escape(&self.catalog.names().path_in(dir, &name));
                     self.findings.push(format!(
                         "the name {path} leads nowhere, or to a directory that has another, and is dropped"
                     ));
@@ -223,7 +228,7 @@ impl Survey {
 
     fn lost_and_found(&mut self, links: &mut BTreeMap<Ino, u32>) -> Ino {
         let mut name = LOST_AND_FOUND.to_vec();
-        while let Some(ino) = self.catalog.names.lookup(Ino::ROOT, &name) {
+        while let Some(ino) = self.catalog.names().lookup(Ino::ROOT, &name) {
             // What goes in must not become anyone else's to read.
             if self.catalog.inode(ino).is_some_and(|inode| {
                 inode.is_dir() && inode.mode == 0o700 && inode.uid == nix::unistd::geteuid().as_raw()

@@ -36,7 +36,7 @@ impl Survey {
     }
 
     pub(super) fn read_journal(&mut self) -> Result<()> {
-        let (medium, mark) = (self.medium.clone(), self.catalog.mark);
+        let (medium, mark) = (self.medium.clone(), self.catalog.mark());
         let read = |visit: &mut dyn FnMut(&Record)| -> Result<()> {
             let mut reader = journal::Reader::new(&*medium, mark)?;
             while let Some(journal::Found { record, .. }) = reader.next()? {

@@ -26,7 +26,7 @@ impl Survey {
         index_dir.iter().for_each(|dir| crate::index::distrust(dir));
         let bookie =
             Bookie::open(self.medium.clone(), Options { settings, index_dir, ..Options::default() })?;
-        bookie.maintain_index();
+        bookie.index.maintain();
         bookie.close(true).map(|()| set_aside)
     }
 
@@ -36,9 +36,9 @@ impl Survey {
         self.store_loose_blocks(sizes)?;
         let after_last =
             |kind| old.iter().filter(|id| id.kind == kind).map(|id| id.number).max().unwrap_or(0) + 1;
-        let first = after_last(Kind::Journal).max(self.catalog.mark.segment + 1);
+        let first = after_last(Kind::Journal).max(self.catalog.mark().segment + 1);
         let segment = Ring::empty(first).refill(&*medium, first, sizes)?;
-        self.catalog.mark = segment.map(|segment| segment.start(Seq(1))).unwrap_or_default();
+        self.catalog.apply(Change::Mark(segment.expect("an empty ring takes a segment").start(Seq(1))));
         let id = SegmentId {
             kind: Kind::Catalog,
             number: after_last(Kind::Catalog),
@@ -64,7 +64,7 @@ impl Survey {
             medium.sync_names(id).map(|()| Change::Log(LogId(id.number), Some(Log { dir: id.dir, len })))
         };
         let ledgers: Vec<LedgerId> = self.catalog.ledgers_after(LedgerId(0)).map(|(id, _)| id).collect();
-        let mut next_log = self.catalog.next_log;
+        let mut next_log = self.catalog.next_log();
         for ledger in ledgers {
             let mut stored = 0;
             for source in self.sources(ledger) {

@@ -9,9 +9,8 @@ use prometheus_client::registry::Registry;
 
 use super::Snapshot;
 use crate::fs::Fs;
-use crate::fs::stream::describe_cursor;
-use crate::medium::Role;
-use crate::space::Condition;
+use crate::medium::{BookieState, Role};
+use crate::space::{Condition, Mode};
 use crate::text;
 
 type Labels = Vec<(&'static str, String)>;
@@ -29,7 +28,9 @@ impl Metrics {
 
     fn gauges(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).inc_by(value));
+        for (labels, value) in values {
+            family.get_or_create(&labels).inc_by(value);
+        }
         self.0.register(name, help, family);
     }
 
@@ -41,9 +42,9 @@ impl Metrics {
         values: [(&str, u64); N],
     ) {
         let family = Family::<Labels, Counter>::default();
-        values
-            .into_iter()
-            .for_each(|(word, value)| _ = family.get_or_create(&label(key, word)).inc_by(value));
+        for (word, value) in values {
+            family.get_or_create(&label(key, word)).inc_by(value);
+        }
         self.0.register(name, help, family);
     }
 }
@@ -67,8 +68,7 @@ pub fn render(snapshot: &Snapshot, fs: &Fs) -> String {
 }
 
 fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
-    let states = ["writable", "full", "read-only"]
-        .map(|state| (label("state", state), f64::from(snapshot.state == state)));
+    let states = Mode::ALL.map(|state| (label("state", state.word()), f64::from(snapshot.state == state)));
     metrics.gauges("state", "1 for the state that the store is in", states);
     let disks = || {
         let labels = |role: Role, path: &str| {
@@ -82,18 +82,17 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
         disks().map(|(labels, disk)| (labels, disk.usage)),
     );
     let conditions = disks().flat_map(|(labels, disk)| {
-        Condition::ALL.map(|it| {
-            ([labels.clone(), label("state", it.word())].concat(), f64::from(disk.state == it.word()))
+        Condition::ALL.map(|condition| {
+            ([labels.clone(), label("state", condition.word())].concat(), f64::from(disk.state == condition))
         })
     });
     metrics.gauges("dir_state", "1 for the state that each directory is in", conditions);
-    let writable = snapshot
-        .disks
-        .iter()
-        .filter(|disk| disk.role == Role::Ledger && matches!(&*disk.state, "ok" | "warn"));
+    let writable =
+        snapshot.disks.iter().filter(|disk| disk.role == Role::Ledger && disk.state.takes_appends());
     metrics.gauge("writable_dirs", "Ledger directories that take appends", writable.count() as f64);
     if let Some(cluster) = &snapshot.cluster {
-        let census = cluster.census().map(|(state, count)| (label("state", state), count as f64));
+        let census =
+            BookieState::ALL.map(|state| (label("state", state.word()), cluster.count(state) as f64));
         metrics.gauges("bookies", "The cluster's bookies in each state", census);
         let quorums =
             [("ensemble", cluster.ensemble), ("write", cluster.write_quorum), ("ack", cluster.ack_quorum)];
@@ -127,7 +126,8 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
 }
 
 fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
-    let (stats, refusals) = (&fs.bookie.stats, &fs.refusals);
+    let stats = &fs.bookie.context.stats;
+    let refusals = &fs.refusals;
     let refused = [
         ("ENOSPC", refusals.no_space.get()),
         ("EROFS", refusals.read_only.get()),
@@ -135,7 +135,7 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
     ];
     metrics.counters("refusals", "Calls that were refused", "errno", refused);
     let written = [
-        ("journal", fs.bookie.begin().journal_bytes()),
+        ("journal", fs.bookie.committer.usage().journal_bytes),
         ("checkpoint", stats.checkpoint_bytes.get()),
         ("compaction", stats.compaction_bytes.get()),
         ("catalog", stats.catalog_bytes.get()),
@@ -158,7 +158,7 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
         "source",
         reads.map(|(word, count)| (word, count.get())),
     );
-    let caches = [("write", snapshot.bytes.cached), ("read", fs.bookie.read_cache_memory())];
+    let caches = [("write", snapshot.bytes.cached), ("read", fs.bookie.reader.cache_memory())];
     metrics.gauges(
         "cache_bytes",
         "Memory in the caches",
@@ -181,6 +181,11 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
         "Workers that died and were replaced",
         snapshot.supervision.worker_deaths,
     );
+    metrics.counter(
+        "dropped_log_lines",
+        "Lines of the daemon's own log that were dropped",
+        crate::logging::dropped_lines(),
+    );
     metrics.0.register(
         "journal_sync_seconds",
         "How long a sync of the journal takes",
@@ -195,10 +200,10 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
 
 /// By inode and user: anyone can read the metrics, and a cursor's name is its user's own.
 fn cursors(metrics: &mut Metrics, fs: &Fs) {
-    let txn = fs.bookie.begin();
-    let backlogs = txn.catalog().cursors.iter().map(|(key, cursor)| {
+    let catalog = &fs.bookie.catalog;
+    let backlogs = catalog.cursors().map(|(key, cursor)| {
         let labels = vec![("inode", key.file.to_string()), ("uid", key.uid.to_string())];
-        (labels, describe_cursor(txn.catalog(), key, cursor).backlog as f64)
+        (labels, catalog.backlog(key.file, &cursor) as f64)
     });
     metrics.gauges(
         "cursor_backlog_entries",

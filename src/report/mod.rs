@@ -1,5 +1,8 @@
 //! The files of `/.bookie/`: which there are, who may read them, and what is in them.
+//!
+//! A report is made from copies, and a long one page by page, so no writer waits for it.
 
+mod command;
 mod control;
 mod metrics;
 mod snapshot;
@@ -11,7 +14,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 #[cfg(any(test, fuzzing))]
-pub use control::parse as parse_control;
+pub use command::parse as parse_control;
 pub use snapshot::Snapshot;
 pub use status::render as render_status;
 
@@ -22,6 +25,7 @@ use crate::ids::{Ino, LedgerId, Time};
 
 pub const DIR: Ino = Ino(3);
 
+/// Each has its inode's number, which the kernel remembers across workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum File {
     State = 4,
@@ -38,27 +42,52 @@ pub enum File {
 }
 
 impl File {
-    /// Each with its name and mode. Those that name files, or act, are the mounting user's alone.
-    const ALL: &[(File, &str, u16)] = &[
-        (File::State, "state", 0o444),
-        (File::Status, "status", 0o444),
-        (File::StatusJson, "status.json", 0o444),
-        (File::Disks, "disks", 0o444),
-        (File::Bookies, "bookies", 0o444),
-        (File::Metrics, "metrics", 0o444),
-        (File::Config, "config", 0o444),
-        (File::Ledgers, "ledgers", 0o400),
-        (File::Events, "events", 0o400),
-        (File::Cursors, "cursors", 0o400),
-        (File::Control, "control", 0o600),
+    /// In the order of a listing.
+    const ALL: [File; 11] = [
+        File::State,
+        File::Status,
+        File::StatusJson,
+        File::Disks,
+        File::Bookies,
+        File::Metrics,
+        File::Config,
+        File::Ledgers,
+        File::Events,
+        File::Cursors,
+        File::Control,
     ];
 
     pub fn at(ino: Ino) -> Option<File> {
-        File::ALL.iter().map(|(file, ..)| *file).find(|file| file.ino() == ino)
+        File::ALL.into_iter().find(|file| file.ino() == ino)
     }
 
     pub fn ino(self) -> Ino {
         Ino(self as u64)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            File::State => "state",
+            File::Status => "status",
+            File::StatusJson => "status.json",
+            File::Disks => "disks",
+            File::Bookies => "bookies",
+            File::Metrics => "metrics",
+            File::Config => "config",
+            File::Ledgers => "ledgers",
+            File::Events => "events",
+            File::Cursors => "cursors",
+            File::Control => "control",
+        }
+    }
+
+    /// Those that name files, or act, are the mounting user's alone.
+    fn mode(self) -> u16 {
+        match self {
+            File::Control => 0o600,
+            File::Ledgers | File::Events | File::Cursors => 0o400,
+            _ => 0o444,
+        }
     }
 }
 
@@ -84,6 +113,8 @@ pub struct Reports {
     sources: Mutex<Sources>,
     /// Told of each change to the settings, so that the next worker starts with it.
     on_sources: Box<dyn Fn(&Sources) + Send + Sync>,
+    /// The medium has bookies to report on.
+    has_bookies: bool,
     started: Time,
 }
 
@@ -94,49 +125,59 @@ impl Reports {
         sources: Sources,
         on_sources: impl Fn(&Sources) + Send + Sync + 'static,
     ) -> Reports {
-        let (supervision, sources) = (Mutex::new(supervision), Mutex::new(sources));
-        Reports { fs, supervision, sources, on_sources: Box::new(on_sources), started: Time::now() }
+        Reports {
+            has_bookies: fs.bookie.context.medium.cluster().is_some(),
+            fs,
+            supervision: Mutex::new(supervision),
+            sources: Mutex::new(sources),
+            on_sources: Box::new(on_sources),
+            started: Time::now(),
+        }
     }
 
-    /// Each with its name and mode. Only a volume has `bookies`.
-    pub fn files(&self) -> impl Iterator<Item = (File, &'static str, u16)> + use<> {
-        let on_cluster = self.fs.bookie.settings().cluster.is_some();
-        File::ALL.iter().copied().filter(move |(file, ..)| on_cluster || *file != File::Bookies)
+    pub fn files(&self) -> impl Iterator<Item = File> {
+        File::ALL.into_iter().filter(|file| *file != File::Bookies || self.has_bookies)
     }
 
     /// As in `/proc`, the files have size 0 and are read until they end.
     pub fn attr(&self, ino: Ino) -> Option<Attr> {
-        let (body, mode) = match File::ALL.iter().find(|(file, ..)| file.ino() == ino) {
-            Some((.., mode)) => (Body::File(LedgerId(0)), *mode),
-            None => (Some(Body::Directory).filter(|_| ino == DIR)?, 0o555),
+        let (body, mode) = match ino {
+            DIR => (Body::Directory, 0o555),
+            _ => (Body::File(LedgerId(0)), File::at(ino)?.mode()),
         };
-        let (uid, gid) = (nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw());
+        let uid = nix::unistd::geteuid().as_raw();
+        let gid = nix::unistd::getegid().as_raw();
         Some(Attr::bare(ino, Inode::new(body, mode, uid, gid, self.started)))
     }
 
     /// `retired/` is found by name but never listed, so that nothing that walks the tree meets it.
     pub fn lookup(&self, name: &[u8]) -> Option<Attr> {
-        match self.files().find(|(_, known, _)| known.as_bytes() == name) {
-            Some((file, ..)) => self.attr(file.ino()),
-            None => self.fs.attr(Ino::RETIRED).ok().filter(|_| name == b"retired"),
+        if name == b"retired" {
+            return self.fs.attr(Ino::RETIRED).ok();
         }
+        let file = self.files().find(|file| file.name().as_bytes() == name)?;
+        self.attr(file.ino())
     }
 
     pub fn render(&self, file: File) -> String {
         let bookie = &self.fs.bookie;
-        let snapshot = || Snapshot::take(bookie, self.supervision.lock().clone());
         match file {
-            File::State => format!("{}\n", bookie.begin().space().state().word()),
-            File::Status => status::render(&snapshot(), false),
-            File::StatusJson => serde_json::to_string_pretty(&snapshot()).unwrap_or_default() + "\n",
-            File::Disks => tables::disks(&snapshot()),
-            File::Bookies => tables::bookies(&snapshot()),
-            File::Metrics => metrics::render(&snapshot(), &self.fs),
-            File::Config => bookie.settings().to_toml(),
+            File::State => format!("{}\n", bookie.monitor.state().mode().word()),
+            File::Status => status::render(&self.snapshot(), false),
+            File::StatusJson => serde_json::to_string_pretty(&self.snapshot()).unwrap_or_default() + "\n",
+            File::Disks => tables::disks(&self.snapshot()),
+            File::Bookies => tables::bookies(&self.snapshot()),
+            File::Metrics => metrics::render(&self.snapshot(), &self.fs),
+            File::Config => bookie.context.settings().to_toml(),
             File::Ledgers => tables::ledgers(bookie),
-            File::Events => tables::events(&bookie.events),
-            File::Cursors => tables::cursors(bookie),
-            File::Control => control::HELP.into(),
+            File::Events => tables::events(&bookie.context.events),
+            File::Cursors => tables::cursors(&bookie.catalog),
+            File::Control => command::HELP.into(),
         }
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let supervision = self.supervision.lock().clone();
+        Snapshot::take(&self.fs.bookie, supervision)
     }
 }

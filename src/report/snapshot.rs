@@ -5,19 +5,23 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Supervision;
-use crate::bookie::{Bookie, Progress};
-use crate::medium::{ClusterReport, Role};
-use crate::space::Condition;
+use crate::bookie::{Bookie, GcStatus};
+use crate::format::Features;
+use crate::medium::{BookieState, ClusterReport, Role};
+use crate::space::{Condition, Dir, Limit, Mode, Space};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
-    pub state: String,
+    pub state: Mode,
     pub reason: Option<String>,
     pub warnings: Vec<String>,
     pub worker_pid: u32,
     #[serde(flatten)]
     pub supervision: Supervision,
     pub version: String,
+    /// The features of the format that the store uses. With none, it is of format 1.
+    #[serde(default)]
+    pub features: Features,
     pub disks: Vec<Disk>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<ClusterReport>,
@@ -30,19 +34,30 @@ pub struct Snapshot {
     /// Bytes a second, over the last minute.
     pub fill_rate: f64,
     pub seconds_to_full: Option<u64>,
-    pub gc: Progress,
+    pub gc: Gc,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gc {
+    pub running: bool,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+    /// What the last collection that was asked for did.
+    pub last: String,
+    /// Whether that could not finish.
+    #[serde(default)]
+    pub failed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Disk {
     pub path: String,
     pub role: Role,
-    pub state: String,
+    pub state: Condition,
     pub usage: f64,
     pub used_bytes: u64,
     pub total_bytes: u64,
-    /// `device` or `capacity`: which of the two the usage is a share of.
-    pub limit: String,
+    pub limit: Limit,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,82 +77,118 @@ pub struct Bytes {
 
 impl Snapshot {
     pub fn take(bookie: &Bookie, supervision: Supervision) -> Snapshot {
-        let (fill_rate, gc) = (bookie.stats.fill.rate(), bookie.gc_progress());
-        let cluster = bookie.medium.cluster();
-        let txn = bookie.begin();
-        let (space, settings, totals) = (txn.space(), txn.settings(), txn.catalog().totals);
-        let mut warnings = Vec::new();
-        let mut disks = Vec::new();
-        let mut others = BTreeMap::new();
-        let own = |role| match role {
-            Role::Ledger => bookie.stats.reserve_bytes.get() as u64 / space.ledger_dirs().count() as u64,
-            Role::Index => bookie.stats.index_bytes.get() as u64,
-            Role::Journal => bookie.sizes.journal(),
-        };
-        for dir in space.dirs() {
-            let (share, role, condition) = (dir.share(settings), dir.reading.role, dir.condition);
-            warnings.extend((condition != Condition::Ok).then(|| dir.summary(settings)));
-            let left = others.entry(dir.reading.device).or_insert(dir.reading.used);
-            *left = left.saturating_sub(dir.logs + own(role));
-            disks.push(Disk {
-                path: dir.reading.path.to_string_lossy().into_owned(),
-                role,
-                state: condition.word().into(),
-                usage: share.usage(),
-                used_bytes: share.used,
-                total_bytes: share.total,
-                limit: if share.is_capacity { "capacity" } else { "device" }.into(),
-            });
-        }
-        if bookie.stats.damage.get() > 0 {
-            warnings.push("damaged data has been found; .bookie/events says where".into());
-        }
-        warnings.extend(cluster.as_ref().and_then(|cluster| {
-            let (needed, [(_, writable), ..]) = (cluster.ensemble, cluster.census());
-            (writable < needed as usize).then(|| {
-                format!("{writable} bookies are writable, and ensemble={needed}; see .bookie/bookies")
-            })
-        }));
-        warnings.extend(
-            bookie
-                .behind()
-                .map(|lag| format!("it has not caught up with the volume for {} s", lag.as_secs())),
-        );
-        if supervision.supervisor_pid.is_none() {
-            warnings.push(
-                "the supervisor has died, so nothing would replace the worker; mount again when you can"
-                    .into(),
-            );
-        }
-        let available = space.available(txn.charged());
-        let room: u64 = space.ledger_dirs().map(|dir| dir.room(settings)).max().unwrap_or(0).max(available);
+        let space = bookie.monitor.space();
+        let settings = &space.settings;
+        let totals = bookie.catalog.totals();
+        let cluster = bookie.context.medium.cluster();
+        let bytes = Bytes::count(bookie, &space);
+        let fill_rate = bookie.context.stats.fill.rate();
+        let room = space.ledger_dirs().map(|dir| dir.room(settings)).fold(bytes.available, u64::max);
+        let is_filling = fill_rate >= 1.0 && bytes.available > 0;
         Snapshot {
-            state: space.state().word().into(),
-            reason: space.state().reason().map(str::to_owned),
-            warnings,
+            state: space.state().mode(),
+            reason: space.state().reason().map(ToString::to_string),
+            warnings: warnings(bookie, &space, cluster.as_ref(), &supervision),
             worker_pid: std::process::id(),
             supervision,
             version: env!("CARGO_PKG_VERSION").into(),
-            disks,
+            features: bookie.upgrader.features(),
+            disks: space.dirs().iter().map(|dir| Disk::of(dir, &space)).collect(),
             cluster,
             warn_threshold: settings.warn_threshold(),
             low_water_mark: settings.low_water_mark(),
             full_threshold: settings.full_threshold,
             ledgers: totals.ledgers,
-            retired_ledgers: txn.catalog().retired.len() as u64,
-            bytes: Bytes {
-                content: totals.bytes,
-                live: totals.live_stored,
-                retired: totals.retired_stored,
-                reclaimable: txn.catalog().garbage(),
-                overhead: space.dirs().iter().map(|dir| own(dir.reading.role)).sum(),
-                other_programs: others.values().sum(),
-                available,
-                cached: txn.cache_memory(),
-            },
+            retired_ledgers: totals.retired_ledgers,
+            bytes,
             fill_rate,
-            seconds_to_full: (fill_rate >= 1.0 && available > 0).then(|| (room as f64 / fill_rate) as u64),
-            gc,
+            seconds_to_full: is_filling.then(|| (room as f64 / fill_rate) as u64),
+            gc: bookie.compactor.status().into(),
         }
+    }
+}
+
+fn warnings(
+    bookie: &Bookie,
+    space: &Space,
+    cluster: Option<&ClusterReport>,
+    supervision: &Supervision,
+) -> Vec<String> {
+    let troubled = space.dirs().iter().filter(|dir| dir.condition != Condition::Ok);
+    let mut warnings: Vec<_> = troubled.map(|dir| dir.summary(&space.settings)).collect();
+    if bookie.context.stats.damage.get() > 0 {
+        warnings.push("damaged data has been found; .bookie/events says where".into());
+    }
+    if let Some(cluster) = cluster {
+        let writable = cluster.count(BookieState::Writable);
+        if writable < cluster.ensemble as usize {
+            warnings.push(format!(
+                "{writable} bookies are writable, and ensemble={}; see .bookie/bookies",
+                cluster.ensemble
+            ));
+        }
+    }
+    if let Some(lag) = bookie.follower.as_ref().and_then(|follower| follower.lag()) {
+        warnings.push(format!("it has not caught up with the volume for {} s", lag.as_secs()));
+    }
+    if supervision.supervisor_pid.is_none() {
+        warnings.push(
+            "the supervisor has died, so nothing would replace the worker; mount again when you can".into(),
+        );
+    }
+    warnings
+}
+
+impl Disk {
+    fn of(dir: &Dir, space: &Space) -> Disk {
+        let share = dir.share(&space.settings);
+        Disk {
+            path: dir.reading.path.to_string_lossy().into_owned(),
+            role: dir.reading.role,
+            state: dir.condition,
+            usage: share.usage(),
+            used_bytes: share.used,
+            total_bytes: share.total,
+            limit: share.limit,
+        }
+    }
+}
+
+impl Bytes {
+    fn count(bookie: &Bookie, space: &Space) -> Bytes {
+        let stats = &bookie.context.stats;
+        let overhead_in = |dir: &Dir| match dir.reading.role {
+            Role::Ledger => stats.reserve_bytes.get() as u64 / space.ledger_dirs().count() as u64,
+            Role::Index => stats.index_bytes.get() as u64,
+            Role::Journal => bookie.context.sizes.journal(),
+        };
+        let mut others_by_device = BTreeMap::new();
+        for dir in space.dirs() {
+            let others = others_by_device.entry(dir.reading.device).or_insert(dir.reading.used);
+            *others = others.saturating_sub(dir.logs + overhead_in(dir));
+        }
+        let totals = bookie.catalog.totals();
+        let usage = bookie.committer.usage();
+        Bytes {
+            content: totals.bytes,
+            live: totals.live_stored,
+            retired: totals.retired_stored,
+            reclaimable: totals.garbage(),
+            overhead: space.dirs().iter().map(overhead_in).sum(),
+            other_programs: others_by_device.values().sum(),
+            available: space.available(usage.charged),
+            cached: usage.cache_memory,
+        }
+    }
+}
+
+impl From<GcStatus> for Gc {
+    fn from(GcStatus { running, done_bytes, total_bytes, last_requested }: GcStatus) -> Gc {
+        let last = match &last_requested {
+            Some(Ok(collection)) => collection.to_string(),
+            Some(Err(error)) => format!("could not finish: {error}"),
+            None => String::new(),
+        };
+        Gc { running, done_bytes, total_bytes, last, failed: matches!(last_requested, Some(Err(_))) }
     }
 }

@@ -5,46 +5,23 @@ use std::time::Duration;
 use console::Style;
 
 use super::Snapshot;
+use super::snapshot::Disk;
 use crate::config::show_time;
-use crate::medium::ClusterReport;
+use crate::medium::{BookieState, ClusterReport};
+use crate::space::{Condition, Mode};
 use crate::text::{self, percent, size};
 
 const BAR: usize = 20;
 const WIDTH: usize = 100;
 
 pub fn render(snapshot: &Snapshot, colour: bool) -> String {
-    let paint = |word: &str, text: &str| {
-        let style = match word {
-            "writable" | "ok" => Style::new().green(),
-            "warn" => Style::new().yellow(),
-            _ => Style::new().red(),
-        };
-        style.bold().force_styling(colour).apply_to(text.to_owned()).to_string()
-    };
-    let mut lines = vec![format!("state: {}", paint(&snapshot.state, &snapshot.state))];
-    if let Some(reason) = &snapshot.reason {
-        let errno = if snapshot.state == "full" { "ENOSPC" } else { "EROFS" };
-        lines.extend(wrap(&format!("Appends are refused with {errno}: {reason}.")));
-    }
-    lines.extend(snapshot.warnings.iter().map(|warning| format!("{} {warning}", paint("warn", "warning:"))));
+    let style = Style::new().bold().force_styling(colour);
+    let mut lines = state_lines(snapshot, &style);
     lines.push(String::new());
-    for disk in &snapshot.disks {
-        let filled = ((disk.usage * BAR as f64).round() as usize).min(BAR);
-        lines.push(format!(
-            "{:<7} [{}{}] {:>6} of {:>9} {:<8} {} {}",
-            disk.role.word(),
-            paint(&disk.state, &"#".repeat(filled)),
-            ".".repeat(BAR - filled),
-            percent(disk.usage),
-            size(disk.total_bytes),
-            disk.limit,
-            paint(&disk.state, &format!("{:<6}", disk.state)),
-            text::escape(disk.path.as_bytes()),
-        ));
-    }
+    lines.extend(snapshot.disks.iter().map(|disk| disk_line(disk, &style)));
     if let Some(cluster) = &snapshot.cluster {
         let ClusterReport { role, epoch, ensemble, write_quorum, ack_quorum, .. } = cluster;
-        let states = cluster.census().map(|(state, count)| format!("{count} {state}"));
+        let states = BookieState::ALL.map(|state| format!("{} {state}", cluster.count(state)));
         lines.push(format!(
             "volume  {role}, epoch {epoch}; ensemble {ensemble}, write-quorum {write_quorum}, ack-quorum {ack_quorum}"
         ));
@@ -52,28 +29,62 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
     }
     let [warn, low, full] =
         [snapshot.warn_threshold, snapshot.low_water_mark, snapshot.full_threshold].map(percent);
-    let bytes = &snapshot.bytes;
-    let outlook = snapshot
-        .seconds_to_full
-        .map_or(String::new(), |seconds| format!(", full in about {}", roughly(seconds)));
-    lines.extend([
-        format!("warn-threshold {warn}, low-water-mark {low}, full-threshold {full}"),
-        String::new(),
-        format!(
-            "ledgers         {} ({} retired), holding {}",
-            snapshot.ledgers,
-            snapshot.retired_ledgers,
-            size(bytes.content)
-        ),
+    lines.push(format!("warn-threshold {warn}, low-water-mark {low}, full-threshold {full}"));
+    lines.push(String::new());
+    lines.extend(usage_lines(snapshot));
+    if !snapshot.features.is_empty() {
+        lines.push(format!("format          {}, with {}", snapshot.features.version(), snapshot.features));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn state_lines(snapshot: &Snapshot, style: &Style) -> Vec<String> {
+    let state_style =
+        if snapshot.state == Mode::Writable { style.clone().green() } else { style.clone().red() };
+    let mut lines = vec![format!("state: {}", state_style.apply_to(snapshot.state.word()))];
+    if let Some(reason) = &snapshot.reason {
+        let errno = if snapshot.state == Mode::Full { "ENOSPC" } else { "EROFS" };
+        lines.extend(wrap(&format!("Appends are refused with {errno}: {reason}.")));
+    }
+    for warning in &snapshot.warnings {
+        lines.push(format!("{} {warning}", style.clone().yellow().apply_to("warning:")));
+    }
+    lines
+}
+
+fn disk_line(disk: &Disk, style: &Style) -> String {
+    let style = match disk.state {
+        Condition::Ok => style.clone().green(),
+        Condition::Warn => style.clone().yellow(),
+        Condition::Full | Condition::Failed => style.clone().red(),
+    };
+    let filled = ((disk.usage * BAR as f64).round() as usize).min(BAR);
+    format!(
+        "{:<7} [{}{}] {:>6} of {:>9} {:<8} {} {}",
+        disk.role.word(),
+        style.apply_to("#".repeat(filled)),
+        ".".repeat(BAR - filled),
+        percent(disk.usage),
+        size(disk.total_bytes),
+        disk.limit.word(),
+        style.apply_to(format!("{:<6}", disk.state.word())),
+        text::escape(disk.path.as_bytes()),
+    )
+}
+
+fn usage_lines(snapshot: &Snapshot) -> [String; 8] {
+    let Snapshot { bytes, ledgers, retired_ledgers, .. } = snapshot;
+    let outlook = snapshot.seconds_to_full.map(|seconds| format!(", full in about {}", roughly(seconds)));
+    [
+        format!("ledgers         {ledgers} ({retired_ledgers} retired), holding {}", size(bytes.content)),
         format!("live            {} on disk, and {} cached", size(bytes.live), size(bytes.cached)),
         format!("retired         {} in .bookie/retired/", size(bytes.retired)),
         format!("reclaimable     {}", size(bytes.reclaimable)),
         format!("overhead        {} for the journal, catalog, index and reserve", size(bytes.overhead)),
         format!("other programs  {}", size(bytes.other_programs)),
         format!("available       {}", size(bytes.available)),
-        format!("fill rate       {}/s{outlook}", size(snapshot.fill_rate as u64)),
-    ]);
-    lines.join("\n") + "\n"
+        format!("fill rate       {}/s{}", size(snapshot.fill_rate as u64), outlook.unwrap_or_default()),
+    ]
 }
 
 fn roughly(seconds: u64) -> String {

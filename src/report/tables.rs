@@ -1,10 +1,11 @@
 //! The reports that are a header and rows. Fields are split by spaces, and names have none.
 
 use super::Snapshot;
-use crate::bookie::Bookie;
+use super::snapshot::Disk;
+use crate::bookie::{Bookie, SharedCatalog};
 use crate::events::Events;
 use crate::fs::stream::describe_cursor;
-use crate::ids::LedgerId;
+use crate::fs::stream::protocol::CursorInfo;
 use crate::text;
 
 fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
@@ -12,43 +13,41 @@ fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
 }
 
 pub fn disks(snapshot: &Snapshot) -> String {
-    let rows = snapshot.disks.iter().map(|disk| {
-        let path = text::escape(disk.path.as_bytes());
+    let row = |Disk { path, role, state, usage, used_bytes, total_bytes, limit }: &Disk| {
+        let path = text::escape(path.as_bytes());
         format!(
-            "{} {} {:.4} {} {} {} {path}",
-            disk.role.word(),
-            disk.state,
-            disk.usage,
-            disk.used_bytes,
-            disk.total_bytes,
-            disk.limit
+            "{} {} {usage:.4} {used_bytes} {total_bytes} {} {path}",
+            role.word(),
+            state.word(),
+            limit.word()
         )
-    });
-    table("role state usage used total limit path", rows)
+    };
+    table("role state usage used total limit path", snapshot.disks.iter().map(row))
 }
 
 pub fn bookies(snapshot: &Snapshot) -> String {
-    let rows = snapshot.cluster.iter().flat_map(|cluster| &cluster.bookies).map(|it| {
-        format!(
-            "{} {:.4} {} {} {}",
-            it.state,
-            it.usage,
-            it.used_bytes,
-            it.total_bytes,
-            text::escape(it.id.as_bytes())
-        )
+    let rows = snapshot.cluster.iter().flat_map(|cluster| &cluster.bookies).map(|bookie| {
+        let id = text::escape(bookie.id.as_bytes());
+        format!("{} {:.4} {} {} {id}", bookie.state, bookie.usage, bookie.used_bytes, bookie.total_bytes)
     });
     table("state usage used total id", rows)
 }
 
 pub fn ledgers(bookie: &Bookie) -> String {
-    let txn = bookie.begin();
-    let catalog = txn.catalog();
-    let rows = catalog.ledgers_after(LedgerId(0)).map(|(id, ledger)| {
-        let confirmed = txn.first_unconfirmed(id).previous().filter(|last| *last >= ledger.first_entry);
-        let confirmed = confirmed.map_or("-".into(), |last| last.to_string());
-        let (stored, path) = (catalog.stored(id), catalog.describe(ledger.inode));
-        format!("{id} {} {} {confirmed} {} {stored} {path}", ledger.state(), ledger.entries(), ledger.size)
+    let catalog = &bookie.catalog;
+    let rows = catalog.ledgers().map(|(id, ledger)| {
+        let last_confirmed = match bookie.committer.first_unconfirmed(id, &ledger).previous() {
+            Some(entry) if entry >= ledger.first_entry => entry.to_string(),
+            _ => "-".into(),
+        };
+        let stored = catalog.stored(id);
+        let path = catalog.describe(ledger.inode);
+        format!(
+            "{id} {} {} {last_confirmed} {} {stored} {path}",
+            ledger.state(),
+            ledger.entries(),
+            ledger.size
+        )
     });
     table("id state entries last_confirmed bytes bytes_on_disk path", rows)
 }
@@ -61,13 +60,12 @@ pub fn events(events: &Events) -> String {
     table("time kind count what", rows)
 }
 
-pub fn cursors(bookie: &Bookie) -> String {
-    let txn = bookie.begin();
-    let catalog = txn.catalog();
-    let rows = catalog.cursors.iter().map(|(key, cursor)| {
-        let (it, name) = (describe_cursor(catalog, key, cursor), text::escape(key.name.as_bytes()));
-        let path = catalog.ledgers_of(key.file).next_back().map(|(id, _)| catalog.describe_ledger(id));
-        format!("{name} {} {} {} {} {}", it.uid, it.next, it.holes, it.backlog, path.unwrap_or_default())
+pub fn cursors(catalog: &SharedCatalog) -> String {
+    let rows = catalog.cursors().map(|(key, cursor)| {
+        let CursorInfo { name, uid, next, holes, backlog } = describe_cursor(catalog, &key, &cursor);
+        let name = text::escape(name.as_bytes());
+        let path = catalog.last_of_history(key.file).map(|(_, ledger)| catalog.describe(ledger.inode));
+        format!("{name} {uid} {next} {holes} {backlog} {}", path.unwrap_or_default())
     });
     table("name uid next_entry holes backlog path", rows)
 }

@@ -1,7 +1,11 @@
 //! One directory's usage and condition.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::reason::{Shortage, ThresholdMet};
 use crate::config::Settings;
 use crate::medium::{Reading, Role};
 use crate::text::{self, MIB};
@@ -9,7 +13,11 @@ use crate::text::{self, MIB};
 /// A new entry log, a catalog snapshot and sled's files each need an inode.
 const MIN_FREE_INODES: u64 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The room of a device that reports no size, as ramfs and some network filesystems do.
+const UNLIMITED: u64 = 1 << 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Condition {
     Ok,
     Warn,
@@ -19,6 +27,10 @@ pub enum Condition {
 
 impl Condition {
     pub const ALL: [Condition; 4] = [Condition::Ok, Condition::Warn, Condition::Full, Condition::Failed];
+
+    pub fn takes_appends(self) -> bool {
+        matches!(self, Condition::Ok | Condition::Warn)
+    }
 
     pub fn word(self) -> &'static str {
         match self {
@@ -41,12 +53,30 @@ pub struct Dir {
     turned_away: Option<u64>,
 }
 
-/// Bytes in use, out of a total: a device, or a directory's `capacity`.
-#[derive(Clone, Copy)]
+/// What a usage is a share of.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Limit {
+    Device,
+    /// The `capacity` setting.
+    Capacity,
+}
+
+impl Limit {
+    pub fn word(self) -> &'static str {
+        match self {
+            Limit::Device => "device",
+            Limit::Capacity => "capacity",
+        }
+    }
+}
+
+/// Bytes in use, out of a total.
+#[derive(Clone, Copy, Debug)]
 pub struct Share {
     pub used: u64,
     pub total: u64,
-    pub is_capacity: bool,
+    pub limit: Limit,
 }
 
 impl Share {
@@ -70,14 +100,18 @@ impl Dir {
     }
 
     fn device(&self) -> Share {
-        Share { used: self.reading.used, total: self.reading.total(), is_capacity: false }
+        Share { used: self.reading.used, total: self.reading.total(), limit: Limit::Device }
     }
 
     fn shares(&self, settings: &Settings) -> impl Iterator<Item = Share> {
         let capacity = settings.capacity.filter(|_| self.reading.role == Role::Ledger);
-        // ramfs and some network filesystems report no size at all, and so set no limit.
+
         let device = Some(self.device()).filter(|device| device.total > 0);
-        device.into_iter().chain(capacity.map(|total| Share { used: self.logs, total, is_capacity: true }))
+        device.into_iter().chain(capacity.map(|total| Share {
+            used: self.logs,
+            total,
+            limit: Limit::Capacity,
+        }))
     }
 
     /// The device or the capacity, whichever is used more.
@@ -87,11 +121,11 @@ impl Dir {
 
     /// The bytes that can be added without passing `full-threshold`.
     pub fn room(&self, settings: &Settings) -> u64 {
-        self.shares(settings).map(|share| share.room(settings.full_threshold)).min().unwrap_or(1 << 60)
+        self.shares(settings).map(|share| share.room(settings.full_threshold)).min().unwrap_or(UNLIMITED)
     }
 
     pub(super) fn device_room(&self, settings: &Settings) -> u64 {
-        if self.reading.total() == 0 { 1 << 60 } else { self.device().room(settings.full_threshold) }
+        if self.reading.total() == 0 { UNLIMITED } else { self.device().room(settings.full_threshold) }
     }
 
     /// The bytes to free to come down to `ratio`.
@@ -103,13 +137,13 @@ impl Dir {
     pub fn available(&self) -> u64 {
         match self.reading.total() {
             _ if self.reading.fault.is_some() || self.reading.free_inodes == Some(0) => 0,
-            0 => 1 << 60,
+            0 => UNLIMITED,
             _ => self.reading.available,
         }
     }
 
     pub fn takes_appends(&self) -> bool {
-        matches!(self.condition, Condition::Ok | Condition::Warn)
+        self.condition.takes_appends()
     }
 
     /// Writes that stall for lack of space make it full, not failed.
@@ -125,35 +159,33 @@ impl Dir {
         self.turned_away.get_or_insert(cost);
     }
 
-    pub(super) fn judge(&mut self, settings: &Settings, scratch: u64, failure: Option<&str>) {
+    /// `scratch` is what a compaction has borrowed. `has_failed` says that the store's failure was here.
+    pub(super) fn update_condition(&mut self, settings: &Settings, scratch: u64, has_failed: bool) {
         let usage = self.share(settings).usage();
         let room = self.room(settings);
         if self.excess(settings, settings.full_threshold) > scratch {
             self.turn_away(0);
         }
-        self.turned_away.take_if(|cost| usage < settings.low_water_mark() && room >= *cost);
-        let blamed = failure.is_some_and(|failure| {
-            let path = text::path(&self.reading.path);
-            failure.contains(&format!(" {path}/")) || failure.contains(&format!(" {path}:"))
-        });
-        self.condition = match () {
-            _ if self.reading.fault.is_some() || blamed || self.is_cut_off() => Condition::Failed,
+        if self.turned_away.is_some_and(|cost| usage < settings.low_water_mark() && room >= cost) {
+            self.turned_away = None;
+        }
+        self.condition = if has_failed || self.reading.fault.is_some() || self.is_cut_off() {
+            Condition::Failed
+        } else if self.reading.role == Role::Journal {
             // The journal is allocated in full, so only its failure counts.
-            _ if self.reading.role == Role::Journal => Condition::Ok,
-            _ if self.turned_away.is_some() || self.lacks_inodes() || self.reading.full.is_some() => {
-                Condition::Full
-            }
-            _ if usage > settings.warn_threshold() => Condition::Warn,
-            _ => Condition::Ok,
+            Condition::Ok
+        } else if self.turned_away.is_some() || self.lacks_inodes() || self.reading.full.is_some() {
+            Condition::Full
+        } else if usage > settings.warn_threshold() {
+            Condition::Warn
+        } else {
+            Condition::Ok
         };
     }
 
-    pub fn title(&self) -> String {
-        self.reading.title()
-    }
-
     pub fn summary(&self, settings: &Settings) -> String {
-        let (title, usage) = (self.title(), text::percent(self.share(settings).usage()));
+        let title = self.reading.title();
+        let usage = text::percent(self.share(settings).usage());
         match self.condition {
             Condition::Ok => format!("{title} is ok at {usage}"),
             Condition::Warn => format!("{title} is above warn-threshold, at {usage}"),
@@ -163,32 +195,23 @@ impl Dir {
         }
     }
 
-    pub(super) fn why_full(&self, settings: &Settings) -> String {
+    /// Why a directory that is full is so.
+    pub(super) fn shortage(&self, settings: &Settings) -> Shortage {
         if let Some(full) = &self.reading.full {
-            return full.to_string();
+            return Shortage::Medium(full.clone());
         }
         let Some(cost) = self.turned_away else {
-            return format!(
-                "{} is on a device that has run out of inodes; delete files there (see df -i)",
-                self.title()
-            );
+            return Shortage::NoInodes(Arc::new(self.reading.clone()));
         };
-        let share = self.share(settings);
-        let (whole, other_way) = match share.is_capacity {
-            true => (format!("capacity={}", text::size(share.total)), "capacity"),
-
-            false => (self.reading.device_title(), "full-threshold"),
-        };
-        let to_free =
-            self.excess(settings, settings.low_water_mark()).max(cost.saturating_sub(self.room(settings)));
-        format!(
-            "{} is at {} of {whole} and has met full-threshold={}; free {} to get below low-water-mark={}, or raise {other_way}",
-            self.title(),
-            text::percent(share.usage()),
-            text::percent(settings.full_threshold),
-            text::size(to_free + 1),
-            text::percent(settings.low_water_mark()),
-        )
+        let above_low_water = self.excess(settings, settings.low_water_mark());
+        let lacking_for_write = cost.saturating_sub(self.room(settings));
+        Shortage::Threshold(Arc::new(ThresholdMet {
+            reading: self.reading.clone(),
+            share: self.share(settings),
+            to_free: above_low_water.max(lacking_for_write) + 1,
+            full_threshold: settings.full_threshold,
+            low_water_mark: settings.low_water_mark(),
+        }))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Disk space: the state of each directory and of the store, the byte budget, and the reserve.
 //!
-//! The state is worked out in one place, [`Space::judge`], from the present readings. Appends are
+//! The state is worked out by one function, [`Space::update_state`], from the present readings. Appends are
 //! charged as they come, so only other programs' bytes depend on how often the disks are read.
 
 mod dir;
+mod reason;
 mod reserve;
 mod state;
 #[cfg(test)]
@@ -11,22 +12,24 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use dir::{Condition, Dir, sum_by_device};
+pub use dir::{Condition, Dir, Limit, sum_by_device};
+pub use reason::{Cause, Failure, Shortage};
 pub use reserve::{Reserve, Spender};
-pub use state::{Access, Refusal, State};
+pub use state::{Access, Mode, Refusal, State};
 
+use self::reason::Exhaustion;
 use crate::config::{FullOn, Settings, WhenFull};
+use crate::error::Error;
 use crate::medium::{DirId, Reading, Role};
-use crate::text;
 
 /// What the state depends on besides the disks.
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub operator_read_only: bool,
-    /// The first I/O error, with the way out. It holds until the next mount.
-    pub failure: Option<String>,
+    /// The first I/O error. It holds until the next mount.
+    pub failure: Option<Failure>,
     /// Why checkpoints find no room.
-    pub stalled: Option<String>,
+    pub stalled: Option<Error>,
 }
 
 #[derive(Clone)]
@@ -76,12 +79,29 @@ impl Space {
     /// Why nobody should wait for a sync or a checkpoint, as a refusal.
     pub fn outage(&self) -> Option<Refusal> {
         let (dir, outage) = self.dirs.iter().find_map(|dir| Some((dir, dir.reading.outage.clone()?)))?;
-        Some(
-            dir.reading
-                .full
-                .as_ref()
-                .map_or(Refusal::ReadOnly(outage.to_string()), |full| Refusal::NoSpace(full.to_string())),
-        )
+        Some(match &dir.reading.full {
+            Some(full) => Refusal::NoSpace(Shortage::Medium(full.clone())),
+            None => Refusal::ReadOnly(Cause::Outage(outage)),
+        })
+    }
+
+    pub fn allows(&self, access: Access) -> Result<(), Refusal> {
+        let can_journal = self.flags.failure.is_none() && !self.settings.read_only;
+        if access == Access::Control && can_journal {
+            return Ok(());
+        }
+        self.state.allows(access)
+    }
+
+    /// Whether checkpoints and compactions may write. They only move what has been accepted, so
+    /// neither a lack of space nor the operator's switch stops them.
+    pub fn allows_upkeep(&self) -> Result<(), Refusal> {
+        match &self.state {
+            State::Writable | State::Full(_) | State::ReadOnly(Cause::Exhausted(..) | Cause::Operator) => {
+                self.outage().map_or(Ok(()), Err)
+            }
+            State::ReadOnly(cause) => Err(Refusal::ReadOnly(cause.clone())),
+        }
     }
 
     /// Takes new readings. `logs` gives the bytes of entry logs in a ledger directory.
@@ -89,7 +109,10 @@ impl Space {
         for (position, reading) in readings.into_iter().enumerate() {
             let logs = if reading.role == Role::Ledger { logs(DirId(position as u16)) } else { 0 };
             match self.dirs.get_mut(position) {
-                Some(dir) => (dir.reading, dir.logs) = (reading, logs),
+                Some(dir) => {
+                    dir.reading = reading;
+                    dir.logs = logs;
+                }
                 None => self.dirs.push(Dir::new(reading, logs)),
             }
         }
@@ -106,7 +129,7 @@ impl Space {
         }
     }
 
-    /// Marks as full the ledger directories that `cost` more bytes would carry past the threshold.
+    /// Counts as full the ledger directories that `cost` more bytes would carry past the threshold.
     pub fn meet_threshold(&mut self, cost: u64) {
         for dir in self.dirs.iter_mut().filter(|dir| dir.reading.role == Role::Ledger) {
             if dir.room(&self.settings) < cost {
@@ -151,7 +174,7 @@ impl Space {
 
     /// The bytes that can still be appended, were they all incompressible: 0 exactly when appends are refused.
     pub fn available(&self, charged: u64) -> u64 {
-        if self.state != State::Writable {
+        if self.state.mode() != Mode::Writable {
             return 0;
         }
         let open = || self.ledger_dirs().filter(|dir| dir.takes_appends());
@@ -172,64 +195,71 @@ impl Space {
     }
 
     /// Works out every condition and the state anew.
-    pub fn judge(&mut self) {
-        for dir in &mut self.dirs {
-            dir.judge(&self.settings, self.scratch, self.flags.failure.as_deref());
+    pub fn update_state(&mut self) {
+        let failed_dir = self.flags.failure.as_ref().and_then(|failure| failure.dir);
+        for (position, dir) in self.dirs.iter_mut().enumerate() {
+            dir.update_condition(&self.settings, self.scratch, failed_dir == Some(position));
         }
         let rooms = self.ledger_dirs().filter(|dir| dir.takes_appends()).map(|dir| dir.room(&self.settings));
-        self.budget =
-            if self.settings.full_on == FullOn::Any { rooms.min() } else { rooms.max() }.unwrap_or(0);
-        self.state =
-            self.frozen().map(State::Frozen).or_else(|| self.out_of_space()).unwrap_or(State::Writable);
-    }
-
-    fn frozen(&self) -> Option<String> {
-        let fault = |dir: &Dir| {
-            Some(format!("{} has failed: {}; put it back", dir.title(), dir.reading.fault.as_ref()?))
+        self.budget = match self.settings.full_on {
+            FullOn::Any => rooms.min().unwrap_or(0),
+            FullOn::All => rooms.max().unwrap_or(0),
         };
-        let outage = self.dirs.iter().find(|dir| dir.is_cut_off()).and_then(|dir| dir.reading.outage.clone());
-        let operator = "the operator said so; to undo that, write `read-only off` to .bookie/control";
-        outage
-            .map(|outage| outage.to_string())
-            .or_else(|| self.flags.failure.clone())
-            .or_else(|| self.dirs.iter().find_map(fault))
-            .or_else(|| self.settings.read_only.then(|| "it is mounted with -o ro; mount it without".into()))
-            .or_else(|| self.flags.operator_read_only.then(|| operator.into()))
+        self.state = if let Some(cause) = self.cause_to_be_read_only() {
+            State::ReadOnly(cause)
+        } else if let Some((shortage, dir)) = self.shortage() {
+            match self.exhaustion(dir) {
+                Some(exhaustion) => State::ReadOnly(Cause::Exhausted(shortage, exhaustion)),
+                None => State::Full(shortage),
+            }
+        } else {
+            State::Writable
+        };
     }
 
-    fn out_of_space(&self) -> Option<State> {
+    /// The gravest cause that has nothing to do with space.
+    fn cause_to_be_read_only(&self) -> Option<Cause> {
+        if let Some(dir) = self.dirs.iter().find(|dir| dir.is_cut_off()) {
+            return dir.reading.outage.clone().map(Cause::Outage);
+        }
+        if let Some(failure) = &self.flags.failure {
+            return Some(Cause::Failure(failure.clone()));
+        }
+        for Dir { reading, .. } in &self.dirs {
+            if let Some(fault) = &reading.fault {
+                return Some(Cause::DirFault(Arc::new(reading.clone()), fault.clone()));
+            }
+        }
+        if self.settings.read_only {
+            return Some(Cause::MountedReadOnly);
+        }
+        self.flags.operator_read_only.then_some(Cause::Operator)
+    }
+
+    /// Why appends find no room, and the directory in which making some would help.
+    fn shortage(&self) -> Option<(Shortage, &Dir)> {
         let is_full = |dir: &&Dir| dir.condition == Condition::Full;
         let ledgers_full =
             self.settings.full_on == FullOn::Any || self.ledger_dirs().all(|dir| is_full(&dir));
         let ledger =
             self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available()).filter(|_| ledgers_full);
         let index = self.dirs.iter().filter(is_full).find(|dir| dir.reading.role == Role::Index);
-        let (mut reason, dir) = match ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
-            Some(dir) => (dir.why_full(&self.settings), dir),
-            None => (
-                format!("{}; free space on that disk", self.flags.stalled.as_ref()?),
-                self.ledger_dirs().max_by_key(|dir| dir.available())?,
-            ),
-        };
-        let (left, min_free) = (dir.available(), self.settings.min_free(dir.reading.total()));
-        // What a compaction has borrowed does not make a full store read-only.
-        if self.settings.when_full == WhenFull::ReadOnly {
-            reason += " (when-full=read-only)";
-        } else if left < min_free && (self.scratch == 0 || matches!(self.state, State::Exhausted(_))) {
-            reason +=
-                &format!(" (only {} is left, under min-free={})", text::size(left), text::size(min_free));
-        } else {
-            return Some(State::Full(reason));
+        if let Some(dir) = ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
+            return Some((dir.shortage(&self.settings), dir));
         }
-        Some(State::Exhausted(reason))
+        let stalled = Shortage::CheckpointFailed(self.flags.stalled.clone()?);
+        Some((stalled, self.ledger_dirs().max_by_key(|dir| dir.available())?))
     }
-}
 
-/// The message for a store that this error has made read-only.
-pub fn failure_text(error: &crate::error::Error) -> String {
-    if error.is_out_of_reach() {
-        error.to_string()
-    } else {
-        format!("{error}; check the disk, then mount again")
+    /// Why a shortage in `dir` makes the store read-only, and not merely full.
+    fn exhaustion(&self, dir: &Dir) -> Option<Exhaustion> {
+        if self.settings.when_full == WhenFull::ReadOnly {
+            return Some(Exhaustion::BySetting);
+        }
+        let left = dir.available();
+        let min_free = self.settings.min_free(dir.reading.total());
+        // What a compaction has borrowed does not make a full store read-only.
+        let is_borrowed = self.scratch > 0 && !matches!(self.state, State::ReadOnly(Cause::Exhausted(..)));
+        (left < min_free && !is_borrowed).then_some(Exhaustion::UnderMinFree { left, min_free })
     }
 }

@@ -14,7 +14,7 @@ use crate::medium::{DirId, Kind, Medium, Segment, SegmentId};
 pub enum Spender {
     /// Leaves the last spare, without which deleting a ledger could free nothing.
     Checkpoint,
-    /// May take the last spare, if a log of so many bytes that it frees can take its place.
+    /// May take the last spare, if a log of so many bytes that it frees can replace it.
     Compaction { returns: u64 },
 }
 
@@ -101,7 +101,10 @@ impl Reserve {
                 && space.dir(dir).device_room(&space.settings) >= 2 * size
             {
                 let id = self.unused_id(dir);
-                medium.create(id)?.allocate(size).or_else(|error| medium.delete(id).and(Err(error)))?;
+                if let Err(error) = medium.create(id)?.allocate(size) {
+                    medium.delete(id)?;
+                    return Err(error);
+                }
                 self.spares.push(id);
                 space.consume(dir, size);
             }

@@ -1,14 +1,23 @@
 //! The states of a store, and what each allows.
 
-/// Each state but the first carries its reason, with the way out.
-#[derive(Clone, Debug, PartialEq)]
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Shortage};
+
+#[derive(Clone, Debug)]
 pub enum State {
     Writable,
-    Full(String),
-    /// Read-only for lack of space, so deleting still works.
-    Exhausted(String),
-    /// Read-only after a failure, or because someone said so.
-    Frozen(String),
+    Full(Shortage),
+    ReadOnly(Cause),
+}
+
+/// A state without its reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Writable,
+    Full,
+    ReadOnly,
 }
 
 /// What a change needs.
@@ -19,40 +28,67 @@ pub enum Access {
     Alter,
     /// Deleting, and moving a cursor.
     Free,
-    /// The operator's own switch.
+    /// The operator's switch, and the engine's own records.
     Control,
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
-    NoSpace(String),
+    NoSpace(Shortage),
     #[error("the store is read-only: {0}")]
-    ReadOnly(String),
+    ReadOnly(Cause),
+}
+
+impl Mode {
+    pub const ALL: [Mode; 3] = [Mode::Writable, Mode::Full, Mode::ReadOnly];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Mode::Writable => "writable",
+            Mode::Full => "full",
+            Mode::ReadOnly => "read-only",
+        }
+    }
 }
 
 impl State {
-    pub fn word(&self) -> &'static str {
+    pub fn mode(&self) -> Mode {
         match self {
-            State::Writable => "writable",
-            State::Full(_) => "full",
-            State::Exhausted(_) | State::Frozen(_) => "read-only",
+            State::Writable => Mode::Writable,
+            State::Full(_) => Mode::Full,
+            State::ReadOnly(_) => Mode::ReadOnly,
         }
     }
 
-    pub fn reason(&self) -> Option<&str> {
+    /// Whether the two differ in their reasons at most.
+    pub fn allows_the_same_as(&self, other: &State) -> bool {
+        self.mode() == other.mode() && self.shortage().is_some() == other.shortage().is_some()
+    }
+
+    /// Why appends are refused.
+    pub fn reason(&self) -> Option<&dyn std::fmt::Display> {
         match self {
             State::Writable => None,
-            State::Full(reason) | State::Exhausted(reason) | State::Frozen(reason) => Some(reason),
+            State::Full(shortage) => Some(shortage),
+            State::ReadOnly(cause) => Some(cause),
         }
     }
 
-    pub fn allows(&self, access: Access) -> Result<(), Refusal> {
+    /// Why appends are refused, if that is for lack of space.
+    pub fn shortage(&self) -> Option<&Shortage> {
+        match self {
+            State::Full(shortage) | State::ReadOnly(Cause::Exhausted(shortage, _)) => Some(shortage),
+            State::Writable | State::ReadOnly(_) => None,
+        }
+    }
+
+    pub(super) fn allows(&self, access: Access) -> Result<(), Refusal> {
         match (self, access) {
-            (State::Writable, _) | (_, Access::Control) | (State::Exhausted(_), Access::Free) => Ok(()),
-            (State::Full(reason), Access::Append) => Err(Refusal::NoSpace(reason.clone())),
-            (State::Full(_), _) => Ok(()),
-            (State::Exhausted(reason) | State::Frozen(reason), _) => Err(Refusal::ReadOnly(reason.clone())),
+            (State::Full(shortage), Access::Append) => Err(Refusal::NoSpace(shortage.clone())),
+            (State::Writable | State::Full(_), _) => Ok(()),
+            (State::ReadOnly(Cause::Exhausted(..)), Access::Free) => Ok(()),
+            (State::ReadOnly(cause), _) => Err(Refusal::ReadOnly(cause.clone())),
         }
     }
 }

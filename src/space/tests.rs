@@ -17,8 +17,8 @@ fn show(space: &mut Space, used: [u64; 3]) -> &'static str {
         ..Reading::new(if device == 2 { Role::Index } else { Role::Ledger }, format!("/d{device}").into())
     };
     space.observe((0..3).map(reading).collect(), |dir| used[usize::from(dir.0)] * MIB);
-    space.judge();
-    space.state().word()
+    space.update_state();
+    space.state().mode().word()
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn full_lasts_until_below_the_low_water_mark() {
 }
 
 #[test]
-fn a_write_is_judged_by_real_bytes_before_it_is_refused() {
+fn a_write_is_measured_by_real_bytes_before_it_is_refused() {
     let mut space = space("low-water-mark=0.95");
     show(&mut space, [944, 944, 0]);
     assert_eq!(space.admit(MIB, MIB), Admission::Fits);

@@ -19,6 +19,7 @@ mod retention;
 mod service;
 mod soak;
 mod streams;
+mod upgrades;
 
 fn new_scratch() -> Option<fixture::Scratch> {
     Some(fixture::Scratch::new())

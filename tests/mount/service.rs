@@ -157,3 +157,46 @@ fn unmount_names_who_holds_a_busy_mount_and_can_be_lazy() {
     );
     s.fails("bookiefs unmount m", "is not a bookiefs mount point");
 }
+
+#[test]
+fn a_request_that_makes_the_worker_panic_fails_alone() {
+    let s = scratch!();
+    s.sh("BOOKIEFS_TEST_HOOKS=1 bookiefs mount store m");
+    let mut log = s.appender("m/log", 0);
+    // These are more deaths in a row than the supervisor would otherwise put up with.
+    for _ in 0..4 {
+        assert_eq!(errno(fs::metadata(s.path("m/test-panic"))), Some(libc::EIO));
+        assert_eq!(errno(log.write(b"test-panic")), Some(libc::EIO));
+        assert_eq!(errno(fs::write(s.path("m/.bookie/control"), "test-panic")), Some(libc::EIO));
+        log.write_all(b"x").unwrap();
+    }
+    assert_eq!(s.status()["worker_deaths"], 12);
+    assert_eq!(s.sh("cat m/log"), "xxxx");
+    assert!(s.report("events").contains("made the last worker panic"));
+}
+
+#[test]
+fn reads_that_wait_for_storage_hold_up_no_other_request() {
+    let s = scratch!("python3");
+    s.mount("");
+    s.sh("for n in {1..8}; do seq 1000 >> m/old$n; done; bookiefs unmount m; rm -r store/index/sled*");
+    // While another process has a lease on the entry log, opening it blocks: for the index's rebuild, and so for readers.
+    let lease = "import fcntl, glob, signal, time
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+log = open(glob.glob('store/ledgers/*.log')[0])
+fcntl.fcntl(log, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+open('leased', 'w')
+time.sleep(600)";
+    fs::write(s.path("lease.py"), lease).unwrap();
+    let lessee = s.spawn("exec python3 lease.py");
+    wait_for("the lease", || s.path("leased").exists());
+    s.mount("");
+    let readers = s.spawn("for n in {1..8}; do cat m/old$n > copy$n & done; wait");
+    wait_for("each thread that reads to be stuck", || s.metric("block_reads_total{source=\"disk\"}") >= 4.0);
+
+    assert_eq!(s.sh("echo fresh >> m/new; : < m/old1; cat m/new"), "fresh");
+    assert_eq!(s.sh("cat copy* | wc -c"), "0", "the readers were not held up, so this shows nothing");
+    s.finish(lessee, Some(Signal::SIGKILL));
+    s.finish(readers, None);
+    assert_eq!(s.sh("cat copy* | wc -l"), "8000");
+}

@@ -2,47 +2,54 @@
 //!
 //! `BOOKIEFS_SEEDS=FROM..TO` picks the runs. One seed replays one run exactly.
 
-mod operations;
+mod crashes;
+mod files;
+mod names;
 mod oracle;
+mod refusals;
+mod retention;
+mod streams;
+mod view;
 mod world;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use self::world::World;
-use super::stream::protocol::Request;
-use super::{Call, OpenMode, Write};
-use crate::ids::{Ino, Time};
+use super::stream::protocol::{Request, Response};
+use super::{Call, Caller, OpenMode, Write};
+use crate::ids::{EntryId, Ino, Time};
 use crate::medium::sim::{Sim, SyncSite};
 
+/// The error says which promise was broken.
+type Verdict<T = ()> = Result<T, String>;
+
 const STEPS: u32 = 1500;
+const READ_WRITE: OpenMode = OpenMode { read: true, write: true, truncate: false };
 
 fn seeds(default: Range<u64>) -> Range<u64> {
-    let parse = |text: String| {
-        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?))
-    };
-    std::env::var("BOOKIEFS_SEEDS")
-        .map_or(default, |text| parse(text).expect("BOOKIEFS_SEEDS looks like 0..100"))
+    let Ok(text) = std::env::var("BOOKIEFS_SEEDS") else { return default };
+    let (from, to) = text.split_once("..").expect("BOOKIEFS_SEEDS looks like 0..100");
+    from.parse().unwrap()..to.parse().unwrap()
 }
 
-/// Returns the world at its end, or the promise that was broken.
-fn run(seed: u64, skipped_sync: Option<SyncSite>) -> Result<World, String> {
+/// Returns the world at its end.
+fn run(seed: u64, skipped_sync: Option<SyncSite>) -> Verdict<World> {
     let mut world = World::new(seed, skipped_sync)?;
-    (0..STEPS).try_for_each(|step| world.step().map_err(|why| format!("seed {seed}, step {step}: {why}")))?;
+    for step in 0..STEPS {
+        world.step().map_err(|why| format!("seed {seed}, step {step}: {why}"))?;
+    }
     Ok(world)
 }
 
-fn tempt_stale_records(skipped_sync: Option<SyncSite>) -> Result<(), String> {
-    // One of these lengths makes a record end on a sector.
-    (0..40).try_for_each(|seed| {
-        (440..500)
-            .try_for_each(|len| World::new(seed * 1000 + len as u64, skipped_sync)?.tempt_a_stale_record(len))
-    })
-}
-
-#[test]
-fn the_remains_of_a_torn_tail_never_pass_for_new_records() {
-    tempt_stale_records(None).unwrap();
+fn tempt_stale_records(skipped_sync: Option<SyncSite>) -> Verdict {
+    for seed in 0..40 {
+        // One of these lengths makes a record end on a sector.
+        for len in 440..500 {
+            World::new(seed * 1000 + len as u64, skipped_sync)?.tempt_a_stale_record(len)?;
+        }
+    }
+    Ok(())
 }
 
 /// A disk as a run leaves it.
@@ -53,53 +60,63 @@ pub fn used_disk() -> Sim {
 }
 
 #[test]
+fn the_remains_of_a_torn_tail_never_pass_for_new_records() {
+    tempt_stale_records(None).unwrap();
+}
+
+#[test]
 fn no_crash_or_fault_breaks_a_promise() {
-    let crashes: u64 = seeds(0..if std::env::var_os("BOOKIEFS_SOAK").is_some() { 2500 } else { 100 })
-        .map(|seed| run(seed, None).unwrap_or_else(|why| panic!("{why}")).crashes)
-        .sum();
-    println!("{crashes} crashes, and no promise broken");
-    assert!(crashes > 0);
+    let runs = if std::env::var_os("BOOKIEFS_SOAK").is_some() { 2500 } else { 100 };
+    let mut tally = BTreeMap::new();
+    for seed in seeds(0..runs) {
+        for (milestone, count) in run(seed, None).unwrap_or_else(|why| panic!("{why}")).tally {
+            *tally.entry(milestone).or_insert(0) += count;
+        }
+    }
+    println!("no promise broken in {tally:?}");
+    if std::env::var_os("BOOKIEFS_SEEDS").is_none() {
+        assert_eq!(tally.len(), world::MILESTONES, "the runs no longer reach all that they are meant to");
+    }
 }
 
 #[test]
 fn one_seed_replays_one_run() {
-    let [first, second] = [(); 2].map(|()| run(1, None).unwrap().fingerprint());
-    assert_eq!(first, second);
+    assert_eq!(run(1, None).unwrap().fingerprint(), run(1, None).unwrap().fingerprint());
 }
 
 #[test]
 fn taking_out_any_sync_is_caught() {
-    let sites: BTreeSet<SyncSite> = (0..3)
-        .flat_map(|seed| run(seed, None).unwrap().sim.disk().sync_sites.clone())
-        .filter(|(file, _)| !file.contains("/model/"))
-        .collect();
+    let mut sites = BTreeSet::new();
+    for seed in 0..3 {
+        sites.append(&mut run(seed, None).unwrap().sim.disk().sync_sites);
+    }
+    sites.retain(|(file, _)| !file.contains("/model/"));
     assert!(sites.len() >= 12, "the runs reach too few syncs: {sites:?}");
-    // A run that fails with every sync in place would prove nothing.
-    let caught = |site: &SyncSite| {
-        seeds(0..400)
-            .find_map(|seed| run(seed, Some(*site)).err().filter(|_| run(seed, None).is_ok()))
-            .or_else(|| tempt_stale_records(Some(*site)).err())
-    };
-    let missed: Vec<_> = sites
-        .iter()
-        .filter(|site| caught(site).inspect(|why| println!("without {site:?}: {why:.150}")).is_none())
-        .collect();
+
+    let mut missed = Vec::new();
+    for site in sites {
+        // A run that fails with every sync in place would prove nothing.
+        let fails_only_without = |seed| run(seed, Some(site)).err().filter(|_| run(seed, None).is_ok());
+        match seeds(0..400).find_map(fails_only_without).or_else(|| tempt_stale_records(Some(site)).err()) {
+            Some(why) => println!("without {site:?}: {why:.150}"),
+            None => missed.push(site),
+        }
+    }
     assert!(missed.is_empty(), "no run needs these syncs: {missed:?}");
 }
 
 #[test]
 fn a_clock_that_steps_back_does_not_break_the_order_of_entries() {
-    let world = World::new(0, None).unwrap();
-    let at = |seconds: u64| Call::new(seconds, false, (0, 0, 0), Time::from_millis(seconds * 1000));
-    let mode = OpenMode { read: true, write: true, truncate: false };
-    let (attr, handle) = world.fs.create(&at(1), Ino::ROOT, b"f", 0o644, mode).unwrap();
+    let fs = World::new(0, None).unwrap().fs;
+    let at = |seconds: u64| Call::new(seconds, false, Caller::default(), Time::from_millis(seconds * 1000));
+    let (attr, handle) = fs.create(&at(1), Ino::ROOT, b"f", 0o644, READ_WRITE).unwrap();
     for seconds in [10, 30, 20, 40] {
-        world
-            .fs
-            .write(&at(seconds), attr.ino, Write { handle, offset: None, drop_privileges: false }, b"x")
+        fs.write(&at(seconds), attr.ino, Write { handle, offset: None, drop_privileges: false }, b"x")
             .unwrap();
     }
-    let find =
-        |seconds| format!("{:?}", world.fs.stream(&at(50), handle, &Request::Find(at(seconds).now)).unwrap());
-    assert_eq!([15, 25, 35].map(find), [1, 1, 3].map(|entry| format!("Found(EntryId({entry}))")));
+    let find = |seconds| match fs.stream(&at(50), handle, &Request::Find(at(seconds).now)) {
+        Ok(Response::Found(entry)) => entry,
+        other => panic!("{other:?}"),
+    };
+    assert_eq!([15, 25, 35].map(find), [1, 1, 3].map(EntryId));
 }

@@ -1,22 +1,45 @@
-//! One run: the store, its disk, the oracle, and what goes wrong when.
+//! One run: the store, its disk, the oracle, and what happens when.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::oracle::{self, Node, Oracle};
+use super::Verdict;
+use super::crashes::Crash;
+use super::oracle::{self, Kind, Name, Node, Oracle};
+use super::view::View;
 use crate::bookie::{self, Bookie, Effort, Options};
+use crate::catalog::Change;
 use crate::config::{ConfigFile, Settings, Sources};
-use crate::fs::{Call, Error, Fs, HandleId, OpenMode, Result, Table, Write};
+use crate::format::{Feature, Need, Tag};
+use crate::fs::{Fs, HandleId, Table};
 use crate::ids::{Ino, Time};
 use crate::medium::Medium;
-use crate::medium::sim::{Disk, Fault, Sim, SyncSite};
+use crate::medium::sim::{LARGE_DISK, Sim, SyncSite};
+use crate::space::Access;
 use crate::text::KIB;
 
-pub type Verdict<T = ()> = std::result::Result<T, String>;
+/// Stands in for a feature of a later release.
+pub const FEATURE: Feature =
+    Feature { name: Cow::Borrowed("simulated"), tag: Tag { number: u16::MAX, need: Need::Ignorable } };
+const MAX_OPEN: usize = 6;
 
-pub const ROLL_SIZE: u64 = 40 * KIB;
-pub const RETIRED_MAX_AGE: Duration = Duration::from_secs(100);
+/// What the runs have to reach, or their passing would mean less than it seems to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Milestone {
+    Crash,
+    RefusalAtThreshold,
+    RefusalOnFullDisk,
+    RefusalBySwitch,
+    AppendOnSmallDisk,
+    DeletionOnFullDisk,
+    RefusalByMinAge,
+    OrphanRetiredByMinAge,
+    ExpiryHeldByCursor,
+    ExpiryOfHardLinks,
+    Upgrade,
+}
+pub const MILESTONES: usize = Milestone::Upgrade as usize + 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct OpenFile {
@@ -27,275 +50,222 @@ pub struct OpenFile {
     pub fenced: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Crash {
-    /// The handles survive, and so must everything that returned.
-    Worker,
-    /// A new mount on the same boot.
-    Daemon,
-    Power,
-}
-
 pub struct World {
     pub rng: fastrand::Rng,
     pub sim: Sim,
     pub fs: Fs,
     pub settings: Settings,
-    table: Table,
     pub oracle: Oracle,
     /// Each state since the last one known to be durable. A power cut may go back to any of them.
-    history: Vec<Oracle>,
+    pub history: Vec<Oracle>,
     pub open: Vec<OpenFile>,
     pub used_inodes: BTreeSet<Ino>,
-    /// Counts requests, and is the clock too, at one second each.
+    /// Counts steps, and is the clock too, at one second each.
     pub tick: u64,
-    pub crashes: u64,
+    pub tally: BTreeMap<Milestone, u64>,
 }
 
 fn settings(rng: &mut fastrand::Rng) -> Settings {
     let mut pick = |words: &[&'static str]| words[rng.usize(..words.len())];
     let file = format!(
-        "on-truncate = '{}'\non-delete = '{}'\non-overwrite = '{}'\ncompression = '{}'\n\
-         retired-max-age = '{}s'\ncompaction-rate = 'none'\nmin-free = 0\n[[rule]]\npath = '*'\nroll-size = '{}'",
+        "on-truncate = '{}'
+         on-delete = '{}'
+         on-overwrite = '{}'
+         compression = '{}'
+         retired-max-age = '{}s'
+         compaction-rate = 'none'
+         min-free = 0
+         [[rule]]
+         path = '*'
+         roll-size = '{}'
+         [[rule]]
+         path = '/{{{protected},{protected}/**}}'
+         min-age = '{}s'
+         [[rule]]
+         path = '/[{}]'
+         max-age = '{}s'",
         pick(&["refuse", "retire", "retire"]),
         pick(&["delete", "delete", "retire"]),
         pick(&["refuse", "append"]),
         pick(&["zstd", "lz4", "none"]),
-        RETIRED_MAX_AGE.as_secs(),
+        oracle::RETIRED_MAX_AGE.as_secs(),
         pick(&["none", "40KiB"]),
+        oracle::MIN_AGE.as_secs(),
+        oracle::EXPIRING_NAMES.escape_ascii(),
+        oracle::MAX_AGE.as_secs(),
+        protected = char::from(oracle::PROTECTED_NAME),
     );
     let mut sources = Sources::default();
     sources.file = Some(ConfigFile::from_bytes("/model.toml".into(), file.as_bytes()).unwrap());
     let mut settings = sources.settings().unwrap();
-    // Far below what users may set, so that a short run fills and recycles everything many times.
-    (settings.journal_size, settings.entry_log_size) = (Some(144 * KIB), Some(32 * KIB));
-    (settings.write_cache, settings.read_cache) = (96 * KIB, 64 * KIB);
+    // These are far below what users may set, so that a short run fills and recycles everything many times.
+    settings.journal_size = Some(144 * KIB);
+    settings.entry_log_size = Some(32 * KIB);
+    settings.write_cache = 96 * KIB;
+    settings.read_cache = 64 * KIB;
     settings
 }
 
-fn new_table() -> Table {
+pub fn new_table() -> Table {
     Table::map(&Table::create().unwrap()).unwrap()
 }
 
-fn open(sim: &Sim, settings: &Settings, table: &Table, warm: bool) -> crate::error::Result<Fs> {
+pub fn open(sim: &Sim, settings: &Settings, table: Table, warm: bool) -> Verdict<Fs> {
     let kept = table.clone();
-    let bookie = Bookie::open(
-        Arc::new(sim.clone()),
-        Options {
-            settings: settings.clone(),
-            warm,
-            on_replayed: Some(Box::new(move |end| kept.void_receipts_from(end))),
-            ..Options::default()
-        },
-    )?;
-    Ok(Fs::new(Arc::new(bookie), table.clone()))
+    let options = Options {
+        settings: settings.clone(),
+        warm,
+        on_replayed: Some(Box::new(move |end| kept.void_receipts_from(end))),
+        ..Options::default()
+    };
+    let bookie = Bookie::open(Arc::new(sim.clone()), options)
+        .map_err(|error| format!("the store does not open: {error}"))?;
+    Ok(Fs::new(Arc::new(bookie), table))
 }
 
 impl World {
     pub fn new(seed: u64, skipped_sync: Option<SyncSite>) -> Verdict<World> {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (sim, settings, table) = (Sim::new(rng.u64(..)), settings(&mut rng), new_table());
+        let sim = Sim::new(rng.u64(..));
+        let settings = settings(&mut rng);
         sim.disk().skipped_sync = skipped_sync;
-        bookie::format(&sim, &settings, Time(0)).map_err(|error| error.to_string())?;
+        bookie::create(&sim, &settings, Time(0)).map_err(|error| error.to_string())?;
         sim.disk().cut_power();
-        let fs = open(&sim, &settings, &table, false).map_err(|error| error.to_string())?;
         let mut oracle = Oracle::default();
-        oracle.nodes.insert(Ino::ROOT, Node { is_dir: true, ..Node::default() });
-        let (history, open, used_inodes) = (vec![oracle.clone()], Vec::new(), BTreeSet::new());
-        Ok(World { rng, sim, fs, settings, table, oracle, history, open, used_inodes, tick: 0, crashes: 0 })
+        oracle.nodes.insert(Ino::ROOT, Node { kind: Kind::Directory, ..Node::default() });
+        Ok(World {
+            fs: open(&sim, &settings, new_table(), false)?,
+            rng,
+            sim,
+            settings,
+            history: vec![oracle.clone()],
+            oracle,
+            open: Vec::new(),
+            used_inodes: BTreeSet::new(),
+            tick: 0,
+            tally: BTreeMap::new(),
+        })
     }
 
     pub fn now(&self) -> Time {
         Time::from_millis(self.tick * 1000)
     }
 
+    pub fn is_open(&self, ino: Ino) -> bool {
+        self.open.iter().any(|file| file.ino == ino)
+    }
+
+    pub fn reach(&mut self, milestone: Milestone) {
+        *self.tally.entry(milestone).or_default() += 1;
+    }
+
     /// Notes that the oracle has taken one atomic step.
     pub fn remember(&mut self) {
+        self.oracle.note_protection();
         self.history.push(self.oracle.clone());
+    }
+
+    /// Notes that no crash may go back beyond the present.
+    pub fn forget_history(&mut self) {
+        self.history = vec![self.oracle.clone()];
+    }
+
+    /// Returns whether it worked.
+    pub fn sync(&mut self) -> bool {
+        let is_synced = self.fs.bookie.committer.sync().is_ok();
+        if is_synced {
+            self.forget_history();
+        }
+        is_synced
     }
 
     pub fn step(&mut self) -> Verdict {
         self.tick += 1;
         let bookie = self.fs.bookie.clone();
         match self.rng.u32(..1000) {
-            0..60 if bookie.sync().is_ok() => self.history = vec![self.oracle.clone()],
-            0..60 => {}
-            60..110 => _ = bookie.checkpoint(),
+            0..60 => _ = self.sync(),
+            60..110 => _ = bookie.checkpointer.checkpoint(),
             110..140 => {
-                _ = bookie.collect([Effort::Minor, Effort::Major, Effort::Thorough][self.rng.usize(..3)])
+                _ = bookie
+                    .compactor
+                    .collect([Effort::Minor, Effort::Major, Effort::Thorough][self.rng.usize(..3)])
             }
-            140..150 => self.expire()?,
-            150..170 => self.arm_fault(40),
-            170..176 => self.crash(Crash::Power)?,
-            176..182 => self.crash(Crash::Worker)?,
-            182..184 if bookie.close(self.rng.bool()).is_ok() => {
-                self.history = vec![self.oracle.clone()];
-                self.crash(Crash::Power)?;
+            140..152 => self.expire()?,
+            152..155 => {
+                self.tick += oracle::MAX_AGE.as_secs();
+                self.expire()?;
             }
-            182..184 => self.crash(Crash::Daemon)?,
-            // Another program fills the disks, or frees them.
-            184..190 => {
-                let used = self.sim.readings()[0].used;
-                self.sim.disk().size =
-                    [used, used + 60 * KIB, 1 << 30, 1 << 30, 1 << 30][self.rng.usize(..5)];
-                bookie.measure();
-            }
-            190..195 => self.compare()?,
-            195..240 => bookie.begin_checkpoint(),
+            155..175 => self.arm_fault(40),
+            175..181 => self.crash(Crash::Power)?,
+            181..187 => self.crash(Crash::Worker)?,
+            187..189 => self.close_and_cut_power()?,
+            189..197 => self.resize_disks(),
+            197..202 => self.compare()?,
+            202..245 => bookie.checkpointer.begin_checkpoint(),
+            245..247 => self.switch_read_only(true)?,
+            247..400 if self.oracle.read_only => self.switch_read_only(false)?,
             _ => self.operate()?,
         }
-        let dead = self.sim.disk().dead;
-        let failed = self.fs.bookie.begin().space().flags.failure.clone();
-        match failed {
-            _ if dead => {
-                let kind = [Crash::Worker, Crash::Daemon, Crash::Power, Crash::Power][self.rng.usize(..4)];
-                self.crash(kind)
-            }
-            Some(failure) if !self.sim.disk().struck => {
-                Err(format!("the store failed with no fault: {failure}"))
-            }
-            Some(_) if self.rng.u32(..4) == 0 => self.crash(Crash::Daemon),
-            _ => Ok(()),
+        self.restart_if_needed()
+    }
+
+    fn operate(&mut self) -> Verdict {
+        let name = self.some_name();
+        let other = self.some_name();
+        let named = self.oracle.names.get(&name).copied();
+        let file = named.filter(|ino| self.oracle.nodes[ino].kind == Kind::File);
+        let handle = self.rng.choice(&self.open).copied();
+        match (self.rng.u32(..110), handle, file) {
+            (0, Some(handle), _) => self.seal_or_fence(handle.ino),
+            (1..3, Some(handle), _) => self.read_entries(handle),
+            (3..50, Some(handle), _) => self.write(handle),
+            (50..56, Some(handle), _) => self.close(handle),
+            (56..59, Some(handle), _) => self.truncate(handle.ino),
+            (59..62, Some(handle), _) => self.read(handle.ino),
+            (62..66, Some(handle), _) => self.use_cursor(handle),
+            (66..69, _, Some(ino)) => self.link(ino, other),
+            (69..71, ..) => self.link_expiring_names(),
+            (71..73, _, Some(ino)) => self.chmod(ino),
+            (73, _, Some(ino)) => self.set_extension(ino),
+            (74..81, ..) => self.rename(name, other),
+            (81..94, ..) => self.remove(name),
+            (94..97, ..) => self.make(name),
+            _ if self.open.len() >= MAX_OPEN => Ok(()),
+            (.., Some(ino)) => self.open(ino),
+            _ => self.create(name),
         }
     }
 
-    fn arm_fault(&mut self, within: u32) {
-        let fault =
-            [Fault::Death, Fault::Death, Fault::DeathAtNames, Fault::Io, Fault::NoSpace][self.rng.usize(..5)];
-        self.sim.disk().next_fault = Some((self.rng.u32(..within), fault));
+    fn some_name(&mut self) -> Name {
+        let dirs: Vec<Ino> =
+            self.oracle.nodes.keys().copied().filter(|ino| self.oracle.is_dir(*ino)).take(3).collect();
+        (self.rng.choice(dirs).unwrap(), self.rng.u8(b'a'..b'f'))
     }
 
-    /// Makes a call as the kernel would. `None` if the store refused it for lack of space or after a
-    /// fault. Now and then the worker dies before it answers, and the call is sent again.
-    pub fn call<T>(&mut self, request: impl Fn(&Fs, &Call) -> Result<T>) -> Verdict<Option<Result<T>>> {
-        let mut call = Call::new(self.tick * 2, false, (0, 0, 0), self.now());
-        let mut outcome = self.patiently(&call, &request);
-        let healthy = Some(self.sim.disk()).is_some_and(|disk| !disk.struck && disk.size == 1 << 30);
-        if outcome.is_ok() && healthy && self.rng.u32(..150) == 0 {
-            self.crashes += 1;
-            self.sim.disk().restart();
-            self.fs =
-                open(&self.sim, &self.settings, &self.table, true).map_err(|error| error.to_string())?;
-            call = Call::new(call.request, true, (0, 0, 0), call.now);
-            outcome = self.patiently(&call, &request);
-        }
-        self.fs.answered(&call);
-        let excused = Some(self.sim.disk()).is_some_and(|disk| disk.struck || disk.size < 1 << 30);
-        match outcome {
-            Err(Error::Refused(_) | Error::Wait(_) | Error::Io) if excused => Ok(None),
-            outcome => Ok(Some(outcome)),
-        }
+    /// Another program fills the disks, or frees them.
+    fn resize_disks(&mut self) {
+        let used = self.sim.readings()[0].used;
+        let sizes = [used, used + 60 * KIB, used + 200 * KIB, LARGE_DISK, LARGE_DISK, LARGE_DISK];
+        self.sim.disk().size = self.rng.choice(sizes).unwrap();
+        self.fs.bookie.monitor.measure();
     }
 
-    /// Does the background threads' work whenever the call would wait for it.
-    fn patiently<T>(&self, call: &Call, request: &impl Fn(&Fs, &Call) -> Result<T>) -> Result<T> {
-        for _ in 0..3 {
-            match request(&self.fs, call) {
-                Err(Error::Wait(_) | Error::Refused(_)) => {
-                    _ = (self.fs.bookie.sync(), self.fs.bookie.checkpoint())
-                }
-                outcome => return outcome,
-            }
+    fn switch_read_only(&mut self, on: bool) -> Verdict {
+        let switch = |fs: &Fs, _: &_| {
+            Ok(fs.bookie.committer.commit(Access::Control, vec![Change::ReadOnly(on)], None)?)
+        };
+        if self.expect(Access::Control, None, switch)?.is_some() {
+            self.oracle.read_only = on;
+            self.remember();
         }
-        request(&self.fs, call)
+        Ok(())
     }
 
     fn compare(&mut self) -> Verdict {
         self.sim.disk().next_fault = None;
-        let (found, expected) = (oracle::view(&self.fs, &mut self.rng)?, self.oracle.view());
+        let found = View::of_filesystem(&self.fs, &mut self.rng)?;
+        let expected = View::of_oracle(&self.oracle);
         if found == expected { Ok(()) } else { Err(found.unlike(&expected)) }
-    }
-
-    fn crash(&mut self, mut kind: Crash) -> Verdict {
-        self.crashes += 1;
-        let mut may_go_back = false;
-        self.fs = loop {
-            // After an I/O error a new worker only reads, which is tested on a real mount.
-            if kind == Crash::Worker && self.sim.disk().io_failed {
-                kind = Crash::Daemon;
-            }
-            may_go_back |= kind == Crash::Power || self.sim.disk().io_failed;
-            if kind == Crash::Power {
-                self.sim.disk().cut_power()
-            } else {
-                self.sim.disk().restart()
-            }
-            if kind != Crash::Worker {
-                (self.table, self.open) = (new_table(), Vec::new());
-            }
-            if self.rng.u32(..3) == 0 {
-                self.arm_fault(60);
-            }
-            // A smaller cache than the journal holds makes replay leave entries in the journal.
-            self.settings.write_cache = [8, 96, 96][self.rng.usize(..3)] * KIB;
-            let opened = open(&self.sim, &self.settings, &self.table, kind == Crash::Worker);
-            self.sim.disk().next_fault = None;
-            match opened {
-                _ if self.sim.disk().struck => self.crashes += 1,
-                Ok(fs) => break fs,
-                Err(error) => return Err(format!("the store does not open: {error}")),
-            }
-            kind = if self.rng.bool() { Crash::Power } else { kind };
-        };
-        self.sim.disk().io_failed = false;
-        let found = oracle::view(&self.fs, &mut self.rng)?;
-        let possible = if may_go_back { &self.history[..] } else { std::slice::from_ref(&self.oracle) };
-        let state = possible.iter().rfind(|state| state.view() == found);
-        self.oracle = state
-            .ok_or_else(|| {
-                format!(
-                    "this never existed, or is older than the last sync: {}",
-                    found.unlike(&self.oracle.view())
-                )
-            })?
-            .clone();
-        // What recovery shows must be durable from now on.
-        self.history = vec![self.oracle.clone()];
-        self.forget_orphans();
-        let _ = self.fs.reap_orphans(self.now());
-        Ok(())
-    }
-
-    pub fn forget_orphans(&mut self) {
-        let (names, open) = (&self.oracle.names, &self.open);
-        let reachable = |ino: &Ino| {
-            *ino == Ino::ROOT
-                || names.values().any(|named| named == ino)
-                || open.iter().any(|file| file.ino == *ino)
-        };
-        self.oracle.nodes.retain(|ino, node| node.retired || reachable(ino));
-    }
-
-    /// A power cut keeps a later record and loses an earlier one. The next run then writes a record
-    /// that ends just where the survivor starts, which chance alone would hardly ever arrange.
-    pub fn tempt_a_stale_record(&mut self, len: usize) -> Verdict {
-        let (call, mode) = (Call::default(), OpenMode { read: true, write: true, truncate: false });
-        let fail = |error: Error| error.to_string();
-        self.fs.bookie.sync().map_err(|error| error.to_string())?;
-        let ino =
-            self.fs.create(&call, Ino::ROOT, len.to_string().as_bytes(), 0o644, mode).map_err(fail)?.0.ino;
-        self.fs.bookie.sync().map_err(|error| error.to_string())?;
-        let mut append_after = |restart: fn(&mut Disk), lens: &[usize]| {
-            restart(&mut self.sim.disk());
-            self.fs =
-                open(&self.sim, &self.settings, &new_table(), false).map_err(|error| error.to_string())?;
-            let before = self.fs.attr(ino).map_err(fail)?.size;
-            let write = Write {
-                handle: self.fs.open(&call, ino, mode).map_err(fail)?.handle,
-                offset: None,
-                drop_privileges: false,
-            };
-            lens.iter()
-                .try_for_each(|len| self.fs.write(&call, ino, write, &vec![1; *len]).map(drop))
-                .map_err(fail)?;
-            Ok::<_, String>(before)
-        };
-        append_after(Disk::restart, &[len, 9])?;
-        let kept = append_after(Disk::cut_power, &[len])?;
-        match append_after(Disk::restart, &[])? {
-            size if size == kept + len as u64 => Ok(()),
-            _ => Err("an entry that a power cut took has come back".into()),
-        }
     }
 
     pub fn fingerprint(&self) -> u32 {

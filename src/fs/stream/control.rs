@@ -3,77 +3,94 @@
 use sha2::{Digest, Sha256};
 
 use super::protocol::LedgerInfo;
-use crate::bookie::{Bookie, Patience, ReadError};
-use crate::catalog::Change;
+use crate::bookie::{ReadError, ReadPolicy};
 use crate::fs::op::Subject;
-use crate::fs::{Call, Error, Fs, Result};
+use crate::fs::table::HandleFlags;
+use crate::fs::{Call, Error, Forbidden, Fs, Result};
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
-use crate::text::{self, MIB};
+use crate::text::MIB;
 
 /// Gaps cost their maker nothing, and hashing them holds up other users' seals.
-const MAX_GAPS: u64 = 16 << 30;
-
-/// The SHA-256 of a ledger's bytes, gaps included.
-fn digest(bookie: &Bookie, ledger: LedgerId) -> std::result::Result<[u8; 32], ReadError> {
-    let (mut hasher, mut offset) = (Sha256::new(), 0);
-    loop {
-        let mut pieces = Vec::new();
-        bookie.read(ledger, offset, MIB, Patience::MayWait, &mut pieces)?;
-        if pieces.is_empty() {
-            return Ok(hasher.finalize().into());
-        }
-        pieces.iter().for_each(|piece| hasher.update(piece.bytes()));
-        offset += MIB;
-    }
-}
+const MAX_GAP_BYTES: u64 = 16 << 30;
 
 impl Fs {
     pub(super) fn check_owner(&self, call: &Call, ino: Ino) -> Result<()> {
-        self.run(call, "seal, fence or retire", Subject::Inode(ino), |op| match op.inode(ino)?.uid {
-            owner if call.uid == 0 || call.uid == owner => Ok(()),
-            _ => Err(Error::forbidden("only the file's owner and root may do that")),
+        self.change(call, "seal, fence or retire", Subject::Inode(ino), |_| {
+            if call.caller.is_owner_or_root(&self.inode(ino)?) {
+                Ok(())
+            } else {
+                Err(Forbidden::NotOwner.into())
+            }
         })
     }
 
     /// Ends the ledger, and then works out its digest, so that writers are not kept waiting for that.
     pub fn seal(&self, call: &Call, ino: Ino) -> Result<LedgerInfo> {
-        let sealed = self.run(call, "seal", Subject::Inode(ino), |op| {
-            let id =
-                op.already_done().map_or_else(|| op.ledger(ino).map(|(id, _)| id), |id| Ok(LedgerId(id)))?;
-            let ledger = op.catalog().ledger(id).ok_or(Error::Stale)?;
-            let info = op.describe(id, ledger, true);
-            if op.catalog().gaps_from(id, 0).map(|(start, gap)| gap.end - start).sum::<u64>() > MAX_GAPS {
-                return Err(Error::forbidden(format!(
-                    "its gaps add up to over {}, too many zeros to hash; retire it instead",
-                    text::size(MAX_GAPS)
-                )));
+        let info = self.end_ledger(call, ino)?;
+        if info.digest.is_some() {
+            return Ok(info);
+        }
+        let digest = Some(self.digest(info.id)?);
+        self.change(call, "seal", Subject::Inode(ino), |op| {
+            let mut ledger = op.catalog.ledger(info.id).ok_or(Error::Stale)?;
+            ledger.extras_mut().digest = digest;
+            op.set_ledger(info.id, ledger);
+            op.commit_step(Access::Alter)
+        })?;
+        Ok(LedgerInfo { digest, ..info })
+    }
+
+    /// Describes the ledger as it was before.
+    fn end_ledger(&self, call: &Call, ino: Ino) -> Result<LedgerInfo> {
+        self.change(call, "seal", Subject::Inode(ino), |op| {
+            let id = match op.already_done() {
+                Some(id) => LedgerId(id),
+                None => self.ledger(ino)?.0,
+            };
+            let mut ledger = op.catalog.ledger(id).ok_or(Error::Stale)?;
+            let gap_bytes: u64 = op.catalog.gaps_from(id, 0).map(|(start, gap)| gap.end - start).sum();
+            if gap_bytes > MAX_GAP_BYTES {
+                return Err(Forbidden::TooManyZeros { limit: MAX_GAP_BYTES }.into());
             }
+            let info = self.describe(id, &ledger);
             if !ledger.is_sealed() {
-                op.changes.push(Change::Ledger(id, Some(ledger.marked(|marks| marks.sealed = true))));
+                ledger.extras_mut().sealed = true;
+                op.set_ledger(id, ledger);
                 op.commit(Access::Alter, id.0)?;
-                op.stir(ino);
+                op.wake_waiting_readers(ino);
             }
             Ok(info)
-        })?;
-        if sealed.digest.is_some() {
-            return Ok(sealed);
-        }
-        let digest = Some(digest(&self.bookie, sealed.id)?);
-        self.run(call, "seal", Subject::Inode(ino), |op| {
-            let ledger = op.catalog().ledger(sealed.id).ok_or(Error::Stale)?;
-            op.changes.push(Change::Ledger(sealed.id, Some(ledger.marked(|marks| marks.digest = digest))));
-            op.commit_step(Access::Alter).map(|()| LedgerInfo { digest, ..sealed })
         })
+    }
+
+    /// The SHA-256 of a ledger's bytes, gaps included.
+    fn digest(&self, ledger: LedgerId) -> Result<[u8; 32], ReadError> {
+        let mut hasher = Sha256::new();
+        let mut offset = 0;
+        loop {
+            let mut pieces = Vec::new();
+            self.bookie.reader.read(ledger, offset, MIB, ReadPolicy::MayWait, &mut pieces)?;
+            if pieces.is_empty() {
+                return Ok(hasher.finalize().into());
+            }
+            for piece in pieces {
+                hasher.update(piece.bytes());
+            }
+            offset += MIB;
+        }
     }
 
     /// Shuts out every handle that is open for writing. Handles end with the mount, so nothing is stored.
     pub fn fence(&self, call: &Call, ino: Ino) -> Result<LedgerInfo> {
-        let op = self.op(call);
-        for (id, mut handle) in op.open.all().filter(|(_, handle)| handle.ino == ino && handle.writes) {
-            handle.fenced = true;
-            op.open.update(id, &handle);
-        }
-        op.info(ino)
+        self.with_op(call, |op| {
+            for (id, mut handle) in op.files.all() {
+                if handle.ino == ino && handle.flags.contains(HandleFlags::WRITES) {
+                    handle.flags.insert(HandleFlags::FENCED);
+                    op.files.update(id, &handle);
+                }
+            }
+            self.info(ino)
+        })
     }
 }

@@ -1,10 +1,14 @@
 //! Durable cursors. Each belongs to a file and a user.
 
+use std::ops::Range;
+
 use super::PAGE;
 use super::protocol::{CursorAction, CursorInfo};
-use crate::catalog::{Catalog, Change, Cursor, CursorKey, MAX_HOLES};
-use crate::fs::op::{Op, Subject};
-use crate::fs::{Call, Error, Fs, Result};
+use crate::bookie::SharedCatalog;
+use crate::catalog::{Change, Cursor, CursorKey, MAX_HOLES};
+use crate::fs::error::CursorScope;
+use crate::fs::op::Subject;
+use crate::fs::{Call, Forbidden, Fs, Invalid, Result};
 use crate::ids::{EntryId, Ino};
 use crate::space::Access;
 
@@ -14,15 +18,26 @@ const PER_USER_AND_FILE: usize = 64;
 const PER_FILE: usize = 512;
 const PER_USER: usize = 16384;
 
-pub fn describe(catalog: &Catalog, key: &CursorKey, cursor: &Cursor) -> CursorInfo {
-    let backlog = catalog
-        .ledgers_of(key.file)
-        .map(|(_, ledger)| cursor.backlog(ledger.first_entry..ledger.next_entry))
-        .sum();
-    CursorInfo { name: key.name.clone(), uid: key.uid, next: cursor.next, holes: cursor.acked.len(), backlog }
+pub fn describe(catalog: &SharedCatalog, key: &CursorKey, cursor: &Cursor) -> CursorInfo {
+    CursorInfo {
+        name: key.name.clone(),
+        uid: key.uid,
+        next: cursor.next,
+        holes: cursor.acked.len(),
+        backlog: catalog.backlog(key.file, cursor),
+    }
 }
 
 impl Fs {
+    pub(super) fn cursors(&self, call: &Call, ino: Ino, skip: usize) -> Result<Vec<CursorInfo>> {
+        let catalog = &self.bookie.catalog;
+        let (_, ledger) = self.ledger(ino)?;
+        let sees_all = call.caller.is_owner_or_root(&self.inode(ino)?);
+        let all = catalog.cursors_of(ledger.file);
+        let visible = all.iter().filter(|(key, _)| sees_all || key.uid == call.caller.uid);
+        Ok(visible.skip(skip).take(PAGE).map(|(key, cursor)| describe(catalog, key, cursor)).collect())
+    }
+
     pub(super) fn change_cursor(
         &self,
         call: &Call,
@@ -32,42 +47,35 @@ impl Fs {
         action: &CursorAction,
     ) -> Result<Cursor> {
         if !(1..=MAX_NAME).contains(&name.len()) {
-            return Err(Error::Invalid(format!("a cursor's name has 1 to {MAX_NAME} bytes")));
+            return Err(Invalid::CursorName { longest: MAX_NAME }.into());
         }
-        self.run(call, "move a cursor of", Subject::Inode(ino), |op| {
+        self.change(call, "move a cursor of", Subject::Inode(ino), |op| {
+            let (_, ledger) = self.ledger(ino)?;
             let key =
-                CursorKey { file: op.ledger(ino)?.1.file, uid: user.unwrap_or(call.uid), name: name.into() };
-            if key.uid != call.uid && !(op.is_master(ino) && matches!(action, CursorAction::Remove)) {
-                return Err(Error::forbidden(
-                    "a cursor belongs to its user; the file's owner and root can only remove it",
-                ));
+                CursorKey { file: ledger.file, uid: user.unwrap_or(call.caller.uid), name: name.into() };
+            if key.uid != call.caller.uid {
+                let may_remove = call.caller.is_owner_or_root(&self.inode(ino)?);
+                if !(may_remove && matches!(action, CursorAction::Remove)) {
+                    return Err(Forbidden::OthersCursor.into());
+                }
             }
-            let old = op.catalog().cursors.get(&key).cloned();
+            let old = op.catalog.cursor(&key);
             if op.already_done().is_some() {
                 return Ok(old.unwrap_or_default());
             }
-            let new = op.moved_cursor(ino, &key, old.clone(), action)?;
+            let new = self.cursor_after(ino, &key, old.clone(), action)?;
             if new != old {
+                // A full store must let its readers move on, or retention could never free anything.
+                let access = if old.is_some() { Access::Free } else { Access::Alter };
                 op.changes.push(Change::Cursor(key, new.clone()));
-                op.commit(if old.is_some() { Access::Free } else { Access::Alter }, 0)?;
+                op.commit(access, 0)?;
             }
             Ok(new.unwrap_or_default())
         })
     }
-}
 
-impl Op<'_> {
-    fn is_master(&self, ino: Ino) -> bool {
-        self.call.uid == 0 || self.inode(ino).is_ok_and(|inode| inode.uid == self.call.uid)
-    }
-
-    pub(super) fn cursors(&self, ino: Ino, skip: usize) -> Result<Vec<CursorInfo>> {
-        let all = self.catalog().cursors_of(self.ledger(ino)?.1.file);
-        let visible = all.filter(|(key, _)| key.uid == self.call.uid || self.is_master(ino));
-        Ok(visible.skip(skip).take(PAGE).map(|(key, cursor)| describe(self.catalog(), key, cursor)).collect())
-    }
-
-    fn moved_cursor(
+    /// What `action` makes of a cursor. `None` is no cursor.
+    fn cursor_after(
         &self,
         ino: Ino,
         key: &CursorKey,
@@ -75,56 +83,80 @@ impl Op<'_> {
         action: &CursorAction,
     ) -> Result<Option<Cursor>> {
         // Beyond this, a power cut could give the ids to other entries, which the cursor would skip.
-        let pending =
-            self.history(ino)?.map(|(id, ledger)| (self.txn.first_unconfirmed(id), ledger.next_entry));
-        let confirmed =
-            pending.filter(|(confirmed, next)| confirmed < next).map(|(confirmed, _)| confirmed).next();
-        let confirmed = confirmed.unwrap_or(self.ledger(ino)?.1.next_entry);
-        let check = |end: EntryId| match end > confirmed {
-            true => Err(Error::Invalid(format!(
-                "entry {} is not there yet; the next to be confirmed is {confirmed}",
-                end.0 - 1
-            ))),
-            false => Ok(end),
-        };
+        let first_unconfirmed = self.first_unconfirmed_in_history(ino)?;
         match (action, old) {
             (CursorAction::Open(_), Some(cursor)) => Ok(Some(cursor)),
             (CursorAction::Open(at), None) => {
-                self.check_room(key).map(|()| Some(Cursor::at(confirmed.min(*at))))
+                self.check_room_for_cursor(key)?;
+                Ok(Some(Cursor::at(first_unconfirmed.min(*at))))
             }
-            (_, None) => Err(Error::Invalid(format!(
-                "the file has no cursor {:?} of uid {}; `read --cursor` makes one",
-                key.name, key.uid
-            ))),
-            (CursorAction::Remove, _) => Ok(None),
-            (CursorAction::Move(to), _) => Ok(Some(Cursor::at(check(*to)?))),
-            (CursorAction::Ack(ranges), Some(mut cursor)) => {
-                for range in ranges {
-                    cursor.ack(range.start..check(range.end)?);
-                }
-                if cursor.acked.len() > MAX_HOLES {
-                    return Err(Error::Invalid(format!(
-                        "a cursor can leave {MAX_HOLES} holes at most; acknowledge entry {} first",
-                        cursor.next
-                    )));
-                }
-                Ok(Some(cursor))
+            (_, None) => Err(Invalid::NoSuchCursor { name: key.name.clone(), uid: key.uid }.into()),
+            (CursorAction::Remove, Some(_)) => Ok(None),
+            (CursorAction::Move(to), Some(_)) => {
+                check_confirmed(*to, first_unconfirmed)?;
+                Ok(Some(Cursor::at(*to)))
+            }
+            (CursorAction::Ack(ranges), Some(cursor)) => {
+                Ok(Some(acknowledge(cursor, ranges, first_unconfirmed)?))
             }
         }
     }
 
-    fn check_room(&self, key: &CursorKey) -> Result<()> {
-        let (catalog, mine) = (self.catalog(), |other: &&CursorKey| other.uid == key.uid);
-        let here = || catalog.cursors_of(key.file).map(|(other, _)| other);
-        let limits = [
-            (here().filter(mine).count(), PER_USER_AND_FILE, "a user can have on one file"),
-            (here().count(), PER_FILE, "a file can have"),
-            (catalog.cursors.keys().filter(mine).count(), PER_USER, "a user can have"),
-        ];
-        limits.into_iter().find(|(count, limit, _)| count >= limit).map_or(Ok(()), |(_, limit, whose)| {
-            Err(Error::forbidden(format!(
-                "{limit} cursors are all that {whose}; remove one with `bookiefs cursor --remove`"
-            )))
-        })
+    /// Entries are confirmed in order, so the search goes back only over ledgers that have none that is.
+    fn first_unconfirmed_in_history(&self, ino: Ino) -> Result<EntryId> {
+        let own = self.ledger(ino)?;
+        let mut first = own.1.next_entry;
+        let newest_first = std::iter::successors(Some(own), |(id, ledger)| {
+            self.bookie.catalog.ledger_before(ledger.file, *id)
+        });
+        for (id, ledger) in newest_first {
+            let unconfirmed = self.bookie.committer.first_unconfirmed(id, &ledger);
+            if unconfirmed < ledger.next_entry {
+                first = unconfirmed;
+            }
+            if unconfirmed > ledger.first_entry {
+                break;
+            }
+        }
+        Ok(first)
     }
+
+    fn check_room_for_cursor(&self, key: &CursorKey) -> Result<(), Forbidden> {
+        let catalog = &self.bookie.catalog;
+        let on_file = catalog.cursors_of(key.file);
+        let own_on_file = on_file.iter().filter(|(other, _)| other.uid == key.uid).count();
+        for (count, limit, scope) in [
+            (own_on_file, PER_USER_AND_FILE, CursorScope::UserAndFile),
+            (on_file.len(), PER_FILE, CursorScope::File),
+            (catalog.cursor_count(key.uid), PER_USER, CursorScope::User),
+        ] {
+            if count >= limit {
+                return Err(Forbidden::TooManyCursors { limit, scope });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether all entries before `end` are confirmed.
+fn check_confirmed(end: EntryId, first_unconfirmed: EntryId) -> Result<(), Invalid> {
+    match end.previous() {
+        Some(entry) if entry >= first_unconfirmed => Err(Invalid::Unconfirmed { entry, first_unconfirmed }),
+        _ => Ok(()),
+    }
+}
+
+fn acknowledge(
+    mut cursor: Cursor,
+    ranges: &[Range<EntryId>],
+    first_unconfirmed: EntryId,
+) -> Result<Cursor, Invalid> {
+    for range in ranges {
+        check_confirmed(range.end, first_unconfirmed)?;
+        cursor.ack(range.clone());
+    }
+    if cursor.acked.len() > MAX_HOLES {
+        return Err(Invalid::TooManyHoles { first: cursor.next });
+    }
+    Ok(cursor)
 }

@@ -1,16 +1,16 @@
-//! A file as a stream of entries, across its retired ledgers: reading, following, cursors, sealing, fencing.
+//! A file as a stream of entries, across its retired ledgers: reading, waiting, cursors, sealing, fencing.
 
 mod control;
 mod cursors;
 pub mod protocol;
 mod read;
+mod wait;
 
 pub use cursors::describe as describe_cursor;
 
 use self::protocol::{LedgerInfo, Request, Response};
-use super::op::Op;
-use super::{Call, Error, Fs, HandleId, Result};
-use crate::bookie::Bookie;
+use super::table::HandleFlags;
+use super::{Call, Error, Fs, HandleId, Invalid, Result};
 use crate::catalog::Ledger;
 use crate::ids::{Ino, LedgerId};
 
@@ -20,76 +20,73 @@ const PAGE: usize = 100;
 impl Fs {
     /// Answers a request that came through `handle`. It may wait for the disk.
     pub fn stream(&self, call: &Call, handle: HandleId, request: &Request) -> Result<Response> {
-        let opened = self.open.lock().get(handle)?;
+        let opened = self.files.lock().get(handle)?;
         let ino = opened.ino;
-        let controls = matches!(request, Request::Seal | Request::Fence | Request::Retire);
-        if !opened.reads && !controls && !matches!(request, Request::Info | Request::Earlier { .. }) {
-            return Err(Error::Invalid("the file is not open for reading".into()));
-        }
+        let may_read = opened.flags.contains(HandleFlags::READS);
         match request {
             Request::Info => {
-                let info = self.op(call).info(ino)?;
-                Ok(Response::Ledgers(vec![LedgerInfo {
-                    digest: info.digest.filter(|_| opened.reads),
-                    ..info
-                }]))
+                let info = self.info(ino)?;
+                Ok(Response::Ledgers(vec![if may_read { info } else { info.without_digest() }]))
             }
-            Request::Earlier { after } => {
-                let op = self.op(call);
-                let earlier = op.history(ino)?.filter(|(id, ledger)| id > after && ledger.inode != ino);
-                Ok(Response::Ledgers(
-                    earlier.take(PAGE).map(|(id, ledger)| op.describe(id, ledger, false)).collect(),
-                ))
-            }
-            Request::Find(time) => self.find_time(call, ino, *time).map(Response::Found),
+            Request::Earlier { after } => self.earlier_ledgers(ino, *after).map(Response::Ledgers),
+            Request::Seal => self.as_owner(call, ino, || self.seal(call, ino).map(Some)),
+            Request::Fence => self.as_owner(call, ino, || self.fence(call, ino).map(Some)),
+            Request::Retire => self.as_owner(call, ino, || {
+                let retired = self.retire(call, ino)?;
+                Ok(retired.and_then(|id| Some(self.describe(id, &self.bookie.catalog.ledger(id)?))))
+            }),
+            _ if !may_read => Err(Invalid::NotOpenForReading.into()),
+            Request::Find(time) => self.find_time(ino, *time).map(Response::Found),
             Request::Read { from, skip } => self.read_entries(call, handle, *from, *skip as usize),
-            Request::Seal | Request::Fence | Request::Retire => {
-                self.check_owner(call, ino)?;
-                let info = match request {
-                    Request::Seal => Some(self.seal(call, ino)?),
-                    Request::Fence => Some(self.fence(call, ino)?),
-                    _ => self.retire(call, ino)?.and_then(|id| {
-                        let op = self.op(call);
-                        op.catalog().ledger(id).map(|ledger| op.describe(id, ledger, true))
-                    }),
-                };
-                self.make_durable().map(|()| Response::Ledgers(info.into_iter().collect()))
-            }
-            Request::Cursors { skip } => self.op(call).cursors(ino, *skip as usize).map(Response::Cursors),
+            Request::Cursors { skip } => self.cursors(call, ino, *skip as usize).map(Response::Cursors),
             Request::Cursor { name, user, action } => {
                 self.change_cursor(call, ino, name, *user, action).map(Response::Cursor)
             }
         }
     }
 
-    fn make_durable(&self) -> Result<()> {
-        self.bookie.on_request(Bookie::sync).map_err(|_| Error::Io)
+    /// Makes a change that only the file's owner and root may make, and answers once it is durable.
+    fn as_owner(
+        &self,
+        call: &Call,
+        ino: Ino,
+        change: impl FnOnce() -> Result<Option<LedgerInfo>>,
+    ) -> Result<Response> {
+        self.check_owner(call, ino)?;
+        let info = change()?;
+        self.bookie.committer.wait_for_sync().map_err(|_| Error::Io)?;
+        Ok(Response::Ledgers(info.into_iter().collect()))
     }
-}
 
-impl Op<'_> {
-    /// The file's ledgers up to the one that it shows, oldest first.
-    fn history(&self, ino: Ino) -> Result<impl Iterator<Item = (LedgerId, &Ledger)>> {
+    /// A digest tells of the content, and the caller's right to that of another inode is not known.
+    fn earlier_ledgers(&self, ino: Ino, after: LedgerId) -> Result<Vec<LedgerInfo>> {
         let (own, ledger) = self.ledger(ino)?;
-        Ok(self.catalog().ledgers_of(ledger.file).take_while(move |(id, _)| *id <= own))
+        let earlier = self.bookie.catalog.history(ledger.file, after).take_while(|(id, _)| *id < own);
+        Ok(earlier.take(PAGE).map(|(id, ledger)| self.describe(id, &ledger).without_digest()).collect())
     }
 
     fn info(&self, ino: Ino) -> Result<LedgerInfo> {
-        self.ledger(ino).map(|(id, ledger)| self.describe(id, ledger, true))
+        let (id, ledger) = self.ledger(ino)?;
+        Ok(self.describe(id, &ledger))
     }
 
-    /// A digest tells of the content, so it is left out where the caller's right to that is not known.
-    fn describe(&self, id: LedgerId, ledger: &Ledger, with_digest: bool) -> LedgerInfo {
+    fn describe(&self, id: LedgerId, ledger: &Ledger) -> LedgerInfo {
         LedgerInfo {
             id,
-            state: ledger.state().into(),
+            state: ledger.state().to_string(),
             entries: ledger.first_entry..ledger.next_entry,
-            first_unconfirmed: self.txn.first_unconfirmed(id),
+            first_unconfirmed: self.bookie.committer.first_unconfirmed(id, ledger),
             first_time: ledger.first_time,
             last_time: ledger.last_time,
             bytes: ledger.size,
-            bytes_on_disk: self.catalog().stored(id),
-            digest: ledger.digest().filter(|_| with_digest),
+            bytes_on_disk: self.bookie.catalog.stored(id),
+            digest: ledger.digest(),
         }
+    }
+}
+
+impl LedgerInfo {
+    fn without_digest(self) -> LedgerInfo {
+        LedgerInfo { digest: None, ..self }
     }
 }

@@ -1,8 +1,8 @@
-//! Finding entries by id or by time. Both rise with the offset, so the one index serves for them too.
+//! Finds entries by id or by time. Both rise with the offset, so the one index serves for them too.
 
 use std::sync::Arc;
 
-use super::{Bookie, Patience, ReadError};
+use super::{ReadError, ReadPolicy, Reader};
 use crate::entry_log::{Block, Span};
 use crate::ids::{EntryId, LedgerId};
 
@@ -27,22 +27,21 @@ impl Target {
     }
 }
 
-impl Bookie {
+impl Reader {
     /// The block with the first entry at or after `target`. Entries that a repair found lost are passed over.
     pub fn find_block(&self, ledger: LedgerId, target: Target) -> Result<Option<Arc<Block>>, ReadError> {
-        let core = self.core.lock();
-        let size = core.catalog.ledger(ledger).ok_or(ReadError::Deleted)?.size;
-        let [first_cached, reached] = [true, false].map(|any| {
-            core.cache.find(ledger, |span| any || target.is_reached_by(span)).map(|cached| *cached.span())
-        });
-        drop(core);
-        let mut offset = match (first_cached, reached) {
-            (Some(_), None) => size,
-            (first, Some(span)) if first != reached || target.is_certainly_in(&span) => span.offset,
-            (first, _) => self.search(ledger, target, first.map_or(size, |first| first.offset)),
+        let size = self.size_of(ledger)?;
+        let mut offset = match self.committer.cached_spans(ledger, |span| target.is_reached_by(span)) {
+            (None, _) => self.bisect(ledger, target, size),
+            (Some(_), None) => return Ok(None),
+            (Some(first), Some(reached)) if first != reached || target.is_certainly_in(&reached) => {
+                reached.offset
+            }
+            // The first cached block has reached the target, but a stored one may have too.
+            (Some(first), Some(_)) => self.bisect(ledger, target, first.offset),
         };
-        // The search passes over whatever the index lacks. This walk does not: it gives an error.
-        while let Some(block) = self.block_from(ledger, offset, size, Patience::MayWait)? {
+        // Bisection passes over whatever the index lacks. This walk does not: it gives an error.
+        while let Some(block) = self.block_from(ledger, offset, size, ReadPolicy::MayWait)? {
             if target.is_reached_by(&block.span) {
                 return Ok(Some(block));
             }
@@ -52,14 +51,15 @@ impl Bookie {
     }
 
     /// An offset up to `high`, as late as the index can tell, before which all comes before the target.
-    fn search(&self, ledger: LedgerId, target: Target, mut high: u64) -> u64 {
+    fn bisect(&self, ledger: LedgerId, target: Target, mut high: u64) -> u64 {
         let mut low = 0;
         while low < high {
-            let middle = low + (high - low) / 2;
-            match self.places(ledger, middle, middle).first().map(|place| place.row.span) {
+            let middle = low.midpoint(high);
+            match self.index.first_block_after(ledger, middle).map(|address| address.row.span) {
                 Some(span) if target.is_certainly_in(&span) => return span.offset,
                 Some(span) if !target.is_reached_by(&span) => low = span.end(),
-                span => high = span.map_or(middle, |span| span.offset.min(middle)),
+                Some(span) => high = span.offset.min(middle),
+                None => high = middle,
             }
         }
         low

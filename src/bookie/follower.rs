@@ -1,0 +1,103 @@
+//! Follows a store that another host writes: the journal record by record, and the catalog anew after
+//! each of its edits, which is when the write cache is let go.
+//!
+//! Invariants:
+//! - It writes nothing.
+//! - What has been shown is never taken back: a newer catalog is adopted only once its journal has
+//!   been read at least as far as the old one's.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::committer::Committer;
+use super::context::Context;
+use super::log_manager::LogManager;
+use super::monitor::Monitor;
+use super::open::Foundation;
+use super::replay::{read_to_end, replay};
+use super::write_cache::WriteCache;
+use crate::catalog::Store;
+use crate::error::Result;
+use crate::events::Kind;
+use crate::journal::Position;
+use crate::locks::{Mutex, Rank};
+
+/// A follower that has not caught up for this long says so.
+const TOLERABLE_LAG: Duration = Duration::from_secs(5);
+
+pub struct Follower {
+    context: Arc<Context>,
+    monitor: Arc<Monitor>,
+    committer: Arc<Committer>,
+    logs: Arc<Mutex<LogManager>>,
+    /// How far the journal has been read.
+    position: Mutex<Position>,
+    /// When it last had all that was confirmed.
+    caught_up: Mutex<Instant>,
+}
+
+impl Follower {
+    pub(super) fn new(parts: &Foundation, position: Position) -> Follower {
+        Follower {
+            context: parts.context.clone(),
+            monitor: parts.monitor.clone(),
+            committer: parts.committer.clone(),
+            logs: parts.logs.clone(),
+            position: Mutex::new(Rank::Follower, position),
+            caught_up: Mutex::new(Rank::Leaf, Instant::now()),
+        }
+    }
+
+    /// Takes in what the holder has confirmed since the last call. The holder deletes what it is done
+    /// with, so an error often means only that the next call has to start from a newer catalog.
+    /// Returns how far the journal has been read.
+    pub fn catch_up(&self) -> Position {
+        let mut position = self.position.lock();
+        let started = Instant::now();
+        match self.read_on(&mut position) {
+            Ok(()) => *self.caught_up.lock() = started,
+            Err(error) if self.lag().is_some() => {
+                self.context.events.fold(
+                    Kind::Notice,
+                    "behind".into(),
+                    format!("cannot follow the volume: {error}"),
+                );
+            }
+            Err(_) => {}
+        }
+        *position
+    }
+
+    /// For how long it has not caught up, if that is too long.
+    pub fn lag(&self) -> Option<Duration> {
+        let lag = self.caught_up.lock().elapsed();
+        (lag > TOLERABLE_LAG).then_some(lag)
+    }
+
+    fn read_on(&self, position: &mut Position) -> Result<()> {
+        let medium = &*self.context.medium;
+        if !self.logs.lock().store().is_newest(medium)? {
+            return self.reload(position);
+        }
+        read_to_end(medium, position, |found| self.committer.replay(found))?;
+        Ok(())
+    }
+
+    fn reload(&self, position: &mut Position) -> Result<()> {
+        let medium = &*self.context.medium;
+        let cache_limit = self.context.settings().write_cache;
+        let (store, mut catalog) = Store::load(medium)?;
+        let mut cache = WriteCache::default();
+        let mut reached = catalog.mark();
+        let outcome =
+            read_to_end(medium, &mut reached, |found| replay(found, &mut catalog, &mut cache, cache_limit));
+        if (reached.segment, reached.offset) >= (position.segment, position.offset) {
+            *position = reached;
+            self.logs.lock().adopt(store);
+            self.committer.swap(&mut catalog, &mut cache);
+            self.monitor.measure();
+            self.context.wakeups.indexer.raise();
+        }
+        outcome.map(drop)
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads everything back from storage, so that damage is found before the data is needed.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::log_manager::LogManager;
+use super::open::Foundation;
+use super::open_logs::OpenLogs;
+use super::reader::{ReadError, ReadPolicy, Reader};
+use super::shared_catalog::SharedCatalog;
+use super::throttle::Throttle;
+use crate::error::Result;
+use crate::events::Kind;
+use crate::ids::LedgerId;
+use crate::locks::Mutex;
+use crate::text;
+
+pub struct Scrubber {
+    context: Arc<Context>,
+    catalog: Arc<SharedCatalog>,
+    logs: Arc<Mutex<LogManager>>,
+    open_logs: Arc<OpenLogs>,
+    reader: Arc<Reader>,
+}
+
+impl Scrubber {
+    pub(super) fn new(parts: &Foundation, open_logs: Arc<OpenLogs>, reader: Arc<Reader>) -> Scrubber {
+        Scrubber {
+            context: parts.context.clone(),
+            catalog: parts.catalog.clone(),
+            logs: parts.logs.clone(),
+            open_logs,
+            reader,
+        }
+    }
+
+    /// Each damaged range becomes an event, as it would for a reader. It fails only if the medium is out of reach.
+    pub fn scrub(&self) -> Result<()> {
+        let damage_before = self.context.stats.damage.get();
+        let verified = self.logs.lock().store().verify();
+        if let Err(error) = verified {
+            self.context.report_unreadable("catalog".into(), error.to_string(), &error);
+        }
+        // Readers find blocks through the index, so they would never notice that a table is damaged.
+        let logs = self.catalog.read().logs().clone();
+        for (id, log) in logs {
+            if let Err(error) = self.open_logs.read_tables(id, 0, log.len) {
+                error.only_if_out_of_reach()?;
+            }
+        }
+        let mut throttle = Throttle::new(&self.context);
+        let mut bytes = 0;
+        for (id, ledger) in self.catalog.ledgers() {
+            bytes += self.scrub_ledger(id, ledger.size, &mut throttle);
+        }
+        let verdict = if self.context.stats.damage.get() == damage_before { "no damage" } else { "damage" };
+        self.context
+            .events
+            .record(Kind::Notice, format!("a scrub read {} and found {verdict}", text::size(bytes)));
+        Ok(())
+    }
+
+    /// Returns the bytes that could be read.
+    fn scrub_ledger(&self, id: LedgerId, size: u64, throttle: &mut Throttle) -> u64 {
+        let mut offset = 0;
+        let mut bytes = 0;
+        loop {
+            match self.reader.block_from(id, offset, size, ReadPolicy::BypassCaches) {
+                Ok(Some(block)) => {
+                    bytes += u64::from(block.span.bytes);
+                    throttle.pass(block.span.bytes.into());
+                    offset = block.span.end();
+                }
+                Err(ReadError::Damaged { until }) => offset = until.max(offset + 1),
+                Ok(None) | Err(ReadError::Deleted | ReadError::WouldWait) => return bytes,
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Lists a feature in the store when it is first used. The first one makes the store one of format 2.
+//!
+//! Invariants:
+//! - A feature's tag is given out only once the list that has it is durable. So no row reaches the
+//!   journal that an older bookiefs could meet without having been turned away first.
+//! - The list is changed only while nothing would start an older bookiefs in this worker's stead.
+
+use std::sync::Arc;
+
+use super::committer::Denied;
+use super::context::Context;
+use super::monitor::Monitor;
+use super::open::Foundation;
+use crate::error::{Error, Result};
+use crate::events::Kind;
+use crate::format::{Feature, Features, Tag};
+use crate::locks::{Mutex, Rank};
+use crate::space::{Access, Cause, Refusal, Shortage};
+
+/// Waits until no older bookiefs would be started on the store, or says why one might be.
+pub type UpgradeGate = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
+pub struct Upgrader {
+    context: Arc<Context>,
+    monitor: Arc<Monitor>,
+    gate: Option<UpgradeGate>,
+    state: Mutex<State>,
+}
+
+struct State {
+    listed: Features,
+    /// What callers are waiting for.
+    wanted: Features,
+    /// Why the last attempt failed, until a caller has been told.
+    refusal: Option<Refusal>,
+}
+
+impl Upgrader {
+    pub(super) fn new(parts: &Foundation, listed: Features, gate: Option<UpgradeGate>) -> Upgrader {
+        let state = State { listed, wanted: Features::default(), refusal: None };
+        Upgrader {
+            context: parts.context.clone(),
+            monitor: parts.monitor.clone(),
+            gate,
+            state: Mutex::new(Rank::Leaf, state),
+        }
+    }
+
+    pub fn features(&self) -> Features {
+        self.state.lock().listed.clone()
+    }
+
+    /// The tag for the rows of `feature`. If the store does not list it yet, the caller has to wait for that.
+    pub fn require(&self, feature: &Feature) -> Result<Tag, Denied> {
+        if self.state.lock().listed.contains(feature.tag) {
+            return Ok(feature.tag);
+        }
+        self.monitor.allows(Access::Alter)?;
+        let mut state = self.state.lock();
+        if let Some(refusal) = state.refusal.take() {
+            return Err(Denied::Refused(refusal));
+        }
+        state.wanted.add(feature.clone());
+        self.context.wakeups.upgrader.raise();
+        Err(Denied::Wait)
+    }
+
+    /// Lists the features that callers are waiting for. Only one thread may call it.
+    pub fn list_wanted(&self) {
+        let mut state = self.state.lock();
+        let mut features = state.listed.clone();
+        for feature in std::mem::take(&mut state.wanted).iter() {
+            features.add(feature.clone());
+        }
+        if features == state.listed {
+            return;
+        }
+        drop(state);
+
+        match self.store(&features) {
+            Ok(()) => {
+                let text = format!("the store is now of format {}, with {features}", features.version());
+                self.context.events.record(Kind::Notice, text);
+                self.state.lock().listed = features;
+            }
+            Err(error) if error.is_no_space() => {
+                self.state.lock().refusal = Some(Refusal::NoSpace(Shortage::WriteFailed(error)));
+            }
+            Err(error) => self.state.lock().refusal = Some(Refusal::ReadOnly(Cause::NotUpgraded(error))),
+        }
+        self.context.progress.announce();
+    }
+
+    /// An attempt that fails may have taken effect. That does no harm: a listed feature need not have rows.
+    fn store(&self, features: &Features) -> Result<(), Error> {
+        if let Some(gate) = &self.gate {
+            gate()?;
+        }
+        self.monitor.allows_upkeep()?;
+        self.context.medium.set_features(features)
+    }
+}

@@ -1,0 +1,77 @@
+//! A file's history: the ledgers that began in it and still exist. Their ids, entry ids and times all rise.
+
+use std::ops::RangeInclusive;
+
+use super::{Catalog, Ledger};
+use crate::ids::{Ino, LedgerId};
+
+impl Catalog {
+    /// The history of `file`, oldest first.
+    pub fn ledgers_of(&self, file: Ino) -> impl DoubleEndedIterator<Item = (LedgerId, &Ledger)> {
+        self.history(file, LedgerId(0)..=LedgerId(u64::MAX))
+    }
+
+    /// The part of the history of `file` whose ids are in `ids`, oldest first.
+    pub fn history(
+        &self,
+        file: Ino,
+        ids: RangeInclusive<LedgerId>,
+    ) -> impl DoubleEndedIterator<Item = (LedgerId, &Ledger)> {
+        let retired =
+            (!ids.is_empty()).then(|| self.retired.range((file, *ids.start())..=(file, *ids.end())));
+        let retired = retired.into_iter().flatten().filter_map(|(_, id)| Some((*id, self.ledger(*id)?)));
+        let live = self.ledger_of(file).filter(|(id, ledger)| !ledger.is_retired() && ids.contains(id));
+        retired.chain(live)
+    }
+
+    /// The first ledger of `file` that has `reached` what is looked for. Once one has, all later ones must.
+    pub fn search_history(
+        &self,
+        file: Ino,
+        reached: impl Fn(&Ledger) -> bool,
+    ) -> Option<(LedgerId, &Ledger)> {
+        let mut found = self.ledgers_of(file).next_back().filter(|(_, last)| reached(last))?;
+        // No ledger below `low` has reached it, and none from `high` up to the one found exists.
+        let mut low = 0;
+        let mut high = found.0.0;
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.history(file, LedgerId(middle)..=LedgerId(high - 1)).next() {
+                Some((id, ledger)) if !reached(ledger) => low = id.0 + 1,
+                Some(earlier) => {
+                    found = earlier;
+                    high = middle;
+                }
+                None => high = middle,
+            }
+        }
+        Some(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Change;
+    use crate::ids::EntryId;
+
+    #[test]
+    fn a_search_of_a_history_finds_what_a_walk_does() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..100 {
+            let mut catalog = Catalog::default();
+            let mut next_entry = EntryId(0);
+            for id in (40..400).filter(|_| rng.u8(..8) == 0).collect::<Vec<_>>() {
+                next_entry = next_entry.plus(rng.u64(..3));
+                let mut ledger = Ledger { next_entry, ..Ledger::new(Ino(32 + rng.u64(..2))) };
+                ledger.extras_mut().retired_from = Some([].into());
+                catalog.apply(Change::Ledger(LedgerId(id), Some(ledger)));
+            }
+            for entry in (0..=next_entry.0).map(EntryId) {
+                let reached = |ledger: &Ledger| ledger.next_entry > entry;
+                let walked = catalog.ledgers_of(Ino(32)).find(|(_, ledger)| reached(ledger));
+                assert_eq!(catalog.search_history(Ino(32), reached), walked);
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The filesystem's own threads: retention, and following another host's writes.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::fs::Fs;
+use crate::ids::Time;
+use crate::sys;
+use crate::threads::spawn;
+
+/// By then the kernel has long resent whatever the last worker left unanswered.
+const RESENDS_DONE: Duration = Duration::from_secs(60);
+const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub fn start(fs: &Arc<Fs>) {
+    if let Some(follower) = fs.bookie.follower.clone() {
+        let fs = fs.clone();
+        spawn("follow", move || {
+            loop {
+                std::thread::sleep(FOLLOW_PAUSE);
+                follower.catch_up();
+                fs.wake_all_readers();
+            }
+        });
+    }
+    let fs = fs.clone();
+    spawn("housekeeping", move || keep_house(&fs));
+}
+
+/// Errors are left for the next round: they mean that nothing can be deleted just now.
+fn keep_house(fs: &Fs) {
+    let started = Instant::now();
+    let mut last_expiry = Instant::now();
+    let mut last_work = 0;
+    let mut was_busy = false;
+    loop {
+        let period = fs.expiry_period();
+        std::thread::sleep(period.unwrap_or(LONGEST_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+        let _ = fs.until_done(|| fs.delete_orphans(Time::now()));
+        if period.is_some_and(|period| last_expiry.elapsed() >= period) {
+            let _ = fs.until_done(|| fs.expire(Time::now()));
+            last_expiry = Instant::now();
+        }
+        let _ = fs.until_done(|| fs.clean(Time::now()));
+        if started.elapsed() > RESENDS_DONE {
+            fs.forget_inherited_receipts();
+        }
+
+        let stats = &fs.bookie.context.stats;
+        let work = stats.checkpoints.get() + stats.collections.get();
+        let is_busy = work != last_work;
+        if was_busy && !is_busy {
+            sys::release_free_memory();
+        }
+        last_work = work;
+        was_busy = is_busy;
+    }
+}

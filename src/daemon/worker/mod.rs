@@ -1,0 +1,110 @@
+//! The process that opens the store and serves the mount. It may die at any instant.
+
+mod housekeeping;
+mod lifecycle;
+mod panics;
+mod store;
+mod uplink;
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::mman::{MlockAllFlags, mlockall, munlockall};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use signal_hook::iterator::Signals;
+
+use self::lifecycle::Worker;
+use self::uplink::Uplink;
+use super::protocol::{self, News, Order, Plan};
+use crate::config::Sources;
+use crate::error::Error;
+use crate::events::Kind;
+use crate::fs::{Fs, Table};
+use crate::ids::Time;
+use crate::report::Reports;
+use crate::threads::spawn;
+use crate::{fuse, medium, sys, text};
+
+pub fn run() -> Result<()> {
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let uplink = Uplink::new(socket.try_clone()?);
+    let mut orders = protocol::receive(socket);
+    let outcome = match orders.next() {
+        Some(Order::Serve(plan)) => serve(plan, &uplink, orders),
+        Some(Order::Probe(plan)) => probe(&plan, &uplink),
+        _ => bail!("`worker` is started by `bookiefs mount`, not by hand"),
+    };
+    if let Err(error) = outcome {
+        uplink.send(News::Fatal(format!("{error:#}")));
+        let may_pass = matches!(error.downcast_ref(), Some(Error::Unreachable(_)));
+        crate::logging::flush();
+        std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
+    }
+    Ok(())
+}
+
+fn probe(plan: &Plan, uplink: &Uplink) -> Result<()> {
+    let (settings, _) = store::inspect(plan)?;
+    medium::probe(&settings)?;
+    uplink.send(News::Ready);
+    Ok(())
+}
+
+fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send + 'static) -> Result<()> {
+    prepare_process();
+    super::logging::init(&plan.mount.store, &plan.sources.settings()?, plan.foreground)?;
+    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
+    let device = File::from(sys::adopt(plan.device)?);
+    let table = Table::map(&sys::adopt(plan.table)?.into())?;
+    panics::exit_on_panic(uplink.clone(), table.clone());
+
+    let bookie = Arc::new(store::open(&plan, uplink, &table)?);
+    if let Some(why) = &plan.predecessor {
+        bookie
+            .context
+            .events
+            .record(Kind::Notice, format!("a new worker has taken over from the last: {why}"));
+    }
+    bookie.start();
+    let fs = Arc::new(Fs::new(bookie, table));
+    // If this cannot be done now, housekeeping sees to it.
+    let _ = fs.delete_orphans(Time::now());
+
+    let on_sources = {
+        let uplink = uplink.clone();
+        move |sources: &Sources| _ = uplink.send(News::Sources(sources.clone()))
+    };
+    let on_init = {
+        let uplink = uplink.clone();
+        move |handshake| _ = uplink.send(News::Handshake(handshake))
+    };
+    let reports = Arc::new(Reports::new(fs.clone(), plan.supervision, plan.sources, on_sources));
+    let worker = Arc::new(Worker::new(reports.clone(), uplink.clone(), plan.mount.clone()));
+    let on_full = {
+        let worker = worker.clone();
+        Arc::new(move || worker.stop_if_told_to())
+    };
+    let session = fuse::session::attach(reports, device, plan.handshake, on_init, on_full)
+        .context("cannot serve the FUSE connection")?;
+
+    let listener = worker.clone();
+    spawn("orders", move || listener.obey(orders));
+    let listener = worker.clone();
+    spawn("signals", move || listener.handle_signals(signals));
+    housekeeping::start(&fs);
+    log::info!("serving {} on {}", text::path(&plan.mount.store), text::path(&plan.mount.mountpoint));
+    uplink.send(News::Ready);
+    session.run().context("the FUSE connection failed")?;
+    worker.exit(true)
+}
+
+/// None of this is needed, so no error matters.
+fn prepare_process() {
+    let _ = nix::sys::prctl::set_name(c"bookiefs");
+    sys::tune_allocator();
+    // This pages the program in, so that the first request of a kind does not wait for its own code.
+    let _ = mlockall(MlockAllFlags::MCL_CURRENT).and_then(|()| munlockall());
+}

@@ -1,0 +1,76 @@
+//! Who asks for something, and when.
+
+use std::cell::Cell;
+use std::fmt;
+
+use super::table::ReceiptSlot;
+use crate::catalog::Inode;
+use crate::ids::Time;
+use crate::process;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    pub pid: u32,
+}
+
+impl Caller {
+    pub fn program(&self) -> String {
+        process::program_name(self.pid)
+    }
+
+    pub(super) fn is_owner_or_root(&self, inode: &Inode) -> bool {
+        self.uid == 0 || self.uid == inode.uid
+    }
+
+    /// The kernel's check, for an inode that the kernel has not been asked to open.
+    pub(super) fn may_read(&self, inode: &Inode) -> bool {
+        if self.uid == 0 {
+            return true;
+        }
+        let read_bit = if self.uid == inode.uid {
+            libc::S_IRUSR
+        } else if self.gid == inode.gid || process::is_in_group(self.pid, inode.gid) {
+            libc::S_IRGRP
+        } else {
+            libc::S_IROTH
+        };
+        u32::from(inode.mode) & read_bit != 0
+    }
+}
+
+/// The words that tell this process from others that run the same program.
+impl fmt::Display for Caller {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "pid {}, uid {}", self.pid, self.uid)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// The same when the kernel sends the request again. 0 for the filesystem's own work.
+    pub request: u64,
+    pub resent: bool,
+    pub caller: Caller,
+    pub now: Time,
+    pub(super) done: Cell<Option<Done>>,
+}
+
+/// A call's change is in the journal.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Done {
+    pub slot: ReceiptSlot,
+    /// What the answer needs that cannot be worked out again, such as a new inode's number.
+    pub answer: u64,
+}
+
+impl Call {
+    pub fn new(request: u64, resent: bool, caller: Caller, now: Time) -> Call {
+        Call { request, resent, caller, now, done: Cell::new(None) }
+    }
+
+    pub fn internal(now: Time) -> Call {
+        Call { now, ..Call::default() }
+    }
+}

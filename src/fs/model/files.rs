@@ -1,0 +1,144 @@
+//! Operations on a file's bytes. Each is made on the store, and worked out on the oracle.
+
+use super::names::FORBIDDEN;
+use super::oracle::{Content, Node, ROLL_SIZE};
+use super::world::{OpenFile, World};
+use super::{READ_WRITE, Verdict, view};
+use crate::config::{OnOverwrite, OnTruncate};
+use crate::fs::{Call, Error, OpenMode, SetAttr, Write};
+use crate::ids::Ino;
+use crate::space::Access;
+
+impl World {
+    fn error_if_not_resizable(&self, ino: Ino, size: u64) -> Option<Error> {
+        let Node { content, retired, .. } = &self.oracle.nodes[&ino];
+        let may_retire = size == 0 && self.settings.policy.on_truncate == OnTruncate::Retire;
+        let is_allowed =
+            size == content.size || (size > content.size || may_retire) && !content.sealed && !retired;
+        (!is_allowed).then_some(FORBIDDEN)
+    }
+
+    fn resize(&mut self, ino: Ino, size: u64) {
+        self.oracle.touch(ino, self.now());
+        let node = self.oracle.node(ino);
+        if size < node.content.size {
+            self.start_new_ledger(ino);
+        } else if size > node.content.size {
+            node.gaps.push(node.content.size..size);
+            node.content.add(&vec![0; (size - node.content.size) as usize]);
+        }
+    }
+
+    fn start_new_ledger(&mut self, ino: Ino) {
+        let old = self.oracle.nodes[&ino].clone();
+        let content =
+            Content { first_entry: old.content.entry_ids().end, aged_from: self.now(), ..Content::default() };
+        *self.oracle.node(ino) =
+            Node { content, gaps: Vec::new(), was_protected: false, ledger: self.tick, ..old };
+        self.oracle.nodes.insert(Ino(u64::MAX - self.tick), Node { retired: true, ..old });
+    }
+
+    pub fn open(&mut self, ino: Ino) -> Verdict {
+        let mode = OpenMode { truncate: self.rng.u32(..4) == 0, ..READ_WRITE };
+        let error = if mode.truncate { self.error_if_not_resizable(ino, 0) } else { None };
+        let Some(opened) = self.expect_change(Access::Alter, error, |fs, call| fs.open(call, ino, mode))?
+        else {
+            return Ok(());
+        };
+        if mode.truncate && self.oracle.nodes[&ino].content.size > 0 {
+            self.resize(ino, 0);
+            self.remember();
+        }
+        let node = &self.oracle.nodes[&ino];
+        self.open.push(OpenFile {
+            id: opened.handle,
+            ino,
+            next: node.content.size,
+            ledger: node.ledger,
+            fenced: false,
+        });
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, ino: Ino) -> Verdict {
+        let present = self.oracle.nodes[&ino].content.size;
+        let size = self.rng.choice([0, present / 2, present, present + 5000]).unwrap();
+        let set = SetAttr { size: Some(size), ..SetAttr::default() };
+        let error = self.error_if_not_resizable(ino, size);
+        if self.expect_change(Access::Alter, error, |fs, call| fs.set_attr(call, ino, set))?.is_some() {
+            self.resize(ino, size);
+            self.remember();
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, file: OpenFile) -> Verdict {
+        self.fs.release(&Call::internal(self.now()), file.id).map_err(|error| error.to_string())?;
+        self.open.retain(|other| other.id != file.id);
+        if self.oracle.orphans().contains(&file.ino) && !self.is_open(file.ino) {
+            self.note_if_orphan_is_gone(file.ino);
+            self.delete_orphans()?;
+        }
+        Ok(())
+    }
+
+    fn some_line(&mut self) -> Vec<u8> {
+        let longest = if self.rng.u32(..3) == 0 { 12_000 } else { 200 };
+        let mut line = vec![b'\n'; self.rng.usize(1..longest)];
+        // It is random at the end, or an older entry's bytes could complete one that death cut short.
+        // That would be no fault, but the oracle takes such a write for absent.
+        let last = line.len() - 1;
+        let random = if self.rng.bool() { last } else { last.min(8) };
+        self.rng.fill(&mut line[last - random..last]);
+        line
+    }
+
+    pub fn write(&mut self, file: OpenFile) -> Verdict {
+        let data = self.some_line();
+        let node = self.oracle.nodes[&file.ino].clone();
+        let size = node.content.size;
+        let anywhere = self.rng.u64(..size + 3000);
+        let offset =
+            self.rng.choice([None, None, None, Some(file.next), Some(size), Some(anywhere)]).unwrap();
+        let at = offset.unwrap_or(size);
+        let was_overtaken =
+            at == file.next || file.next < at && !node.gaps.iter().any(|gap| gap.contains(&at));
+        let overwrites =
+            at < size && !was_overtaken && self.settings.policy.on_overwrite == OnOverwrite::Refuse;
+        let error = (overwrites || node.content.sealed || file.fenced).then_some(FORBIDDEN);
+        let write = Write { handle: file.id, offset, drop_privileges: false };
+        if self
+            .expect_change(Access::Append, error, |fs, call| fs.write(call, file.ino, write, &data))?
+            .is_none()
+        {
+            return Ok(());
+        }
+
+        if at > size && at != file.next && file.ledger == node.ledger {
+            self.resize(file.ino, at);
+        }
+        self.open.iter_mut().find(|other| other.id == file.id).unwrap().next = at + data.len() as u64;
+        let now = self.now();
+        let content = &mut self.oracle.node(file.ino).content;
+        content.add(&data);
+        content.entries += 1;
+        content.aged_from = now;
+        let may_roll = content.size >= ROLL_SIZE;
+        self.remember();
+        // A roll may be put off for lack of space, but never comes early.
+        if may_roll && self.fs.attr(file.ino).is_ok_and(|attr| attr.size == 0) {
+            self.start_new_ledger(file.ino);
+            self.remember();
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, ino: Ino) -> Verdict {
+        let expected = self.oracle.nodes[&ino].content;
+        match view::read_ledger(&self.fs, ino, &mut self.rng) {
+            Ok(found) if found.content == expected => Ok(()),
+            Err(_) if self.sim.disk().struck => Ok(()),
+            found => Err(format!("inode {ino} reads as {found:?}, expected {expected:?}")),
+        }
+    }
+}

@@ -1,0 +1,322 @@
+//! fuser's interface: each request goes to its handler, with what that needs of fuser's arguments.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use fuser::*;
+
+use super::convert::{self, ino};
+use super::files::Read;
+use super::session::Handshake;
+use super::{Adapter, Handled, panics};
+use crate::catalog::Body;
+use crate::config::MAX_ENTRY;
+use crate::events::Kind;
+use crate::fs::{self, Call, HandleId, NewNode, SetAttr};
+
+impl Adapter {
+    fn serve(&self, request: &Request, handler: impl FnOnce(Call) -> Handled) {
+        let call = convert::call(request);
+        if call.resent && self.fs.table.has_panicked_on(call.request) {
+            let topic = format!("EIO: a request by {}", call.caller.program());
+            let text =
+                format!("{topic} ({}) made the last worker panic, and is not tried again", call.caller);
+            self.fs.bookie.context.events.fold(Kind::Refused, topic, text);
+            // The handler owns the reply, and fuser answers EIO for one that is dropped.
+            return drop(handler);
+        }
+        if panics::while_serving(Some(call.request), || handler(call)) == Handled::Answered {
+            self.linger.for_next_request();
+        }
+    }
+}
+
+// What is not here gets ENOSYS from fuser. The kernel remembers that, and from then on says
+// EOPNOTSUPP for xattrs and fallocate itself, and falls back for the rest.
+impl Filesystem for Adapter {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
+        let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
+            | InitFlags::FUSE_HANDLE_KILLPRIV_V2
+            | InitFlags::FUSE_DO_READDIRPLUS
+            | InitFlags::FUSE_READDIRPLUS_AUTO
+            | InitFlags::FUSE_PARALLEL_DIROPS;
+        // Neither can fail: the flags are the kernel's own, and the size is in fuser's range.
+        let _ = config.add_capabilities(wanted & config.capabilities());
+        let _ = config.set_max_write(MAX_ENTRY as u32);
+        (self.on_init)(Handshake {
+            minor: config.kernel_abi().1,
+            capabilities: config.capabilities().bits(),
+        });
+        Ok(())
+    }
+
+    fn lookup(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve(request, |_| self.on_lookup(ino(dir), name.as_bytes(), reply));
+    }
+
+    fn forget(&self, _: &Request, number: INodeNo, _: u64) {
+        self.fs.forget(ino(number));
+    }
+
+    fn getattr(&self, request: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.serve(request, |_| convert::answer_attr(reply, self.attr(ino(number))));
+    }
+
+    fn setattr(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        mode: Option<u32>,
+        uid: Option<u32>,
+        gid: Option<u32>,
+        size: Option<u64>,
+        atime: Option<TimeOrNow>,
+        mtime: Option<TimeOrNow>,
+        _: Option<SystemTime>,
+        handle: Option<FileHandle>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<SystemTime>,
+        _: Option<BsdFileFlags>,
+        drop_privileges: bool,
+        reply: ReplyAttr,
+    ) {
+        self.serve(request, |call| {
+            let set = SetAttr {
+                mode: mode.map(|mode| mode as u16 & 0o7777),
+                uid,
+                gid,
+                size,
+                atime: atime.map(|time| convert::time(time, call.now)),
+                mtime: mtime.map(|time| convert::time(time, call.now)),
+                handle: handle.map(|handle| HandleId(handle.0)),
+                drop_privileges,
+            };
+            self.on_set_attr(call, ino(number), set, reply)
+        });
+    }
+
+    fn readlink(&self, request: &Request, number: INodeNo, reply: ReplyData) {
+        self.serve(request, |_| self.on_read_link(ino(number), reply));
+    }
+
+    fn mknod(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        self.serve(request, |call| self.on_make_node(call, ino(dir), name.as_bytes(), mode, reply));
+    }
+
+    fn mkdir(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let node = NewNode::Other(Body::Directory);
+        self.serve(request, |call| self.on_make(call, ino(dir), name.as_bytes(), node, mode, reply));
+    }
+
+    fn symlink(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        target: &Path,
+        _: Owner,
+        reply: ReplyEntry,
+    ) {
+        let node = NewNode::Other(Body::Symlink(target.as_os_str().as_bytes().into()));
+        self.serve(request, |call| self.on_make(call, ino(dir), name.as_bytes(), node, 0o777, reply));
+    }
+
+    fn unlink(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.serve(request, |call| self.on_remove(call, ino(dir), name.as_bytes(), false, reply));
+    }
+
+    fn rmdir(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.serve(request, |call| self.on_remove(call, ino(dir), name.as_bytes(), true, reply));
+    }
+
+    fn rename(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        new_dir: INodeNo,
+        new_name: &OsStr,
+        flags: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        let from = (ino(dir), name.as_bytes());
+        let to = (ino(new_dir), new_name.as_bytes());
+        self.serve(request, |call| self.on_rename(call, from, to, flags, reply));
+    }
+
+    fn link(&self, request: &Request, number: INodeNo, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.serve(request, |call| self.on_link(call, ino(number), ino(dir), name.as_bytes(), reply));
+    }
+
+    fn open(&self, request: &Request, number: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.serve(request, |call| self.on_open(call, ino(number), convert::open_mode(flags.0), reply));
+    }
+
+    fn create(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        name: &OsStr,
+        mode: u32,
+        _: u32,
+        flags: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        let access = convert::open_mode(flags);
+        self.serve(request, |call| self.on_create(call, ino(dir), name.as_bytes(), mode, access, reply));
+    }
+
+    fn read(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        owner: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        // Only a direct read names its owner.
+        let read =
+            Read { ino: ino(number), handle: HandleId(handle.0), offset, size, is_direct: owner.is_some() };
+        self.serve(request, |_| self.on_read(read, reply));
+    }
+
+    fn write(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: &[u8],
+        write_flags: WriteFlags,
+        flags: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let write = fs::Write {
+            handle: HandleId(handle.0),
+            offset: (flags.0 & libc::O_APPEND == 0).then_some(offset),
+            drop_privileges: write_flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
+        };
+        // With direct I/O the kernel sends no fsync for these. O_SYNC includes the bit of O_DSYNC.
+        let wants_sync = flags.0 & libc::O_DSYNC != 0;
+        self.serve(request, |call| self.on_write(call, ino(number), write, data, wants_sync, reply));
+    }
+
+    fn release(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.serve(request, |call| self.on_release(call, ino(number), HandleId(handle.0), reply));
+    }
+
+    fn fsync(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.serve(request, |_| self.on_sync(reply));
+    }
+
+    fn fsyncdir(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.serve(request, |_| self.on_sync(reply));
+    }
+
+    fn syncfs(&self, request: &Request, _: INodeNo, reply: ReplyEmpty) {
+        self.serve(request, |_| self.on_sync(reply));
+    }
+
+    fn readdir(&self, request: &Request, dir: INodeNo, _: FileHandle, after: u64, reply: ReplyDirectory) {
+        self.serve(request, |_| self.on_list(ino(dir), after, reply));
+    }
+
+    fn readdirplus(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        _: FileHandle,
+        after: u64,
+        reply: ReplyDirectoryPlus,
+    ) {
+        self.serve(request, |_| self.on_list_with_attrs(ino(dir), after, reply));
+    }
+
+    fn statfs(&self, request: &Request, _: INodeNo, reply: ReplyStatfs) {
+        self.serve(request, |_| self.on_statfs(reply));
+    }
+
+    fn lseek(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        offset: i64,
+        whence: i32,
+        reply: ReplyLseek,
+    ) {
+        self.serve(request, |_| self.on_seek(ino(number), offset as u64, whence, reply));
+    }
+
+    fn ioctl(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        flags: IoctlFlags,
+        command: u32,
+        input: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        if flags.contains(IoctlFlags::FUSE_IOCTL_DIR) {
+            return reply.error(Errno::ENOTTY);
+        }
+        self.serve(request, |call| {
+            self.on_ioctl(call, ino(number), HandleId(handle.0), command, input, reply)
+        });
+    }
+
+    fn poll(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        handle: FileHandle,
+        notifier: PollNotifier,
+        _: PollEvents,
+        flags: PollFlags,
+        reply: ReplyPoll,
+    ) {
+        let token = flags.contains(PollFlags::FUSE_POLL_SCHEDULE_NOTIFY).then(|| notifier.handle().0);
+        self.serve(request, |call| self.on_poll(call, ino(number), HandleId(handle.0), token, reply));
+    }
+}

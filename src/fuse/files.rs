@@ -1,0 +1,204 @@
+//! Requests to open, read and close files.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use fuser::{
+    FileHandle, FopenFlags, Generation, ReplyCreate, ReplyData, ReplyEmpty, ReplyLseek, ReplyOpen,
+    ReplyStatfs,
+};
+
+use super::convert::{self, answer_empty};
+use super::lane::Lane;
+use super::reports::is_report;
+use super::{Adapter, Handled};
+use crate::bookie::{Piece, ReadError, ReadPolicy};
+use crate::fs::{self, Attr, Call, Error, Fs, HandleId, OpenMode, Opened};
+use crate::ids::Ino;
+use crate::report;
+
+/// Through the page cache a write can arrive in pieces, and a reader beside a writer can see NULs.
+pub(super) const DIRECT: FopenFlags = FopenFlags::FOPEN_DIRECT_IO.union(FopenFlags::FOPEN_NOFLUSH);
+
+/// Copying more than this takes as long as several appends.
+const SMALL_READ: u32 = 32 << 10;
+/// Half of what one `writev` takes.
+const MAX_SLICES: usize = 512;
+
+#[derive(Clone, Copy)]
+pub(super) struct Read {
+    pub ino: Ino,
+    pub handle: HandleId,
+    pub offset: u64,
+    pub size: u32,
+    pub is_direct: bool,
+}
+
+impl Adapter {
+    pub(super) fn on_open(&self, call: Call, ino: Ino, mode: OpenMode, reply: ReplyOpen) -> Handled {
+        if let Some(file) = report::File::at(ino) {
+            return self.open_report(&call, file, mode, reply);
+        }
+        if !mode.read {
+            return self.change(
+                call,
+                move |fs, call| fs.open(call, ino, mode),
+                |outcome| answer_open(reply, outcome),
+            );
+        }
+        let fs = self.fs.clone();
+        let parked = self.lanes.parked.clone();
+        self.lanes.quick.run(move || match fs.open(&call, ino, mode) {
+            // It truncates, and other opens must not wait with it.
+            Err(Error::Wait) => {
+                parked.run(move || {
+                    answer_reader(&fs, &call, ino, fs.until_done(|| fs.open(&call, ino, mode)), reply)
+                });
+            }
+            outcome => answer_reader(&fs, &call, ino, outcome, reply),
+        })
+    }
+
+    pub(super) fn on_create(
+        &self,
+        call: Call,
+        dir: Ino,
+        name: &[u8],
+        mode: u32,
+        access: OpenMode,
+        reply: ReplyCreate,
+    ) -> Handled {
+        if is_report(dir, name) {
+            return answer_create(reply, Err(self.refuse_change_to_reports(&call)));
+        }
+        let name = name.to_vec();
+        let step = move |fs: &Fs, call: &Call| fs.create(call, dir, &name, mode as u16, access);
+        self.change(call, step, |outcome| answer_create(reply, outcome))
+    }
+
+    pub(super) fn on_read(&self, read: Read, reply: ReplyData) -> Handled {
+        if let Some(file) = report::File::at(read.ino) {
+            return self.read_report(file, read, reply);
+        }
+        let would_hold_up_writers =
+            read.size > SMALL_READ && self.has_seen_write.swap(false, Ordering::Relaxed);
+        if !would_hold_up_writers {
+            return read.answer(&self.fs, &self.lanes.reads, reply);
+        }
+        let fs = self.fs.clone();
+        let reads = self.lanes.reads.clone();
+        self.lanes.quick.run(move || {
+            read.answer(&fs, &reads, reply);
+        })
+    }
+
+    pub(super) fn on_release(&self, call: Call, ino: Ino, handle: HandleId, reply: ReplyEmpty) -> Handled {
+        if report::owns(ino) {
+            return self.release_report(handle, reply);
+        }
+        // It fails only if an earlier worker has done it.
+        let _ = self.fs.release(&call, handle);
+        answer_empty(reply, Ok(()))
+    }
+
+    pub(super) fn on_seek(&self, ino: Ino, offset: u64, whence: i32, reply: ReplyLseek) -> Handled {
+        let found = if whence == libc::SEEK_HOLE {
+            self.fs.seek_hole(ino, offset)
+        } else {
+            self.fs.seek_data(ino, offset)
+        };
+        match found {
+            Ok(offset) => reply.offset(offset as i64),
+            Err(error) => reply.error(error.into()),
+        }
+        Handled::Answered
+    }
+
+    pub(super) fn on_statfs(&self, reply: ReplyStatfs) -> Handled {
+        const UNIT: u32 = 4096;
+        const FREE_INODES: u64 = 1 << 31;
+        let bookie = &self.fs.bookie;
+        let space = bookie.monitor.space();
+        let available = space.available(bookie.committer.usage().charged);
+        // No block is free exactly when appends are refused.
+        let free = if available == 0 { 0 } else { (available / u64::from(UNIT)).max(1) };
+        let total = (space.total() / u64::from(UNIT)).max(free);
+        let inodes = bookie.catalog.inode_count() + FREE_INODES;
+        reply.statfs(total, free, free, inodes, FREE_INODES, UNIT, fs::MAX_NAME as u32, UNIT);
+        Handled::Answered
+    }
+}
+
+impl Read {
+    /// Answers from memory, or has `lane` go to storage.
+    fn answer(self, fs: &Arc<Fs>, lane: &Lane, reply: ReplyData) -> Handled {
+        match self.pieces(fs, ReadPolicy::MemoryOnly) {
+            Err(ReadError::WouldWait) => {
+                let fs = fs.clone();
+                lane.run(move || {
+                    answer_read(reply, self.pieces(&fs, ReadPolicy::MayWait));
+                })
+            }
+            outcome => answer_read(reply, outcome),
+        }
+    }
+
+    fn pieces(self, fs: &Fs, policy: ReadPolicy) -> Result<Vec<Piece>, ReadError> {
+        let mut pieces = Vec::new();
+        match fs.read(self.ino, self.offset, self.size.into(), policy, &mut pieces) {
+            Ok(()) => Ok(pieces),
+            Err(ReadError::WouldWait) => Err(ReadError::WouldWait),
+            // A direct reader gets what comes before damage, and the error at its next read. The page
+            // cache would take a short answer for the end of the file.
+            Err(_) if self.is_direct && !pieces.is_empty() => Ok(pieces),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+fn answer_read(reply: ReplyData, outcome: Result<Vec<Piece>, ReadError>) -> Handled {
+    match outcome {
+        Ok(pieces) if pieces.len() > MAX_SLICES => {
+            reply.data(&pieces.iter().map(Piece::bytes).collect::<Vec<_>>().concat())
+        }
+        Ok(pieces) => {
+            reply.data_vectored(&pieces.iter().map(|piece| IoSlice::new(piece.bytes())).collect::<Vec<_>>())
+        }
+        Err(error) => reply.error(Error::from(error).into()),
+    }
+    Handled::Answered
+}
+
+/// The kernel must forget the size that it knows before this reader can get ahead of it.
+fn answer_reader(fs: &Fs, call: &Call, ino: Ino, outcome: fs::Result<Opened>, reply: ReplyOpen) {
+    fs.invalidate(ino);
+    answer_open(reply, outcome);
+    fs.answered(call);
+}
+
+fn answer_open(reply: ReplyOpen, outcome: fs::Result<Opened>) -> Handled {
+    match outcome {
+        Ok(Opened { handle, immutable: true }) => {
+            reply.opened(FileHandle(handle.0), FopenFlags::FOPEN_NOFLUSH)
+        }
+        Ok(Opened { handle, immutable: false }) => reply.opened(FileHandle(handle.0), DIRECT),
+        Err(error) => reply.error(error.into()),
+    }
+    Handled::Answered
+}
+
+fn answer_create(reply: ReplyCreate, outcome: fs::Result<(Attr, HandleId)>) -> Handled {
+    match outcome {
+        Ok((attr, handle)) => reply.created_with_ttls(
+            &convert::attr_ttl(&attr),
+            &convert::ttl(&attr),
+            &convert::attr(&attr),
+            Generation(0),
+            FileHandle(handle.0),
+            DIRECT,
+        ),
+        Err(error) => reply.error(error.into()),
+    }
+    Handled::Answered
+}

@@ -1,0 +1,106 @@
+//! Why a store refuses changes. Each reason displays as a sentence that ends with the way out.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::dir::{Limit, Share};
+use crate::error::Error;
+use crate::medium::{Fault, Full, Outage, Reading};
+use crate::text::{percent, size};
+
+/// Why there is no room.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Shortage {
+    #[error("{0}")]
+    Threshold(Arc<ThresholdMet>),
+    #[error("{} is on a device that has run out of inodes; delete files there (see df -i)", .0.title())]
+    NoInodes(Arc<Reading>),
+    /// The medium takes no appends, whatever the thresholds say.
+    #[error("{0}")]
+    Medium(Arc<Full>),
+    #[error("entries have to stay in the journal: {0}; free space on that disk")]
+    CheckpointFailed(Error),
+    #[error("{0}; free space on that disk")]
+    WriteFailed(Error),
+    /// The write fits in none of them, though not all of them count as full.
+    #[error("the ledger directories have no room")]
+    NoDirHasRoom,
+    #[error("the change is too large for one journal record")]
+    RecordTooLarge,
+}
+
+#[derive(Debug)]
+pub struct ThresholdMet {
+    pub reading: Reading,
+    pub share: Share,
+    pub to_free: u64,
+    pub full_threshold: f64,
+    pub low_water_mark: f64,
+}
+
+impl fmt::Display for ThresholdMet {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (whole, setting) = match self.share.limit {
+            Limit::Capacity => (format!("capacity={}", size(self.share.total)), "capacity"),
+            Limit::Device => (self.reading.device_title(), "full-threshold"),
+        };
+        write!(
+            out,
+            "{} is at {} of {whole} and has met full-threshold={}; free {} to get below low-water-mark={}, or raise {setting}",
+            self.reading.title(),
+            percent(self.share.usage()),
+            percent(self.full_threshold),
+            size(self.to_free),
+            percent(self.low_water_mark),
+        )
+    }
+}
+
+/// Why the store is read-only.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Cause {
+    /// It lacks space, so deleting still works.
+    #[error("{0} ({1})")]
+    Exhausted(Shortage, Exhaustion),
+    #[error("{0}")]
+    Outage(Arc<Outage>),
+    #[error("{0}")]
+    Failure(Failure),
+    #[error("{title} has failed: {1}; put it back", title = .0.title())]
+    DirFault(Arc<Reading>, Arc<Fault>),
+    #[error("it needs a newer format for this, and cannot be upgraded: {0}")]
+    NotUpgraded(Error),
+    #[error("it is mounted with -o ro; mount it without")]
+    MountedReadOnly,
+    #[error("the operator said so; to undo that, write `read-only off` to .bookie/control")]
+    Operator,
+}
+
+/// Why a store that is full is read-only too.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Exhaustion {
+    #[error("when-full=read-only")]
+    BySetting,
+    #[error("only {} is left, under min-free={}", size(*.left), size(*.min_free))]
+    UnderMinFree { left: u64, min_free: u64 },
+}
+
+/// An error after which it is no longer known what has reached storage. It outlives its worker, and
+/// the supervisor can carry only text, so the message is made at once.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub message: Arc<str>,
+    /// The position, among the readings, of the directory that the error was in.
+    pub dir: Option<usize>,
+}
+
+impl Failure {
+    /// `dirs` are the store's directories, in the order of their readings.
+    pub fn new<'a>(error: &Error, dirs: impl IntoIterator<Item = &'a Path>) -> Failure {
+        let advice = if error.is_out_of_reach() { "" } else { "; check the disk, then mount again" };
+        let holds_error = |dir: &Path| error.location().is_some_and(|at| at.is_within(dir));
+        Failure { message: format!("{error}{advice}").into(), dir: dirs.into_iter().position(holds_error) }
+    }
+}

@@ -1,0 +1,16 @@
+//! Ways for the tests of a real mount to cause what no user can. A release build has none of them.
+
+use std::sync::LazyLock;
+
+/// Whether the hooks are on: in a debug build, with `BOOKIEFS_TEST_HOOKS` set to anything.
+pub fn are_on() -> bool {
+    static IS_SET: LazyLock<bool> = LazyLock::new(|| std::env::var_os("BOOKIEFS_TEST_HOOKS").is_some());
+    cfg!(debug_assertions) && *IS_SET
+}
+
+/// Stands in for a bug that one request runs into. `input` is a name or the bytes of a write.
+pub fn panic_if_asked(input: &[u8]) {
+    if are_on() && input == b"test-panic" {
+        panic!("a test has asked for it");
+    }
+}
