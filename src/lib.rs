@@ -41,6 +41,7 @@ mod sys;
 mod test_hooks;
 mod text;
 mod threads;
+mod trial;
 
 #[cfg(fuzzing)]
 pub mod fuzz;

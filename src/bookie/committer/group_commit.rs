@@ -1,7 +1,9 @@
 //! Group commit: one sync of the journal answers everyone who was waiting when it began.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use super::gather::Pause;
 use super::{Committer, State};
 use crate::catalog::Ledger;
 use crate::error::{Error, Result};
@@ -28,8 +30,12 @@ impl Committer {
             }
             None => {
                 state.syncs.add_waiter(Box::new(done));
+                let are_enough = state.syncs.waiters() >= state.syncs.waiters_awaited;
                 drop(state);
-                self.wake_syncer();
+                self.waiter_came.store(true, Ordering::Relaxed);
+                if are_enough {
+                    self.wake_syncer();
+                }
             }
         }
     }
@@ -78,6 +84,8 @@ impl Committer {
         }
         let outcome = state.syncs.failure.clone().map_or(Ok(()), Err);
         let waiters = state.syncs.end_sync();
+        let waiting = state.syncs.waiters();
+        state.gather.note_sync(waiters.len(), waiting, Instant::now());
         drop(state);
         drop(turn);
         for waiter in waiters {
@@ -108,6 +116,7 @@ impl Committer {
 
     /// Returns once someone waits for a sync, or `sync-interval` calls for one.
     pub(in crate::bookie) fn wait_until_sync_is_due(&self) {
+        self.gather_waiters();
         let mut state = self.state.lock();
         while !state.syncs.is_wanted() {
             // This leaves time for the sync itself to end within the interval.
@@ -121,6 +130,27 @@ impl Committer {
                 state.syncs.syncer_is_idle = true;
                 self.sync_wanted.wait(&mut state);
             }
+        }
+    }
+
+    fn gather_waiters(&self) {
+        let mut state = self.state.lock();
+        let began = Instant::now();
+        match state.gather.take_pause() {
+            Pause::Spin { at_most } if !state.syncs.is_wanted() => {
+                self.waiter_came.store(false, Ordering::Relaxed);
+                drop(state);
+                while !self.waiter_came.load(Ordering::Relaxed) && began.elapsed() < at_most {
+                    // The writer may have been woken on this core.
+                    std::thread::yield_now();
+                }
+            }
+            Pause::Sleep { until_waiters, at_most } if state.syncs.waiters() < until_waiters => {
+                state.syncs.waiters_awaited = until_waiters;
+                self.sync_wanted.wait_for(&mut state, at_most);
+                state.syncs.waiters_awaited = 0;
+            }
+            _ => {}
         }
     }
 

@@ -11,11 +11,14 @@
 //! The lock is held across the write to the journal's file, which is what puts changes in one
 //! order. It is never held across a sync.
 
+mod gather;
 mod group_commit;
 mod sync_queue;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+use self::gather::Gather;
 use self::sync_queue::SyncQueue;
 use super::context::Context;
 use super::monitor::Monitor;
@@ -81,6 +84,8 @@ pub struct Committer {
     one_sync_at_a_time: Mutex<()>,
     state: Mutex<State>,
     sync_wanted: Condvar,
+    /// Set when a waiter joins the sync queue, for a syncer that spins without the lock.
+    waiter_came: AtomicBool,
 }
 
 struct State {
@@ -88,6 +93,7 @@ struct State {
     journal: Option<journal::Writer>,
     cache: WriteCache,
     syncs: SyncQueue,
+    gather: Gather,
     phase: Phase,
     next_id: u64,
     /// The catalog's id limit as of the last sync.
@@ -116,6 +122,7 @@ impl Committer {
             journal,
             cache,
             syncs: SyncQueue::default(),
+            gather: Gather::default(),
             phase: Phase::Starting,
             next_id: id_limit,
             durable_id_limit: id_limit,
@@ -127,6 +134,7 @@ impl Committer {
             one_sync_at_a_time: Mutex::new(Rank::JournalSync, ()),
             state: Mutex::new(Rank::Committer, state),
             sync_wanted: Condvar::default(),
+            waiter_came: AtomicBool::new(false),
         }
     }
 

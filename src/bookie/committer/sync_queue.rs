@@ -26,6 +26,8 @@ pub struct SyncQueue {
     hastened: bool,
     /// The sync thread has found nothing to do, and waits with no deadline.
     pub syncer_is_idle: bool,
+    /// The sync thread sleeps until there are this many waiters, or for a moment at most.
+    pub waiters_awaited: usize,
     /// A sync has failed, so no later one would mean anything.
     pub failure: Option<Error>,
 }
@@ -41,6 +43,10 @@ impl SyncQueue {
 
     pub fn add_waiter(&mut self, waiter: Waiter) {
         self.next.waiters.push(waiter);
+    }
+
+    pub fn waiters(&self) -> usize {
+        self.next.waiters.len()
     }
 
     pub fn hasten(&mut self) {

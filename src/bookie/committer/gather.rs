@@ -1,0 +1,101 @@
+//! How long the syncer waits, after a sync, for the writers that it has just answered to come back.
+//!
+//! Without a wait, the first of a crowd to return gets a sync nearly to itself, and the others
+//! stand by for all of it. A lone writer has the opposite trouble: by the time it is back the
+//! syncer is asleep, and waking it takes a good part of a sync. Each wait is used only while it pays.
+
+use std::time::{Duration, Instant};
+
+use crate::trial::Trial;
+
+/// Fewer writers than this fill the next batch during a sync, with no help.
+const CROWD: usize = 8;
+/// A lone writer that does nothing but append is back within this time.
+const SPIN_FOR: Duration = Duration::from_micros(100);
+const LONGEST_SLEEP: Duration = Duration::from_micros(300);
+/// A lone writer whose syncs are further apart than this is not worth spinning for.
+const BUSY: Duration = Duration::from_millis(2);
+
+#[derive(Debug, PartialEq)]
+pub enum Pause {
+    None,
+    /// Until the first waiter comes.
+    Spin {
+        at_most: Duration,
+    },
+    Sleep {
+        until_waiters: usize,
+        at_most: Duration,
+    },
+}
+
+pub struct Gather {
+    spinning: Trial,
+    sleeping: Trial,
+    last_sync: Instant,
+    next: Pause,
+}
+
+impl Default for Gather {
+    fn default() -> Gather {
+        let now = Instant::now();
+        Gather { spinning: Trial::new(now), sleeping: Trial::new(now), last_sync: now, next: Pause::None }
+    }
+}
+
+impl Gather {
+    /// `answered` waiters have had their sync, and `waiting` have come while it ran.
+    pub fn note_sync(&mut self, answered: usize, waiting: usize, now: Instant) {
+        let writers = answered + waiting;
+        let is_busy = now - self.last_sync < BUSY;
+        self.last_sync = now;
+        self.next = Pause::None;
+        if writers >= CROWD {
+            self.sleeping.count(answered as u64, now);
+            if self.sleeping.is_on() {
+                // Waiting for all of them would leave the disk and the cores idle in turns.
+                self.next = Pause::Sleep { until_waiters: writers / 2, at_most: LONGEST_SLEEP };
+            }
+        } else if (answered, waiting) == (1, 0) && is_busy {
+            self.spinning.count(1, now);
+            if self.spinning.is_on() {
+                self.next = Pause::Spin { at_most: SPIN_FOR };
+            }
+        }
+    }
+
+    pub fn take_pause(&mut self) -> Pause {
+        std::mem::replace(&mut self.next, Pause::None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pauses(answered: usize, apart: Duration) -> Vec<Pause> {
+        let mut gather = Gather::default();
+        let start = Instant::now();
+        let pause_after = |sync| {
+            gather.note_sync(answered, 0, start + apart * sync);
+            gather.take_pause()
+        };
+        (1..1000).map(pause_after).collect()
+    }
+
+    #[test]
+    fn only_a_busy_lone_writer_is_spun_for() {
+        let spin = Pause::Spin { at_most: SPIN_FOR };
+        assert!(pauses(1, Duration::from_micros(200)).contains(&spin));
+        assert!(!pauses(1, Duration::from_millis(10)).contains(&spin));
+        assert!(!pauses(2, Duration::from_micros(200)).contains(&spin));
+    }
+
+    #[test]
+    fn a_wait_for_a_crowd_that_gains_nothing_is_only_tried_now_and_then() {
+        let pauses = pauses(16, Duration::from_micros(500));
+        let sleep = Pause::Sleep { until_waiters: 8, at_most: LONGEST_SLEEP };
+        let sleeps = pauses.iter().filter(|pause| **pause == sleep).count();
+        assert!((1..pauses.len() / 10).contains(&sleeps), "{sleeps}");
+    }
+}
