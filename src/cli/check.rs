@@ -36,26 +36,32 @@ pub struct Store {
 
 impl Store {
     pub fn survey(&self, intent: Intent) -> Result<(Survey, Settings)> {
-        let (store, mut sources) = (crate::daemon::resolve(&self.store)?, Sources::default());
+        let store = crate::daemon::resolve(&self.store)?;
+        let mut sources = Sources::default();
         Layout::recall(&store, &mut sources);
-        self.options.iter().try_for_each(|options| sources.add_options(options))?;
-        let (settings, progress) = (sources.settings()?, super::progress_bar("verifying"));
+        for options in &self.options {
+            sources.add_options(options)?;
+        }
+        let settings = sources.settings()?;
+        let progress = super::progress_bar("verifying");
         Ok((Survey::take(&store, &settings, intent, &progress)?, settings))
     }
 }
 
 pub fn run(args: Args) -> Result<u8> {
     let (survey, settings) = args.store.survey(if args.repair { Intent::Repair } else { Intent::Inspect })?;
-    // The exit code and the repair matter even if nobody reads on.
-    let say = |line: &str| _ = writeln!(std::io::stdout(), "{line}");
-    survey.notes.iter().chain(&survey.findings).for_each(|line| say(line));
+    for line in survey.notes.iter().chain(&survey.findings) {
+        say(line);
+    }
     let sound = survey.findings.is_empty();
     let totals = survey.catalog.totals();
     if args.repair {
         let set_aside = survey
             .repair(settings)
             .context("the repair did not finish; `bookiefs export` needs no room in the store")?;
-        set_aside.iter().for_each(|path| say(&format!("set aside: {path}")));
+        for path in set_aside {
+            say(&format!("set aside: {path}"));
+        }
     }
     let (code, verdict) = match (sound, args.repair) {
         (true, _) => (0, "sound"),
@@ -68,4 +74,9 @@ pub fn run(args: Args) -> Result<u8> {
     };
     say(&format!("{} ledgers, {}: {verdict}", totals.ledgers, text::size(totals.bytes)));
     Ok(code)
+}
+
+/// Prints a line, and ignores a closed pipe: the repair and the exit code matter even if nobody reads on.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
 }

@@ -11,6 +11,7 @@ mod records;
 mod repair;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -30,6 +31,8 @@ pub struct Survey {
     pub findings: Vec<String>,
     /// What is worth knowing, and needs no repair.
     pub notes: Vec<String>,
+    /// The bytes that an earlier repair found lost: a sentence for each range.
+    pub known_losses: Vec<String>,
     pub catalog: Catalog,
     /// By ledger: intact blocks, in order, none overlapping another.
     blocks: BTreeMap<LedgerId, Vec<Source>>,
@@ -52,6 +55,7 @@ impl Survey {
         let mut survey = Survey {
             findings: store.bad_cookies().iter().map(ToString::to_string).collect(),
             notes: Vec::new(),
+            known_losses: Vec::new(),
             catalog: Catalog::default(),
             blocks: BTreeMap::new(),
             damaged: BTreeSet::new(),
@@ -65,40 +69,47 @@ impl Survey {
         survey.read_journal()?;
         survey.check_features(intent)?;
         survey.read_logs(progress)?;
+        // Mending adds the gaps for what is lost only now, and settles the names.
+        let lost_before = survey.lost_ranges();
         survey.mend();
         survey.verify_digests()?;
-        survey.notes.extend(
-            survey.known_losses().map(|loss| loss + ", as an earlier repair found").collect::<Vec<_>>(),
-        );
+        for (ledger, bytes) in lost_before {
+            let loss = survey.describe_loss(ledger, bytes);
+            survey.notes.push(format!("{loss}, as an earlier repair found"));
+            survey.known_losses.push(loss);
+        }
         if survey.store.index_dir().is_some_and(|dir| !crate::index::was_closed_intact(&dir)) {
-            survey
-                .notes
-                .push("the index is missing, changed or was not closed; the next mount sees to that".into());
+            let note = "the index is missing, changed or was not closed; the next mount sees to that";
+            survey.notes.push(note.into());
         }
         Ok(survey)
     }
 
-    /// The ranges that an earlier repair found lost.
-    pub fn known_losses(&self) -> impl Iterator<Item = String> {
-        let gaps = self
-            .catalog
-            .ledgers_after(LedgerId(0))
-            .flat_map(|(id, _)| self.catalog.gaps_from(id, 0).map(move |gap| (id, gap)));
-        let losses =
-            gaps.filter(|(_, (_, gap))| gap.lost).map(|(id, (start, gap))| self.loss(id, start..gap.end));
-        losses.filter(|loss| !self.findings.contains(loss))
+    /// The ledgers that have a row, and those that have only blocks.
+    fn ledger_ids(&self) -> BTreeSet<LedgerId> {
+        let listed = self.catalog.ledgers_after(LedgerId(0)).map(|(id, _)| id);
+        listed.chain(self.blocks.keys().copied()).collect()
     }
 
-    fn loss(&self, ledger: LedgerId, bytes: std::ops::Range<u64>) -> String {
-        format!(
-            "{}: bytes {} to {} are lost",
-            self.catalog.describe_ledger(ledger),
-            bytes.start,
-            bytes.end - 1
-        )
+    /// The gaps that the catalog has for lost bytes.
+    fn lost_ranges(&self) -> Vec<(LedgerId, Range<u64>)> {
+        let mut ranges = Vec::new();
+        for id in self.ledger_ids() {
+            for (start, gap) in self.catalog.gaps_from(id, 0) {
+                if gap.lost {
+                    ranges.push((id, start..gap.end));
+                }
+            }
+        }
+        ranges
     }
 
-    fn found(&mut self, error: &Error) {
+    fn describe_loss(&self, ledger: LedgerId, bytes: Range<u64>) -> String {
+        let path = self.catalog.describe_ledger(ledger);
+        format!("{path}: bytes {} to {} are lost", bytes.start, bytes.end - 1)
+    }
+
+    fn add_finding(&mut self, error: &Error) {
         self.findings.push(error.finding());
     }
 }

@@ -4,11 +4,11 @@ use super::Survey;
 use super::blocks::Source;
 use crate::catalog::{Change, Ledger, Store};
 use crate::entry_log::{Block, Span};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::Ino;
 use crate::journal::format::{Kind as RecordKind, Record};
-use crate::journal::{self, JournalSegment};
-use crate::medium::Kind;
+use crate::journal::{self, JournalSegment, Position};
+use crate::medium::{Kind, Medium, SegmentId};
 
 impl Survey {
     fn apply(&mut self, change: Change) {
@@ -24,7 +24,7 @@ impl Survey {
             Ok((_, catalog)) => self.catalog = catalog,
             Err(error) if !error.is_damage() => return Err(error),
             Err(error) => {
-                self.found(&error);
+                self.add_finding(&error);
                 self.catalog_is_suspect = true;
                 for id in medium.list_of(Kind::Catalog)? {
                     self.damaged.insert(id);
@@ -36,53 +36,69 @@ impl Survey {
     }
 
     pub(super) fn read_journal(&mut self) -> Result<()> {
-        let (medium, mark) = (self.medium.clone(), self.catalog.mark());
-        let read = |visit: &mut dyn FnMut(&Record)| -> Result<()> {
-            let mut reader = journal::Reader::new(&*medium, mark)?;
-            while let Some(journal::Found { record, .. }) = reader.next()? {
-                visit(&record);
-            }
-            Ok(())
-        };
-        let Err(error) = read(&mut |_| {}) else { return read(&mut |record| self.replay(record)) };
-        if !error.is_damage() {
-            return Err(error);
+        let medium = self.medium.clone();
+        let mark = self.catalog.mark();
+        // The first pass applies nothing, since a salvage has to start from the mark again.
+        match visit_records(&*medium, mark, |_| {}) {
+            Ok(()) => visit_records(&*medium, mark, |record| self.replay(record)),
+            Err(error) if error.is_damage() => self.salvage_journal(mark, &error),
+            Err(error) => Err(error),
         }
+    }
+
+    /// Replays the intact records from `mark` on. `damage` is what a mount would stop at.
+    fn salvage_journal(&mut self, mark: Position, damage: &Error) -> Result<()> {
+        let medium = self.medium.clone();
         let segments = medium.list_of(Kind::Journal)?;
-        // A mark that the journal has left behind is how the loss of the last edit looks.
-        if segments.first().is_some_and(|first| first.number > mark.segment) && !self.catalog_is_suspect {
+        // The journal is recycled only behind a durable mark, so the edit with a later mark has been lost.
+        let mark_is_recycled = segments.first().is_some_and(|first| first.number > mark.segment);
+        if mark_is_recycled && !self.catalog_is_suspect {
             self.catalog_is_suspect = true;
             self.damaged.extend(medium.list_of(Kind::Catalog)?);
         }
-        if mark.segment > 0 {
-            self.found(&error);
+        // Segments are numbered from 1. A catalog that has lost its mark says nothing against the journal.
+        let has_mark = mark.segment > 0;
+        if has_mark {
+            self.add_finding(damage);
         }
-        let (mut expected, mut run) = ((mark.segment > 0).then_some(mark.seq.0), mark.run);
+
+        let mut next_seq = has_mark.then_some(mark.seq.0);
+        let mut run = mark.run;
         for id in segments.into_iter().filter(|id| id.number >= mark.segment) {
             self.damaged.insert(id);
             let records = JournalSegment::salvage(&*medium, id.number)?;
             for record in records.iter().filter_map(|bytes| Record::parse(bytes)) {
+                let seq = record.head.seq.0;
+                let expected = next_seq.unwrap_or(seq);
                 // The remains of a torn tail belong to an earlier run, or repeat a number.
-                if record.head.run < run || expected.is_some_and(|expected| record.head.seq.0 < expected) {
+                if record.head.run < run || seq < expected {
                     continue;
                 }
-                if let Some(expected) = expected.filter(|expected| *expected < record.head.seq.0) {
-                    let (count, place) = (record.head.seq.0 - expected, medium.location(id));
-                    self.findings.push(format!(
-                        "{count} records of the journal, from number {expected}, are missing in or before {place}; any that were \
-                         a file's last entries or changes to names cannot be listed"
-                    ));
+                if seq > expected {
+                    self.report_missing_records(expected, seq - expected, id);
                 }
+                // Only a change uses up a number.
                 let is_change = matches!(record.head.kind, RecordKind::Change { .. });
-                (expected, run) = (Some(record.head.seq.0 + u64::from(is_change)), record.head.run);
+                next_seq = Some(if is_change { seq + 1 } else { seq });
+                run = record.head.run;
                 self.replay(&record);
             }
         }
         Ok(())
     }
 
+    fn report_missing_records(&mut self, first: u64, count: u64, noticed_in: SegmentId) {
+        let location = self.medium.location(noticed_in);
+        self.findings.push(format!(
+            "{count} records of the journal, from number {first}, are missing in or before {location}; any that \
+             were a file's last entries or changes to names cannot be listed"
+        ));
+    }
+
     fn replay(&mut self, record: &Record) {
-        Change::decode_all(record.changes).into_iter().flatten().for_each(|change| self.apply(change));
+        for change in Change::decode_all(record.changes).unwrap_or_default() {
+            self.apply(change);
+        }
         let RecordKind::Change { entry: Some(head), .. } = record.head.kind else { return };
         if self.catalog.ledger(head.ledger).is_none() && !self.deleted.contains(&head.ledger) {
             self.catalog.apply(Change::Ledger(head.ledger, Some(Ledger::new(Ino(head.ledger.0)))));
@@ -97,4 +113,13 @@ impl Survey {
             block.push(record.data, time);
         }
     }
+}
+
+/// Reads the journal from `mark` to its end, as a mount does.
+fn visit_records(medium: &dyn Medium, mark: Position, mut visit: impl FnMut(&Record)) -> Result<()> {
+    let mut reader = journal::Reader::new(medium, mark)?;
+    while let Some(found) = reader.next()? {
+        visit(&found.record);
+    }
+    Ok(())
 }

@@ -6,7 +6,7 @@ use super::blocks::Source;
 use crate::bookie::{self, Bookie, Options};
 use crate::catalog::{Change, Log, Store};
 use crate::config::{Settings, Sizes};
-use crate::entry_log::{self, Codec, Writer, format};
+use crate::entry_log::{self, Block, Codec, Writer, format};
 use crate::error::Result;
 use crate::ids::{LedgerId, LogId, Seq};
 use crate::journal::Ring;
@@ -23,13 +23,17 @@ impl Survey {
             self.rewrite(&bookie::sizes(&settings, &*self.medium))?;
         }
         let index_dir = self.store.index_dir();
-        index_dir.iter().for_each(|dir| crate::index::distrust(dir));
+        if let Some(dir) = &index_dir {
+            crate::index::distrust(dir);
+        }
         let bookie =
             Bookie::open(self.medium.clone(), Options { settings, index_dir, ..Options::default() })?;
         bookie.index.maintain();
-        bookie.close(true).map(|()| set_aside)
+        bookie.close(true)?;
+        Ok(set_aside)
     }
 
+    /// Gives the store a new journal and a new catalog, and deletes the old ones and the damaged logs.
     fn rewrite(&mut self, sizes: &Sizes) -> Result<()> {
         let medium = self.medium.clone();
         let old = medium.list()?;
@@ -46,60 +50,93 @@ impl Survey {
         };
         Store::create(&*medium, id, |emit| self.catalog.rows().try_for_each(|row| emit(&row)))?;
         // Deleted and not recycled: those that were set aside share their bytes with the copy.
-        for id in old
-            .iter()
-            .filter(|id| matches!(id.kind, Kind::Journal | Kind::Catalog) || self.damaged.contains(id))
-        {
-            medium.delete(*id)?;
-            medium.sync_names(*id)?;
+        for id in old {
+            if matches!(id.kind, Kind::Journal | Kind::Catalog) || self.damaged.contains(&id) {
+                medium.delete(id)?;
+                medium.sync_names(id)?;
+            }
         }
         Ok(())
     }
 
     /// Writes to new logs the blocks of the journal, and the intact ones of damaged logs.
     fn store_loose_blocks(&mut self, sizes: &Sizes) -> Result<()> {
-        let (medium, mut rows, mut output) = (&*self.medium, Vec::new(), None::<(SegmentId, Writer)>);
-        let finish = |(id, writer): (SegmentId, Writer)| {
-            let len = writer.finish(medium.sector())?;
-            medium.sync_names(id).map(|()| Change::Log(LogId(id.number), Some(Log { dir: id.dir, len })))
-        };
+        let medium = self.medium.clone();
+        let mut new_logs = NewLogs::new(&*medium, sizes.entry_log, self.catalog.next_log());
         let ledgers: Vec<LedgerId> = self.catalog.ledgers_after(LedgerId(0)).map(|(id, _)| id).collect();
-        let mut next_log = self.catalog.next_log();
         for ledger in ledgers {
             let mut stored = 0;
             for source in self.sources(ledger) {
-                if let Source::Log(id, row) = source
-                    && !self.damaged.contains(id)
-                {
-                    stored += u64::from(row.len);
-                    continue;
-                }
-                rows.extend(
-                    output.take_if(|(_, writer)| writer.len() >= sizes.entry_log).map(finish).transpose()?,
-                );
-                let (id, mut writer) = output.take().map_or_else(|| new_log(medium, &mut next_log), Ok)?;
-                let (block, mut encoded) = (source.load(medium)?, Vec::new());
-                format::encode_block(LogId(id.number), &block, Codec::Zstd, &mut encoded);
-                writer.add(block.span, &encoded, LogId(id.number))?;
-                (stored, output) = (stored + encoded.len() as u64, Some((id, writer)));
+                stored += match source {
+                    Source::Log(id, row) if !self.damaged.contains(id) => u64::from(row.len),
+                    _ => new_logs.add(&*source.load(&*medium)?)?,
+                };
             }
-            rows.push(Change::Stored(ledger, stored));
+            self.catalog.apply(Change::Stored(ledger, stored));
         }
-        rows.extend(output.map(finish).transpose()?);
-        rows.extend(
-            self.damaged
-                .iter()
-                .filter(|id| id.kind == Kind::EntryLog)
-                .map(|id| Change::Log(LogId(id.number), None)),
-        );
-        rows.into_iter().chain([Change::NextLog(next_log)]).for_each(|row| self.catalog.apply(row));
+        for row in new_logs.finish()? {
+            self.catalog.apply(row);
+        }
+        for id in &self.damaged {
+            if id.kind == Kind::EntryLog {
+                self.catalog.apply(Change::Log(LogId(id.number), None));
+            }
+        }
         Ok(())
     }
 }
 
-/// In the ledger directory that has most room.
-fn new_log(medium: &dyn Medium, next: &mut LogId) -> Result<(SegmentId, Writer)> {
-    let id = entry_log::segment_id(*next, medium.roomiest_dir().0);
-    next.0 += 1;
-    Ok((id, Writer::new(LogId(id.number), medium.create(id)?, 0)))
+/// The entry logs that a repair writes.
+struct NewLogs<'a> {
+    medium: &'a dyn Medium,
+    log_size: u64,
+    next_log: LogId,
+    current: Option<(SegmentId, Writer)>,
+    /// The catalog's rows for the logs that are finished.
+    rows: Vec<Change>,
+}
+
+impl<'a> NewLogs<'a> {
+    fn new(medium: &'a dyn Medium, log_size: u64, next_log: LogId) -> NewLogs<'a> {
+        NewLogs { medium, log_size, next_log, current: None, rows: Vec::new() }
+    }
+
+    /// Returns the bytes that the block takes.
+    fn add(&mut self, block: &Block) -> Result<u64> {
+        if self.current.as_ref().is_some_and(|(_, writer)| writer.len() >= self.log_size) {
+            self.finish_log()?;
+        }
+        let (id, mut writer) = match self.current.take() {
+            Some(current) => current,
+            None => self.start_log()?,
+        };
+        let log = LogId(id.number);
+        let mut encoded = Vec::new();
+        format::encode_block(log, block, Codec::Zstd, &mut encoded);
+        writer.add(block.span, &encoded, log)?;
+        self.current = Some((id, writer));
+        Ok(encoded.len() as u64)
+    }
+
+    /// Makes all the logs durable, and returns the rows that list them.
+    fn finish(mut self) -> Result<Vec<Change>> {
+        self.finish_log()?;
+        self.rows.push(Change::NextLog(self.next_log));
+        Ok(self.rows)
+    }
+
+    /// The log goes in the ledger directory that has most room.
+    fn start_log(&mut self) -> Result<(SegmentId, Writer)> {
+        let id = entry_log::segment_id(self.next_log, self.medium.roomiest_dir().0);
+        self.next_log.0 += 1;
+        Ok((id, Writer::new(LogId(id.number), self.medium.create(id)?, 0)))
+    }
+
+    fn finish_log(&mut self) -> Result<()> {
+        let Some((id, writer)) = self.current.take() else { return Ok(()) };
+        let len = writer.finish(self.medium.sector())?;
+        self.medium.sync_names(id)?;
+        self.rows.push(Change::Log(LogId(id.number), Some(Log { dir: id.dir, len })));
+        Ok(())
+    }
 }
