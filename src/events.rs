@@ -65,8 +65,8 @@ impl Events {
         let recent = ring.len().saturating_sub(FOLD_WINDOW)..ring.len();
         let is_repeated = |event: &Event| topic.is_some() && event.kind == kind && event.topic == topic;
         let repeated = recent.rev().find(|position| is_repeated(&ring[*position]));
-        let count =
-            repeated.and_then(|position| ring.remove(position)).map_or(1, |earlier| earlier.count + 1);
+        let earlier = repeated.and_then(|position| ring.remove(position));
+        let count = earlier.map_or(1, |earlier| earlier.count + 1);
         if ring.len() == KEPT {
             ring.pop_front();
         }

@@ -34,7 +34,8 @@ impl Bookie {
         run("read-ahead", run_read_ahead);
     }
 
-    /// Does `work` for someone who is waiting. In an outage they get an error, and the work waits on alone.
+    /// Does `work` on a thread of its own, and waits for it. In an outage this returns an error, and
+    /// the thread goes on waiting for the medium.
     pub fn run_until_outage(self: &Arc<Bookie>, work: fn(&Bookie) -> Result<()>) -> Result<()> {
         let check_reach = || self.monitor.outage().map_or(Ok(()), |outage| Err(Error::unreachable(outage)));
         check_reach()?;
@@ -122,7 +123,7 @@ fn run_indexer(bookie: &Bookie) {
 
 fn run_scrubber(bookie: &Bookie) {
     let mut last = Instant::now();
-    // The first is early, or a host that restarts every week would never be scrubbed.
+    // The first scrub comes early, or a host that restarts every week would never be scrubbed.
     let mut longest_interval = HOUR;
     loop {
         let interval =

@@ -42,7 +42,7 @@ pub struct BlockIndex {
 }
 
 struct State {
-    /// Without one, the index is kept in memory.
+    /// Without a directory, the index is kept in memory.
     dir: Option<PathBuf>,
     /// Opened at first need.
     index: Option<Index>,
@@ -105,7 +105,8 @@ impl BlockIndex {
         self.state.lock().out_of_reach.clone()
     }
 
-    /// To be called when the index has led nowhere, or to a bad block. Returns whether it was rebuilt.
+    /// Rebuilds the index after it has led nowhere or to a bad block, unless this process built it.
+    /// Returns whether it was rebuilt.
     pub(super) fn rebuild_if_inherited(&self) -> bool {
         let state = &mut *self.state.lock();
         // Either way, the logs that could not be read last time get another try.
@@ -170,10 +171,10 @@ impl BlockIndex {
         let space = self.monitor.space();
         let has_room =
             space.dirs().iter().any(|dir| dir.reading.role == Role::Index && dir.available() >= MIB);
-        state.dir.clone().filter(|_| has_room)
+        if has_room { state.dir.clone() } else { None }
     }
 
-    /// Replaces the index with an empty one. If one that was built here has failed, that is in memory.
+    /// Replaces the index with an empty one. If one that was built here has failed, the new one is kept in memory.
     fn start_afresh(&self, state: &mut State, why: &IndexCorrupt) {
         // sled's files must be closed before they are replaced.
         state.index = None;

@@ -40,5 +40,5 @@ pub fn create(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()>
         Change::Mark(mark.expect("a ring has segments")),
     ];
     Store::create(medium, Kind::Catalog.id(1), |emit| rows.iter().try_for_each(emit))?;
-    medium.mark_formatted()
+    medium.finish_formatting()
 }

@@ -47,7 +47,7 @@ impl LogManager {
         })
     }
 
-    /// The name for a new log. It is taken apart from [`LogManager::create`], so that the caller can
+    /// The name for a new log. This is a step apart from [`LogManager::create`], so that the caller can
     /// discard whatever a failed creation has left.
     pub fn new_name(&mut self, dir: DirId) -> SegmentId {
         let id = entry_log::segment_id(self.next_log, dir);
@@ -84,7 +84,7 @@ impl LogManager {
         Ok(())
     }
 
-    /// The logs change in one hold of the lock, so a reader sees each block in the old logs or the
+    /// The rows of logs are applied in one hold of the lock, so a reader sees each block in the old logs or the
     /// new. The ledgers' totals can be many, and go page by page.
     fn apply(&self, rows: Vec<Change>) {
         let (totals, others): (Vec<_>, Vec<_>) =

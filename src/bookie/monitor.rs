@@ -94,7 +94,7 @@ impl Monitor {
         self.measure_and(|_| {});
     }
 
-    /// Takes the outcome of a checkpoint: why it found no room, if it did not.
+    /// Records why a checkpoint found no room, or with `None` that it found room.
     pub(super) fn set_stall(&self, stall: Option<Error>) {
         self.measure_and(|space| space.flags.stalled = stall);
     }
@@ -117,7 +117,8 @@ impl Monitor {
                 return;
             }
             let failure = Failure::new(error, space.dirs().iter().map(|dir| dir.reading.path.as_path()));
-            // A write is given up only as the store closes. The medium keeps it for the next worker to send.
+            // A write fails as unreachable only while the store closes. The medium keeps that write, and
+            // the next worker sends it, so that worker must not inherit the failure.
             let outlasts_worker = !matches!(error, Error::Unreachable(_));
             if outlasts_worker && let Some(hook) = &self.on_failure {
                 hook(&failure);

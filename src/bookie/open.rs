@@ -28,14 +28,14 @@ use crate::space::Failure;
 #[derive(Default)]
 pub struct Options {
     pub settings: Settings,
-    /// Without one, the index is kept in memory.
+    /// Without a directory, the index is kept in memory.
     pub index_dir: Option<PathBuf>,
     /// An earlier worker of this mount has had the store open, and all its syncs succeeded.
     pub warm: bool,
     /// The failure that an earlier worker of this mount met.
     pub failure: Option<Failure>,
     pub on_failure: Option<FailureHook>,
-    /// Told the first change that the journal lacks, before anything new can take that number.
+    /// Called with the sequence number at which replay stopped, before a new record can take that number.
     pub on_replayed: Option<Box<dyn FnOnce(Seq)>>,
     pub upgrade_gate: Option<UpgradeGate>,
 }
@@ -79,7 +79,9 @@ impl Bookie {
     fn prepare_for_changes(&self, unlisted_logs: &[SegmentId]) -> Result<()> {
         match self.checkpointer.finish_recovery(unlisted_logs) {
             Err(error) if error.is_out_of_reach() => return Err(error),
-            Err(error) if !error.is_no_space() => _ = self.monitor.fail_store(&error),
+            Err(error) if !error.is_no_space() => {
+                self.monitor.fail_store(&error);
+            }
             _ => {}
         }
         self.monitor.measure();
@@ -95,7 +97,8 @@ impl Bookie {
         let Recovered { store, catalog, cache, end } = recovered;
         let (writer, ring) = journal.unzip();
         let ring = ring.unwrap_or_else(|| Ring::empty(0));
-        let index_dir = options.index_dir.filter(|_| writer.is_some());
+        // sled writes even when it is only read, so a store that must stay as it is has its index in memory.
+        let index_dir = if writer.is_some() { options.index_dir } else { None };
         let features = medium.features()?;
         features.check_support(writer.is_some()).map_err(Error::unusable)?;
         let sizes = sizes(&options.settings, &*medium);

@@ -20,7 +20,7 @@ pub(super) struct Recovered {
     pub end: Position,
 }
 
-/// What only a store's own host finds out, and needs for writing to it.
+/// What recovery finds out besides, for going on to write. A follower has no need of it.
 pub(super) struct Tail {
     /// The segment in which the journal ends.
     pub segment: JournalSegment,
@@ -29,7 +29,8 @@ pub(super) struct Tail {
 }
 
 /// Makes sure that what recovery is about to read is on the disk. A process that died may have left it
-/// in a cache: unsynced, or, after a failed sync, never to be written at all. `warm` rules out the latter.
+/// in a cache: unsynced, or, after a failed sync, never to be written at all. `warm` says that no sync has failed,
+/// so the cache can be kept.
 pub(super) fn sync_what_was_left(medium: &dyn Medium, warm: bool) -> Result<()> {
     let mut ids = medium.list()?;
     ids.retain(|id| matches!(id.kind, Kind::Catalog | Kind::Journal));
@@ -92,7 +93,8 @@ fn unlisted_logs(medium: &dyn Medium, catalog: &Catalog) -> Result<Vec<SegmentId
     let unlisted: Vec<_> = found.iter().copied().filter(|id| !is_listed(id)).collect();
     let mut listed = catalog.logs().iter().map(|(id, log)| entry_log::segment_id(*id, log.dir));
     let missing = listed.find(|id| found.binary_search(id).is_err());
-    // Both at once is how a lost edit looks, and a compaction's output is then the only copy.
+    // One log missing and another unlisted is what the loss of a compaction's edit leaves. The unlisted
+    // log is then the only copy of its blocks, and must not be cleared as debris.
     if let (Some(missing), Some(stray)) = (missing, unlisted.first()) {
         return Err(Error::damaged(
             medium.location(missing),

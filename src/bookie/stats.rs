@@ -47,10 +47,10 @@ impl Fill {
     /// Bytes a second, or 0 while usage falls.
     pub fn rate(&self) -> f64 {
         let samples = self.0.lock();
-        let rate = |(first, last): (&(Instant, u64), &(Instant, u64))| {
-            last.1.saturating_sub(first.1) as f64 / (last.0 - first.0).as_secs_f64().max(1.0)
-        };
-        samples.front().zip(samples.back()).map_or(0.0, rate)
+        let Some((first_time, first_used)) = samples.front() else { return 0.0 };
+        let Some((last_time, last_used)) = samples.back() else { return 0.0 };
+        let seconds = last_time.duration_since(*first_time).as_secs_f64().max(1.0);
+        last_used.saturating_sub(*first_used) as f64 / seconds
     }
 }
 

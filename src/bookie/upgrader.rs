@@ -3,7 +3,7 @@
 //! Invariants:
 //! - A feature's tag is given out only once the list that has it is durable. So no row reaches the
 //!   journal that an older bookiefs could meet without having been turned away first.
-//! - The list is changed only while nothing would start an older bookiefs in this worker's stead.
+//! - The list is changed only while nothing would replace this worker by an older bookiefs.
 
 use std::sync::Arc;
 

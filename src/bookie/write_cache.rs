@@ -32,7 +32,7 @@ pub struct Cached {
 #[derive(Clone)]
 struct Spill {
     segment: JournalSegment,
-    /// Of each entry's record.
+    /// Where each entry's record is in the segment.
     offsets: Vec<u32>,
 }
 
@@ -131,7 +131,8 @@ impl WriteCache {
         self.generations().map(|generation| generation.charge).sum()
     }
 
-    /// A generation gets half, so that one fills while the other is stored. Unequal parts would take turns stalling.
+    /// A generation gets half, so that one fills while the other is stored. With unequal
+    /// shares, the smaller would fill up each time before the larger had been stored.
     pub fn is_full(&self, limit: u64) -> bool {
         self.memory() >= limit || self.active.memory >= limit / 2
     }

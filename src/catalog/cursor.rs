@@ -51,7 +51,8 @@ mod tests {
     fn a_cursor_remembers_exactly_what_was_acknowledged() {
         let mut rng = fastrand::Rng::with_seed(7);
         for _ in 0..200 {
-            let (mut cursor, mut acked) = (Cursor::default(), [false; 64]);
+            let mut cursor = Cursor::default();
+            let mut acked = [false; 64];
             for _ in 0..30 {
                 let start = rng.usize(..60);
                 let end = start + rng.usize(..4);

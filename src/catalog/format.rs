@@ -57,8 +57,10 @@ impl Frames<'_> {
             return Ok(None);
         }
         let changes = self.file.read(start, len.into())?;
-        let kind = [FrameKind::Snapshot, FrameKind::Edit].into_iter().find(|it| *it as u32 == kind);
-        let kind = kind.filter(|_| crc == checksum(self.number as u32, &[&header[8..], &changes]));
+        if crc != checksum(self.number as u32, &[&header[8..], &changes]) {
+            return Ok(None);
+        }
+        let kind = [FrameKind::Snapshot, FrameKind::Edit].into_iter().find(|known| *known as u32 == kind);
         Ok(kind.map(|kind| Frame { kind, end: self.after(at, changes.len()), changes }))
     }
 

@@ -233,7 +233,9 @@ impl Catalog {
     #[cfg(any(test, fuzzing))]
     pub fn assert_invariants(&self) {
         let mut fresh = Catalog::default();
-        self.rows().for_each(|row| fresh.apply(row));
+        for row in self.rows() {
+            fresh.apply(row);
+        }
         assert_eq!(self.totals, fresh.totals);
         assert_eq!(self.orphans, fresh.orphans);
         assert_eq!(self.retired, fresh.retired);

@@ -70,7 +70,10 @@ impl Names {
                 break;
             }
             // Only a damaged catalog can have a loop.
-            let (dir, name) = self.of(ino).next().filter(|_| parts.len() < self.by_dir.len())?;
+            if parts.len() >= self.by_dir.len() {
+                return None;
+            }
+            let (dir, name) = self.of(ino).next()?;
             parts.push(name);
             ino = dir;
         }

@@ -156,7 +156,8 @@ impl Store {
 
     /// Visits each change in order. Returns where the snapshot ends, and where the edits do.
     fn read(&self, mut visit: impl FnMut(FrameKind, Change) -> Result<()>) -> Result<(u64, u64)> {
-        let (mut snapshot_end, mut at) = (0, 0);
+        let mut snapshot_end = 0;
+        let mut at = 0;
         while let Some(frame) = self.frames().read(at)? {
             for change in Change::decode_all(&frame.changes).ok_or_else(|| self.damaged(at))? {
                 visit(frame.kind, change)?;

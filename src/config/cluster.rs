@@ -151,7 +151,10 @@ impl Settings {
             return local_only("reserve", "no space can be set aside on a bookie");
         }
         if self.clean_threshold.is_some() {
-            return local_only("clean-threshold", "bookies free space too late to judge by");
+            return local_only(
+                "clean-threshold",
+                "bookies free space too late for their usage to show what a deletion gained",
+            );
         }
         Ok(())
     }

@@ -386,8 +386,8 @@ impl Supervisor {
                 // A worker that served until someone killed it is no sign that the next will fail.
                 let was_killed = status.signal() == Some(SIGKILL);
                 let was_healthy = worker.is_ready && (was_killed || worker.started.elapsed() > STABLE_AFTER);
-                let awaits_cluster = status.code() == Some(protocol::TRY_AGAIN);
-                Exit::Died(Death { cause, is_crash: !was_healthy && !awaits_cluster })
+                let asks_to_try_again = status.code() == Some(protocol::TRY_AGAIN);
+                Exit::Died(Death { cause, is_crash: !was_healthy && !asks_to_try_again })
             }
         }
     }

@@ -87,7 +87,7 @@ impl Fs {
                 op.update(ino, |inode| set.apply_to(inode))?;
                 op.commit(Access::Alter, 0)?;
             }
-            // A writer that has moved the end itself is not carrying on if it then writes before it.
+            // This handle has moved the end itself, so a write at its old offset would now be an overwrite.
             if let (Some(end), Some((id, mut handle))) = (new_end, handle) {
                 handle.next = end;
                 op.files.update(id, &handle);
@@ -109,7 +109,7 @@ impl Op<'_> {
         let size = match &inode.body {
             Body::File(id) => {
                 let ledger = self.catalog.ledger(*id);
-                // Whoever still writes to a file that has lost its name may be watching for just this.
+                // A writer whose file was deleted or replaced may watch for a link count of 0, to reopen its log.
                 if ledger.as_ref().is_some_and(Ledger::is_retired) && self.files.has_writers(ino) {
                     inode.links = 0;
                 }

@@ -15,18 +15,18 @@ use crate::text;
 
 /// Why retention deletes a ledger.
 #[derive(Clone, Copy)]
-enum Ground {
+enum Reason {
     MaxAge(Duration),
     RetiredMaxAge(Duration),
     CleanThreshold,
 }
 
-impl fmt::Display for Ground {
+impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Ground::MaxAge(limit) => write!(out, "past max-age={}", show_time(*limit)),
-            Ground::RetiredMaxAge(limit) => write!(out, "past retired-max-age={}", show_time(*limit)),
-            Ground::CleanThreshold => out.write_str("the disk is above clean-threshold"),
+            Reason::MaxAge(limit) => write!(out, "past max-age={}", show_time(*limit)),
+            Reason::RetiredMaxAge(limit) => write!(out, "past retired-max-age={}", show_time(*limit)),
+            Reason::CleanThreshold => out.write_str("the disk is above clean-threshold"),
         }
     }
 }
@@ -50,7 +50,7 @@ impl Fs {
     /// Deletes the ledgers that are past `max-age` or `retired-max-age`.
     pub fn expire(&self, now: Time) -> Result<()> {
         for (id, _) in self.bookie.catalog.ledgers() {
-            self.delete_on_ground(now, id, |op, ledger| op.expiry(ledger))?;
+            self.delete_if_due(now, id, |op, ledger| op.expiry(ledger))?;
         }
         Ok(())
     }
@@ -75,8 +75,8 @@ impl Fs {
             if excess == 0 {
                 break;
             }
-            let freed = self.delete_on_ground(now, id, |op, ledger| {
-                op.may_clean(ledger).then_some(Ground::CleanThreshold)
+            let freed = self.delete_if_due(now, id, |op, ledger| {
+                op.may_clean(ledger).then_some(Reason::CleanThreshold)
             })?;
             excess = excess.saturating_sub(freed);
         }
@@ -112,17 +112,17 @@ impl Fs {
         }
     }
 
-    /// Deletes a ledger if `ground` gives one for it as it is now. Returns the bytes that it took on disk.
-    fn delete_on_ground(
+    /// Deletes a ledger if `why_due` gives a reason for it as it is now. Returns the bytes that it took on disk.
+    fn delete_if_due(
         &self,
         now: Time,
         id: LedgerId,
-        ground: impl FnOnce(&Op, &Ledger) -> Option<Ground>,
+        why_due: impl FnOnce(&Op, &Ledger) -> Option<Reason>,
     ) -> Result<u64> {
         let deletion = self.with_op(&Call::internal(now), |op| {
             let ledger = op.catalog.ledger(id)?;
-            let ground = ground(op, &ledger)?;
-            Some(op.delete_with_names(id, &ledger, ground))
+            let reason = why_due(op, &ledger)?;
+            Some(op.delete_with_names(id, &ledger, reason))
         });
         let Some(Deletion { event, changed_inodes, stored_bytes }) = deletion.transpose()? else {
             return Ok(0);
@@ -137,12 +137,12 @@ impl Fs {
 
 impl Op<'_> {
     /// Each name goes in a record of its own, as there can be more than one record holds.
-    fn delete_with_names(&mut self, id: LedgerId, ledger: &Ledger, ground: Ground) -> Result<Deletion> {
+    fn delete_with_names(&mut self, id: LedgerId, ledger: &Ledger, reason: Reason) -> Result<Deletion> {
         let ino = ledger.inode;
         let unread = if self.fs.has_unread(ledger) { "; a cursor had not read it all" } else { "" };
         let mut deletion = Deletion {
             event: format!(
-                "{} (ledger {id}, {}): {ground}{unread}",
+                "{} (ledger {id}, {}): {reason}{unread}",
                 self.catalog.describe(ino),
                 text::size(ledger.size)
             ),
@@ -164,7 +164,7 @@ impl Op<'_> {
     }
 
     /// Why the ledger is due for deletion by age, if it is under each of its names.
-    fn expiry(&self, ledger: &Ledger) -> Option<Ground> {
+    fn expiry(&self, ledger: &Ledger) -> Option<Reason> {
         let ino = ledger.inode;
         let is_in_use =
             if ledger.is_retired() { self.files.has_writers(ino) } else { self.files.is_open(ino) };
@@ -182,7 +182,7 @@ impl Op<'_> {
         if self.call.now.since(last_change) < limit || self.fs.has_unread(ledger) {
             return None;
         }
-        Some(if ledger.is_retired() { Ground::RetiredMaxAge(limit) } else { Ground::MaxAge(limit) })
+        Some(if ledger.is_retired() { Reason::RetiredMaxAge(limit) } else { Reason::MaxAge(limit) })
     }
 
     /// `None` if that name has no limit, or its `min-age` still protects the ledger.

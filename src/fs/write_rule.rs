@@ -18,13 +18,15 @@ pub fn gap_before(write: Situation) -> Option<u64> {
     let Situation { offset, size, next, .. } = write;
     // The writer is only carrying on: someone else moved the end. Skipping ahead is the same, unless
     // it lands in a gap, where the writer means to fill in what it left out.
-    let carries_on = offset == next || next < offset && offset < size && !write.offset_in_gap;
-    match offset.checked_sub(size) {
-        _ if carries_on => Some(0),
-        Some(_) if write.opened_before_retirement => Some(0),
-        Some(gap) => Some(gap),
-        None => (write.on_overwrite == OnOverwrite::Append).then_some(0),
+    let skips_ahead = next < offset && offset < size && !write.offset_in_gap;
+    if offset == next || skips_ahead {
+        return Some(0);
     }
+    if offset < size {
+        return (write.on_overwrite == OnOverwrite::Append).then_some(0);
+    }
+    // An offset from before a retirement is one in the old ledger, and says nothing of this one.
+    if write.opened_before_retirement { Some(0) } else { Some(offset - size) }
 }
 
 #[cfg(test)]
@@ -55,7 +57,7 @@ mod tests {
             ),
             ("over the start", at(0, 10, 10), None),
             (
-                "over the start, by leave",
+                "over the start, with on-overwrite=append",
                 Situation { on_overwrite: OnOverwrite::Append, ..at(0, 10, 10) },
                 Some(0),
             ),

@@ -50,7 +50,7 @@ impl Adapter {
         let fs = self.fs.clone();
         let parked = self.lanes.parked.clone();
         self.lanes.quick.run(move || match fs.open(&call, ino, mode) {
-            // It truncates, and other opens must not wait with it.
+            // This open truncates and has to wait for a checkpoint, which must not hold up the lane.
             Err(Error::Wait) => {
                 parked.run(move || {
                     answer_reader(&fs, &call, ino, fs.until_done(|| fs.open(&call, ino, mode)), reply)
@@ -97,7 +97,7 @@ impl Adapter {
         if report::owns(ino) {
             return self.release_report(handle, reply);
         }
-        // It fails only if an earlier worker has done it.
+        // The release fails only if an earlier worker has carried it out already.
         let _ = self.fs.release(&call, handle);
         answer_empty(reply, Ok(()))
     }

@@ -45,7 +45,11 @@ impl Lane {
         let (sender, receiver) = crossbeam_channel::unbounded::<Job>();
         for _ in 0..threads {
             let jobs = receiver.clone();
-            spawn(name, move || jobs.iter().for_each(|job| job()));
+            spawn(name, move || {
+                for job in jobs {
+                    job();
+                }
+            });
         }
         Lane(sender)
     }

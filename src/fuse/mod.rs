@@ -40,7 +40,7 @@ pub struct Adapter {
 /// What has become of a request by the time its handler returns.
 #[derive(Clone, Copy, PartialEq)]
 enum Handled {
-    /// Its caller is running again, and may be back at once.
+    /// The caller has its answer, and may send its next request at once.
     Answered,
     /// Another thread will answer it.
     Deferred,

@@ -36,7 +36,9 @@ impl Handshake {
         const FUSE_INIT: u32 = 26;
         let flags = self.capabilities | InitFlags::FUSE_INIT_EXT.bits();
         let mut words = [0u32; 26];
+        // The header: length, opcode, and a request id of two words.
         words[..4].copy_from_slice(&[104, FUSE_INIT, 1, 1]);
+        // The body: major and minor version, read-ahead, and the flags' low and high halves.
         words[10..15].copy_from_slice(&[7, self.minor, 128 << 10, flags as u32, (flags >> 32) as u32]);
         words.map(u32::to_ne_bytes).as_flattened().to_vec()
     }
@@ -45,6 +47,7 @@ impl Handshake {
 /// Has the kernel queue again every request that was read and not answered.
 pub fn resend(mut device: &File) -> io::Result<()> {
     const FUSE_NOTIFY_RESEND: u32 = 7;
+    // A `fuse_out_header`: its length, the notification's code, and a request id of 0.
     device.write_all([16, FUSE_NOTIFY_RESEND, 0, 0].map(u32::to_ne_bytes).as_flattened())
 }
 
@@ -105,7 +108,8 @@ pub fn attach(
     if handshake.try_recv().is_ok_and(|handshake| handshake.can_resend()) {
         sys::redirect(session.as_fd(), device.as_fd())?;
     } else {
-        // What is read through a clone fails when the clone closes, instead of hanging for good.
+        // This kernel cannot resend. A request that was read through a clone of the device fails when the
+        // worker dies and the clone closes. One that was read from the device itself would hang for good.
         let clone = open_device()?;
         sys::clone_fuse_device(&clone, device.as_fd())?;
         sys::redirect(session.as_fd(), clone.as_fd())?;

@@ -131,7 +131,9 @@ impl Index {
         encode(value, &mut bytes);
         bytes.extend(checksum(0, &[&key, &bytes]).to_le_bytes());
         match &mut self.tree {
-            Tree::Memory(map) => _ = map.insert(key, bytes.into()),
+            Tree::Memory(map) => {
+                map.insert(key, bytes.into());
+            }
             Tree::Sled(tree) => tree.insert(&key, &bytes)?,
         }
         Ok(())
@@ -151,7 +153,13 @@ impl Index {
             decoded.is_some_and(|(minor, value)| visit(minor, value))
         };
         match &self.tree {
-            Tree::Memory(map) => _ = map.range(range).all(|(key, value)| step(key, value)),
+            Tree::Memory(map) => {
+                for (key, value) in map.range(range) {
+                    if !step(key, value) {
+                        break;
+                    }
+                }
+            }
             Tree::Sled(tree) => tree.scan(range, step)?,
         }
         if intact { Ok(()) } else { Err(IndexCorrupt::Checksum) }
@@ -160,7 +168,9 @@ impl Index {
 
 /// The second half of the key, and the value.
 pub fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Option<(u64, T)> {
-    let (body, _) =
-        value.split_last_chunk().filter(|(body, crc)| checksum(0, &[key, body]).to_le_bytes() == **crc)?;
+    let (body, crc) = value.split_last_chunk()?;
+    if checksum(0, &[key, body]).to_le_bytes() != *crc {
+        return None;
+    }
     Some((u64::from_be_bytes(*key.last_chunk()?), postcard::from_bytes(body).ok()?))
 }

@@ -158,7 +158,7 @@ pub trait Medium: Send + Sync {
     fn set_aside(&self, id: SegmentId) -> Result<String>;
 
     /// Called once a new store's first journal and catalog are durable.
-    fn mark_formatted(&self) -> Result<()> {
+    fn finish_formatting(&self) -> Result<()> {
         Ok(())
     }
 

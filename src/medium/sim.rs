@@ -274,7 +274,9 @@ impl Medium for Sim {
         if !disk.skips(Caller::caller()) {
             let here =
                 |change: &mut NameChange| change.old.or(change.new).map(directory) == Some(directory(id));
-            disk.unsynced_names.extract_if(.., here).for_each(|change| change.apply(&mut disk.durable_names));
+            for change in disk.unsynced_names.extract_if(.., here) {
+                change.apply(&mut disk.durable_names);
+            }
         }
         Ok(())
     }
@@ -310,7 +312,8 @@ impl Medium for Sim {
 
     /// As with a rename, an attempt that fails or is cut short by death may have taken effect.
     fn set_features(&self, features: &Features) -> Result<()> {
-        let (mut disk, cookie) = (self.disk(), Location::Named("the cookie"));
+        let mut disk = self.disk();
+        let cookie = Location::Named("the cookie");
         let was_dead = disk.dead;
         let outcome = disk.step(Action::Write, &cookie, true);
         if outcome.is_ok() && disk.used(Some(DirId(0))) + SECTOR as u64 > disk.size {
@@ -410,7 +413,9 @@ impl Segment for SimSegment {
             return outcome;
         }
         file.durable.resize(file.cached.len(), 0);
-        std::mem::take(&mut file.dirty).into_iter().for_each(|sector| file.persist(sector));
+        for sector in std::mem::take(&mut file.dirty) {
+            file.persist(sector);
+        }
         Ok(())
     }
 

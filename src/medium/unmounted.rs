@@ -54,7 +54,7 @@ impl UnmountedStore {
 
     /// Absent for a STORE that is new, and so has no index to speak of.
     pub fn index_dir(&self) -> Option<PathBuf> {
-        self.layout.index_dir().filter(|_| !self.layout.is_new())
+        if self.layout.is_new() { None } else { self.layout.index_dir() }
     }
 
     /// Makes a store that was opened with [`Intent::Repair`] writable, with sound cookies and with

@@ -9,7 +9,12 @@ use crate::fs::stream::protocol::CursorInfo;
 use crate::text;
 
 fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
-    rows.fold(format!("{header}\n"), |text, row| text + &row + "\n")
+    let mut text = format!("{header}\n");
+    for row in rows {
+        text.push_str(&row);
+        text.push('\n');
+    }
+    text
 }
 
 pub fn disks(snapshot: &Snapshot) -> String {

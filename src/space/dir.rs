@@ -103,15 +103,14 @@ impl Dir {
         Share { used: self.reading.used, total: self.reading.total(), limit: Limit::Device }
     }
 
+    /// The limits that apply: the device's size if it has one, and for a ledger directory `capacity`.
     fn shares(&self, settings: &Settings) -> impl Iterator<Item = Share> {
-        let capacity = settings.capacity.filter(|_| self.reading.role == Role::Ledger);
-
-        let device = Some(self.device()).filter(|device| device.total > 0);
-        device.into_iter().chain(capacity.map(|total| Share {
-            used: self.logs,
-            total,
-            limit: Limit::Capacity,
-        }))
+        let device = (self.reading.total() > 0).then(|| self.device());
+        let capacity = match (self.reading.role, settings.capacity) {
+            (Role::Ledger, Some(total)) => Some(Share { used: self.logs, total, limit: Limit::Capacity }),
+            _ => None,
+        };
+        device.into_iter().chain(capacity)
     }
 
     /// The device or the capacity, whichever is used more.
@@ -135,10 +134,12 @@ impl Dir {
 
     /// What a new file could take, whatever the thresholds.
     pub fn available(&self) -> u64 {
-        match self.reading.total() {
-            _ if self.reading.fault.is_some() || self.reading.free_inodes == Some(0) => 0,
-            0 => UNLIMITED,
-            _ => self.reading.available,
+        if self.reading.fault.is_some() || self.reading.free_inodes == Some(0) {
+            0
+        } else if self.reading.total() == 0 {
+            UNLIMITED
+        } else {
+            self.reading.available
         }
     }
 
@@ -146,7 +147,7 @@ impl Dir {
         self.condition.takes_appends()
     }
 
-    /// Writes that stall for lack of space make it full, not failed.
+    /// Whether the medium is out of reach. If its writes stall for lack of space, it counts as full instead.
     pub(super) fn is_cut_off(&self) -> bool {
         self.reading.outage.is_some() && self.reading.full.is_none()
     }
@@ -195,7 +196,7 @@ impl Dir {
         }
     }
 
-    /// Why a directory that is full is so.
+    /// Why the directory is full. Its condition must say that it is.
     pub(super) fn shortage(&self, settings: &Settings) -> Shortage {
         if let Some(full) = &self.reading.full {
             return Shortage::Medium(full.clone());

@@ -241,8 +241,11 @@ impl Space {
         let is_full = |dir: &&Dir| dir.condition == Condition::Full;
         let ledgers_full =
             self.settings.full_on == FullOn::Any || self.ledger_dirs().all(|dir| is_full(&dir));
-        let ledger =
-            self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available()).filter(|_| ledgers_full);
+        let ledger = if ledgers_full {
+            self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available())
+        } else {
+            None
+        };
         let index = self.dirs.iter().filter(is_full).find(|dir| dir.reading.role == Role::Index);
         if let Some(dir) = ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
             return Some((dir.shortage(&self.settings), dir));

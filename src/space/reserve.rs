@@ -14,7 +14,7 @@ use crate::medium::{DirId, Kind, Medium, Segment, SegmentId};
 pub enum Spender {
     /// Leaves the last spare, without which deleting a ledger could free nothing.
     Checkpoint,
-    /// May take the last spare, if a log of so many bytes that it frees can replace it.
+    /// May take the last spare, if its largest victim, of `returns` bytes, can become the next one.
     Compaction { returns: u64 },
 }
 
@@ -59,8 +59,11 @@ impl Reserve {
         id: SegmentId,
         spender: Spender,
     ) -> Result<Arc<dyn Segment>> {
-        let replaces_it = matches!(spender, Spender::Compaction { returns } if self.would_serve(returns));
-        let spendable = self.count(id.dir) > u64::from(!replaces_it);
+        let spares_to_keep = match spender {
+            Spender::Compaction { returns } if self.would_serve(returns) => 0,
+            Spender::Compaction { .. } | Spender::Checkpoint => 1,
+        };
+        let spendable = self.count(id.dir) > spares_to_keep;
         match self.spares.iter().position(|spare| spare.dir == id.dir) {
             Some(position) if spendable && self.is_needed(space, id.dir) => {
                 let spare = self.spares.remove(position);

@@ -28,7 +28,8 @@ fn start_nginx(s: &Scratch) -> Pid {
 }
 
 fn request(dir: &Path, number: u64) {
-    let (mut stream, mut response) = (UnixStream::connect(dir.join("nginx.sock")).unwrap(), String::new());
+    let mut stream = UnixStream::connect(dir.join("nginx.sock")).unwrap();
+    let mut response = String::new();
     write!(stream, "GET /?n={number} HTTP/1.0\r\n\r\n").unwrap();
     stream.read_to_string(&mut response).unwrap();
     assert!(response.starts_with("HTTP/1.1 204"), "{response}");
@@ -36,7 +37,9 @@ fn request(dir: &Path, number: u64) {
 
 /// Keeps nginx busy during `meanwhile`, and checks that each request was logged once.
 fn under_nginx(s: &Scratch, meanwhile: impl FnOnce(Pid)) {
-    let (nginx, stop, dir) = (start_nginx(s), AtomicBool::new(false), &s.dir);
+    let nginx = start_nginx(s);
+    let stop = AtomicBool::new(false);
+    let dir = &s.dir;
     let mut sent: Vec<u64> = std::thread::scope(|scope| {
         let client = |first: u64| {
             (first..)
@@ -108,7 +111,9 @@ fn rsyslog_syncs_every_line() {
     let s = scratch!("rsyslogd");
     s.mount("sync-interval=1h");
     let socket = start_rsyslog(&s);
-    (0..2000).for_each(|number| syslog(&socket, number));
+    for number in 0..2000 {
+        syslog(&socket, number);
+    }
     wait_for("the lines", || s.sh("cat m/syslog | wc -l || :") == "2000");
     assert_eq!(count_lines(&fs::read_to_string(s.path("m/syslog")).unwrap()), [2000]);
     wait_for("the last sync", || s.sh("awk '$3 == $4 + 1 { print $7 }' m/.bookie/ledgers") == "syslog");
@@ -118,13 +123,15 @@ fn rsyslog_syncs_every_line() {
 fn nginx_and_rsyslog_come_through_a_full_disk_with_no_half_line() {
     let s = scratch!("root", "nginx", "rsyslogd");
     s.mount("capacity=64MiB");
-    let (_, socket, mut numbers) = (start_nginx(&s), start_rsyslog(&s), 0..);
+    start_nginx(&s);
+    let socket = start_rsyslog(&s);
+    let mut numbers = 0..;
     let mut log_until = |what: &str, done: &dyn Fn() -> bool| {
         wait_for(what, || {
-            numbers
-                .by_ref()
-                .take(20)
-                .for_each(|number| _ = (request(&s.dir, number), syslog(&socket, number)));
+            for number in numbers.by_ref().take(20) {
+                request(&s.dir, number);
+                syslog(&socket, number);
+            }
             done()
         })
     };
@@ -163,8 +170,9 @@ fn logrotate_loses_no_line_in_any_of_its_ways() {
         // A `>` writer, which does not use O_APPEND.
         let mut log = fs::File::create(s.path("m/app.log")).unwrap();
         for round in 0..3 {
-            (round * 100..round * 100 + 100)
-                .for_each(|number| log.write_all(line(0, number).as_bytes()).unwrap());
+            for number in round * 100..round * 100 + 100 {
+                log.write_all(line(0, number).as_bytes()).unwrap();
+            }
             if round == 0 || round == 1 && !directives.contains("dateext") {
                 assert_eq!(s.sh("chmod 644 rotate.conf; logrotate -f -s state rotate.conf 2>&1"), "");
                 if directives != "copytruncate" {

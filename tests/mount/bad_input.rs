@@ -11,7 +11,7 @@ fn refused(s: &Scratch, command: &str, expected: &str) {
 }
 
 #[test]
-fn a_place_that_is_not_free_is_refused() {
+fn a_directory_that_is_not_free_is_refused() {
     let s = scratch!();
     s.mount("");
     s.sh("mkdir photos; touch photos/cat.jpg file");

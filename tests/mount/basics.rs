@@ -49,7 +49,8 @@ fn eight_processes_append_whole_lines_while_two_readers_follow() {
     let s = scratch!();
     s.mount("checkpoint-interval=50ms");
     s.sh(": >> m/log");
-    let (stop, path) = (AtomicBool::new(false), s.path("m/log"));
+    let stop = AtomicBool::new(false);
+    let path = s.path("m/log");
     let seen = std::thread::scope(|scope| {
         let readers = [(); 2].map(|()| scope.spawn(|| follow(&path, &stop)));
         let guard = Stop(&stop);
@@ -71,16 +72,21 @@ fn a_huge_file_and_many_small_ones_are_equal_after_a_remount() {
     };
     let mut huge = s.appender("m/huge", 0);
     let mebibytes = s.rounds(2048);
-    (0..mebibytes).for_each(|index| huge.write_all(&chunk(index)).unwrap());
+    for index in 0..mebibytes {
+        huge.write_all(&chunk(index)).unwrap();
+    }
     drop(huge);
     let small =
         |index: u64| (s.path(&format!("m/{}/{index}", index % 100)), noise(index, index as usize % 3000));
     s.sh("mkdir m/{0..99}");
-    (0..10_000).map(small).for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    for (path, bytes) in (0..10_000).map(small) {
+        fs::write(path, bytes).unwrap();
+    }
     s.unmount();
     s.sh("rm -r store/index");
     s.mount("");
-    let (mut huge, mut buffer) = (fs::File::open(s.path("m/huge")).unwrap(), vec![0; MIB as usize]);
+    let mut huge = fs::File::open(s.path("m/huge")).unwrap();
+    let mut buffer = vec![0; MIB as usize];
     assert_eq!(huge.metadata().unwrap().len(), mebibytes * MIB);
     for index in 0..mebibytes {
         std::io::Read::read_exact(&mut huge, &mut buffer).unwrap();
@@ -93,7 +99,8 @@ fn a_huge_file_and_many_small_ones_are_equal_after_a_remount() {
 #[test]
 fn no_returned_write_is_lost_when_the_daemon_is_killed() {
     let s = scratch!();
-    let (mut returned, mut rng) = ([0; 4], fastrand::Rng::with_seed(1));
+    let mut returned = [0; 4];
+    let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..=s.rounds(100) {
         s.mount("journal-size=4MiB,write-cache=1MiB,entry-log-size=1MiB");
         let text = s.sh("touch m/0 m/1; cat m/0 m/1; echo .");
@@ -154,7 +161,8 @@ fn a_store_can_move_and_its_log_stays_bounded() {
 fn a_file_is_never_smaller_than_what_has_been_read_of_it() {
     let s = scratch!();
     s.mount("");
-    let (log, stop) = (s.appender("m/log", libc::O_DSYNC), AtomicBool::new(false));
+    let log = s.appender("m/log", libc::O_DSYNC);
+    let stop = AtomicBool::new(false);
     let watch = |mut file: fs::File| {
         let mut read = 0;
         while !stop.load(std::sync::atomic::Ordering::Relaxed) {
@@ -167,6 +175,8 @@ fn a_file_is_never_smaller_than_what_has_been_read_of_it() {
         for file in [(); 3].map(|()| fs::File::open(s.path("m/log")).unwrap()) {
             scope.spawn(move || watch(file));
         }
-        (0..5000).for_each(|_| (&log).write_all(b"line\n").unwrap());
+        for _ in 0..5000 {
+            (&log).write_all(b"line\n").unwrap();
+        }
     });
 }

@@ -11,7 +11,8 @@ pub fn archives(kind: &str) -> impl Iterator<Item = String> {
 
 /// For an archive that has been unpacked.
 pub fn assert_opens_whole(s: &Scratch, options: &str) {
-    let (expected, describe) = (s.sh("cat expected"), format!("{STORES}/describe.sh"));
+    let expected = s.sh("cat expected");
+    let describe = format!("{STORES}/describe.sh");
     s.sh(&format!("bookiefs check store -o \"{options}\"; bookiefs export store out -o \"{options}\""));
     for more in ["ro", "", "compression=lz4"] {
         s.mount(&format!("{options},{more}"));

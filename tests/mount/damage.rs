@@ -24,8 +24,9 @@ fn populate(s: &Scratch, closed: bool) -> Files {
             } else {
                 (0..300).map(|it| line(number, round * 300 + it)).collect::<String>().into()
             };
-            data.chunks(20_000)
-                .for_each(|entry| s.appender(&format!("m/{name}"), libc::O_DSYNC).write_all(entry).unwrap());
+            for entry in data.chunks(20_000) {
+                s.appender(&format!("m/{name}"), libc::O_DSYNC).write_all(entry).unwrap();
+            }
             files.entry(name.into()).or_default().extend(data);
         }
         if round < 10 {
@@ -45,7 +46,9 @@ fn populate(s: &Scratch, closed: bool) -> Files {
 /// Reads all that can be read, and checks it. Returns the offsets that gave EIO.
 #[track_caller]
 fn unreadable(path: &Path, expected: &[u8]) -> Vec<u64> {
-    let (file, mut buffer, mut failed) = (File::open(path).unwrap(), [0; 8192], Vec::new());
+    let file = File::open(path).unwrap();
+    let mut buffer = [0; 8192];
+    let mut failed = Vec::new();
     for offset in (0..file.metadata().unwrap().len()).step_by(buffer.len()) {
         match file.read_at(&mut buffer, offset) {
             Ok(len) => assert!(
@@ -70,9 +73,17 @@ fn spoil(path: &Path, rng: &mut fastrand::Rng) -> (String, bool) {
     match how {
         0 => fs::remove_file(path).unwrap(),
         1 => bytes.truncate(at),
-        2 => bytes.iter_mut().skip(at / 512 * 512).take(512).for_each(|byte| *byte = 0),
+        2 => {
+            if let Some(sector) = bytes.chunks_mut(512).nth(at / 512) {
+                sector.fill(0);
+            }
+        }
         3 => bytes.fill(0),
-        _ => bytes.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << rng.u32(..8)),
+        _ => {
+            if let Some(byte) = bytes.get_mut(at) {
+                *byte ^= 1 << rng.u32(..8);
+            }
+        }
     }
     if how != 0 {
         fs::write(path, bytes).unwrap();
@@ -171,7 +182,8 @@ fn scrub_check_and_export_name_the_same_lost_range() {
     s.unmount();
 
     let fingerprint = "find store -printf '%p %T@ %s\\n' | sort; cat $(find store -type f | sort) | md5sum";
-    let (before, check) = (s.sh(fingerprint), s.run("bookiefs check store"));
+    let before = s.sh(fingerprint);
+    let check = s.run("bookiefs check store");
     let said = String::from_utf8_lossy(&check.stdout);
     assert!(
         check.status.code() == Some(4)

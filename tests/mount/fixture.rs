@@ -156,7 +156,9 @@ impl Scratch {
     /// Signals a spawned script if `signal` is given, and waits for its exit code.
     #[track_caller]
     pub fn finish(&self, pid: Pid, signal: Option<Signal>) -> Option<i32> {
-        signal.into_iter().for_each(|signal| _ = kill(pid, signal));
+        if let Some(signal) = signal {
+            let _ = kill(pid, signal);
+        }
         let position =
             self.children.borrow().iter().position(|child| child.id() == pid.as_raw() as u32).unwrap();
         wait_for("a process to end", || self.children.borrow_mut()[position].try_wait().unwrap().is_some());
@@ -283,12 +285,13 @@ impl Drop for Scratch {
             let logs = self.run("tail -n 25 store*/bookiefs.log").stdout;
             eprintln!("{:.20000}", String::from_utf8_lossy(&logs));
         }
-        self.children
-            .borrow()
-            .iter()
-            .for_each(|child| _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL));
+        for child in self.children.get_mut() {
+            let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+        }
         kill_daemons(&self.dir);
-        self.children.borrow_mut().iter_mut().for_each(|child| _ = child.wait());
+        for child in self.children.get_mut() {
+            let _ = child.wait();
+        }
         for mount in mounts_below(&self.dir).iter().rev() {
             let _ = shell("umount -l \"$0\" || fusermount3 -uz \"$0\"").arg(mount).output();
         }
@@ -306,10 +309,10 @@ fn mounts_below(dir: &Path) -> Vec<PathBuf> {
 
 /// Kills the daemons that this scratch's commands started: those with its `D` in their environment.
 fn kill_daemons(dir: &Path) {
-    let mark = format!("D={}", dir.display());
+    let wanted = format!("D={}", dir.display());
     for process in fs::read_dir("/proc").unwrap().flatten() {
         let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-        if environment.split(|byte| *byte == 0).any(|variable| variable == mark.as_bytes())
+        if environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
             && let Ok(pid) = process.file_name().to_string_lossy().parse()
         {
             let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
@@ -374,7 +377,9 @@ impl Drop for Stop<'_> {
 /// Reads `path` as it grows, as `tail -f` does, until `stop`. Panics at a NUL. Returns the bytes read.
 pub fn follow(path: &Path, stop: &AtomicBool) -> u64 {
     use std::io::Seek;
-    let (mut file, mut buffer, mut total) = (File::open(path).unwrap(), [0; 5000], 0);
+    let mut file = File::open(path).unwrap();
+    let mut buffer = [0; 5000];
+    let mut total = 0;
     loop {
         let stopping = stop.load(Ordering::Relaxed);
         let len = file.read(&mut buffer).unwrap();

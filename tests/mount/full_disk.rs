@@ -20,7 +20,8 @@ fn on_each_disk(test: impl Fn(&Scratch)) {
 
 /// Appends noise to the files in turns until one is refused with ENOSPC. Returns what the first took.
 fn fill(files: &mut [File], len: usize) -> Vec<u8> {
-    let (mut first, count) = (Vec::new(), files.len());
+    let mut first = Vec::new();
+    let count = files.len();
     for turn in 0.. {
         let entry = noise(turn as u64, len);
         match files[turn % count].write(&entry) {
@@ -41,7 +42,8 @@ fn writing_flat_out_stops_just_short_of_the_threshold() {
         s.mount("check-interval=60s,full-threshold=0.9");
         let taken = fill(&mut [s.appender("m/log", 0)], 100_000);
         let (used, available) = s.df("store");
-        let (total, limit) = (used + available, (used + available) / 10 * 9);
+        let total = used + available;
+        let limit = (used + available) / 10 * 9;
         assert!(used <= limit && limit - used < MIB + total / 200, "{used} used, and the limit is {limit}");
         assert_eq!((s.df("m").1, s.report("state").as_str()), (0, "full\n"));
         assert!(fs::read(s.path("m/log")).unwrap() == taken);
@@ -140,7 +142,9 @@ fn swings_above_the_low_water_mark_make_one_transition() {
         wait_for("the reading", || (s.status()["disks"][0]["usage"].as_f64().unwrap() - usage).abs() < 0.003);
         s.report("state")
     };
-    (0..50).for_each(|_| assert_eq!([settle(0.96), settle(0.94)], ["full\n"; 2]));
+    for _ in 0..50 {
+        assert_eq!([settle(0.96), settle(0.94)], ["full\n"; 2]);
+    }
     assert_eq!(s.metric("state_changes_total"), 1.0);
     assert_eq!([0.80, 0.96, 0.934, 0.80].map(settle), ["writable\n", "full\n", "full\n", "writable\n"]);
     assert_eq!(s.sh("awk 'NR > 1 { print $2 }' m/.bookie/disks"), "ok\nok\nok");
@@ -275,7 +279,9 @@ fn a_compaction_that_keeps_failing_costs_nothing() {
     s.take_last_byte("store");
     s.sh("truncate -s -40k store/filler; rm m/doomed");
     let before = s.sh("ls store/ledgers | wc -l").parse::<u64>().unwrap();
-    (0..20).for_each(|_| _ = s.fails("bookiefs gc m", "No space left"));
+    for _ in 0..20 {
+        s.fails("bookiefs gc m", "No space left");
+    }
     wait_for("the usage to be as it was", || {
         s.df("store").1 >= 32 << 10 && s.sh("ls store/ledgers | wc -l").parse::<u64>().unwrap() <= before
     });
@@ -308,7 +314,9 @@ fn gc_leaves_little_garbage_whatever_was_deleted_and_readers_never_notice() {
         let content = |n: usize| noise(n as u64, 420_000);
         let contents: Vec<_> = (0..100).map(content).collect();
         for start in (0..420_000).step_by(entry) {
-            (0..100).for_each(|n| files[n].write_all(&contents[n][start..][..entry]).unwrap());
+            for (file, content) in files.iter_mut().zip(&contents) {
+                file.write_all(&content[start..][..entry]).unwrap();
+            }
         }
         drop(files);
         s.control("checkpoint");
@@ -317,7 +325,8 @@ fn gc_leaves_little_garbage_whatever_was_deleted_and_readers_never_notice() {
                 .filter(|n| survives(*n))
                 .all(|n| fs::read(dir.join(n.to_string())).unwrap() == contents[n])
         };
-        let (mount, done) = (s.path("m"), std::sync::atomic::AtomicBool::new(false));
+        let mount = s.path("m");
+        let done = std::sync::atomic::AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.load(std::sync::atomic::Ordering::Relaxed) {
@@ -326,9 +335,9 @@ fn gc_leaves_little_garbage_whatever_was_deleted_and_readers_never_notice() {
                 }
             });
             let _stop = Stop(&done);
-            (0..100)
-                .filter(|n| !survives(*n))
-                .for_each(|n| fs::remove_file(mount.join(n.to_string())).unwrap());
+            for n in (0..100).filter(|n| !survives(*n)) {
+                fs::remove_file(mount.join(n.to_string())).unwrap();
+            }
             s.sh("bookiefs gc m");
         });
         let on_disk: f64 = s.sh("cat store/ledgers/*.log | wc -c").parse().unwrap();
@@ -366,7 +375,9 @@ fn small_deletions_on_a_full_disk_leave_the_catalog_room_to_record_a_large_one()
 #[test]
 fn the_catalog_leaves_a_directory_that_another_program_has_filled() {
     let s = scratch!("root");
-    ["first", "second"].into_iter().for_each(|disk| s.disk(disk, "tmpfs", 64));
+    for disk in ["first", "second"] {
+        s.disk(disk, "tmpfs", 64);
+    }
     s.mount("ledger-dirs=$D/first/l:$D/second/l,check-interval=10ms");
     s.take_last_byte("first");
     s.sh("for n in {1..4000}; do echo $n > m/$n; ((n % 100)) || echo checkpoint > m/.bookie/control; done");

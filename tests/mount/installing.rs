@@ -115,6 +115,8 @@ fn each_way_of_installing_runs_the_session() {
         s.sh(&format!("cargo install --git file://{CHECKOUT} bookiefs --root {root} --target-dir {CHECKOUT}/target {flags}"));
     }
     for binary in ["$D/deb/usr/bin/bookiefs", "$D/locked/bin/bookiefs", "$D/latest/bin/bookiefs"] {
-        ["", NOBODY].into_iter().for_each(|user| tour(&s, binary, user));
+        for user in ["", NOBODY] {
+            tour(&s, binary, user);
+        }
     }
 }

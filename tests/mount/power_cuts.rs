@@ -11,7 +11,9 @@ fn every_synced_line_outlasts_a_power_cut_and_none_is_torn() {
     for kind in ["ext4", "xfs"] {
         let s = scratch!("root", "mkfs.ext4", "xfs_io");
         s.disk("disk", kind, 600);
-        let (mut synced, mut rng, mut compacted) = ([0u64; 4], fastrand::Rng::with_seed(1), 0.0);
+        let mut synced = [0u64; 4];
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut compacted = 0.0;
         for _ in 0..=rounds(5, 100) {
             s.sh("bookiefs mount disk/store m -o journal-size=4MiB,write-cache=1MiB,entry-log-size=1MiB,gc-interval=20ms,minor-compaction=0.8");
             let text = s.sh("touch m/0 m/1 m/2; rm -f m/junk*; cat m/0 m/1 m/2; echo .");

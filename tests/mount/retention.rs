@@ -29,14 +29,17 @@ fn readers_never_see_a_nul_through_copytruncate_and_rolls() {
     let s = scratch!();
     s.mount_with_config("on-truncate = 'retire'\n[[rule]]\npath = '*.log'\nroll-size = '64KiB'");
     let mut writer = std::fs::File::create(s.path("m/app.log")).unwrap();
-    let (stop, path) = (AtomicBool::new(false), s.path("m/app.log"));
+    let stop = AtomicBool::new(false);
+    let path = s.path("m/app.log");
     std::thread::scope(|scope| {
         let readers = [(); 2].map(|()| scope.spawn(|| follow(&path, &stop)));
         let guard = Stop(&stop);
         for number in 0..10_000 {
             // In two pieces: a roll must wait for the end of the line.
             let line = line(0, number);
-            [&line[..2], &line[2..]].iter().for_each(|piece| writer.write_all(piece.as_bytes()).unwrap());
+            for piece in [&line[..2], &line[2..]] {
+                writer.write_all(piece.as_bytes()).unwrap();
+            }
             if number % 1500 == 0 {
                 s.sh("cp m/app.log copy; truncate -s 0 m/app.log");
             }

@@ -11,7 +11,8 @@ use crate::fixture::*;
 
 /// Kills the worker ten times for each time that it restarts it.
 pub fn kill_and_restart(s: &Scratch) {
-    let (mut rng, restarts) = (fastrand::Rng::with_seed(1), s.rounds(20));
+    let mut rng = fastrand::Rng::with_seed(1);
+let restarts = s.rounds(20);
     for round in 0..11 * restarts {
         std::thread::sleep(Duration::from_micros(rng.u64(..8000)));
         if round % 11 == 10 { drop(s.sh("bookiefs restart m")) } else { s.kill_worker() }
@@ -23,9 +24,11 @@ pub fn kill_and_restart(s: &Scratch) {
 fn calls_in_flight_complete_exactly_once_when_the_worker_dies() {
     let s = scratch!();
     s.mount("write-cache=2MiB,on-truncate=retire");
-    let (stop, mount) = (AtomicBool::new(false), s.path("m"));
+    let stop = AtomicBool::new(false);
+let mount = s.path("m");
     let going = |_: &u64| !stop.load(Ordering::Relaxed);
-    let (mut orphan, locked) = (fs::File::create_new(s.path("m/orphan")).unwrap(), s.appender("m/locked", 0));
+    let mut orphan = fs::File::create_new(s.path("m/orphan")).unwrap();
+let locked = s.appender("m/locked", 0);
     fs::remove_file(s.path("m/orphan")).unwrap();
     locked.lock().unwrap();
     let (written, cycles) = std::thread::scope(|scope| {
@@ -66,7 +69,8 @@ fn calls_in_flight_complete_exactly_once_when_the_worker_dies() {
 fn without_resend_only_the_calls_in_flight_fail() {
     let s = scratch!();
     s.sh("BOOKIEFS_NO_RESEND=1 bookiefs mount store m");
-    let (mut log, worker) = (s.appender("m/log", 0), s.pid("worker"));
+    let mut log = s.appender("m/log", 0);
+let worker = s.pid("worker");
     let stop = AtomicBool::new(false);
     let (returned, failed) = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -77,7 +81,7 @@ fn without_resend_only_the_calls_in_flight_fail() {
             })
         });
         let guard = Stop(&stop);
-        (0..20).for_each(|_| s.kill_worker());
+        for _ in 0..20 { s.kill_worker(); }
         drop(guard);
         writer.join().unwrap()
     });
@@ -96,7 +100,8 @@ fn a_worker_that_keeps_dying_ends_in_a_clean_unmount() {
     let s = scratch!();
     let daemon = s.spawn("exec bookiefs mount store m --foreground 2> stderr");
     wait_for("the mount", || s.path("m/.bookie/state").exists());
-    let (mut log, worker) = (s.appender("m/log", 0), s.pid("worker"));
+    let mut log = s.appender("m/log", 0);
+let worker = s.pid("worker");
     let journal = s.status()["disks"][2]["path"].as_str().unwrap().to_owned();
     s.sh(&format!("mv {journal} away"));
     kill(worker, Signal::SIGKILL).unwrap();
@@ -125,7 +130,8 @@ fn a_dead_supervisor_leaves_nothing_stuck() {
 fn restart_takes_the_installed_binary_and_survives_a_bad_one() {
     let s = scratch!();
     s.sh(&format!("cp {BINARY} installed; ./installed mount store m"));
-    let (mut log, first) = (s.appender("m/log", 0), s.pid("worker"));
+    let mut log = s.appender("m/log", 0);
+let first = s.pid("worker");
     let install = |script: &str| {
         s.sh(&format!("printf '#!/bin/sh\\n%s\\n' '{script}' > new; chmod +x new; mv new installed"))
     };

@@ -12,7 +12,9 @@ fn memory_descriptors_and_disk_use_stay_flat() {
     s.mount_with_config(
         "on-truncate = 'retire'\nretired-max-age = '1s'\n[[rule]]\npath = '*.rolled'\nroll-size = '100KiB'",
     );
-    let (started, worker, mut samples) = (Instant::now(), s.pid("worker"), Vec::new());
+    let started = Instant::now();
+    let worker = s.pid("worker");
+    let mut samples = Vec::new();
     let _held = s.appender("m/app.rolled", 0);
     while started.elapsed() < Duration::from_secs(30 * 60) {
         s.sh("for n in {1..300}; do seq $n 400 >> m/app.rolled; echo $n > m/status; seq $n >> m/small.$n; done

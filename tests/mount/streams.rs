@@ -27,7 +27,8 @@ fn entries_are_found_by_id_and_time_across_retired_ledgers() {
             s.control("checkpoint");
         }
     }
-    let (all, info) = (json(&s, "read m/log"), &json(&s, "info m/log")[0]);
+    let all = json(&s, "read m/log");
+    let info = &json(&s, "info m/log")[0];
     assert!(
         all.len() == 9000 && (0..).zip(&all).all(|(id, it)| it["entry"] == id && it["data"] == line(0, id))
     );
@@ -68,28 +69,29 @@ fn large_and_binary_entries_come_whole() {
 }
 
 #[test]
-fn a_follower_is_woken_confirms_what_it_gets_and_ends_at_the_seal() {
+fn a_waiting_reader_is_woken_confirms_what_it_gets_and_ends_at_the_seal() {
     let s = scratch!();
     s.mount("sync-interval=1h");
     s.sh("echo 0 >> m/log");
     assert_eq!(json(&s, "info m/log")[0]["last_confirmed_entry"], Value::Null);
-    let follower = s.spawn("exec bookiefs read m/log --follow > out");
+    let reader = s.spawn("exec bookiefs read m/log --follow > out");
     for (number, before) in [(1, ":"), (2, "bookiefs retire m/log"), (3, "bookiefs restart m"), (4, ":")] {
         s.sh(&format!("{before}; echo {number} >> m/log"));
-        wait_for("the follower", || s.sh("tail -1 out") == number.to_string());
+        wait_for("the reader", || s.sh("tail -1 out") == number.to_string());
         assert_eq!(json(&s, "info m/log")[0]["last_confirmed_entry"], number);
     }
     assert_eq!(s.sh("bookiefs read m/log --follow 2>&1 | head -1"), "0", "a closed pipe ends it quietly");
     s.sh("bookiefs seal m/log");
-    assert_eq!((s.finish(follower, None), s.sh("xargs < out").as_str()), (Some(0), "0 1 2 3 4"));
+    assert_eq!((s.finish(reader, None), s.sh("xargs < out").as_str()), (Some(0), "0 1 2 3 4"));
 }
 
 #[test]
 fn a_consumer_killed_a_hundred_times_misses_no_entry() {
     let s = scratch!();
     s.mount_with_config("retired-max-age = '10ms'\n[[rule]]\npath = 'log'\nroll-size = '20KiB'");
-    let (mut log, stop, mut rng) =
-        (s.appender("m/log", 0), AtomicBool::new(false), fastrand::Rng::with_seed(1));
+    let mut log = s.appender("m/log", 0);
+    let stop = AtomicBool::new(false);
+    let mut rng = fastrand::Rng::with_seed(1);
     s.sh("bookiefs read m/log --cursor c");
     let written = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -197,9 +199,9 @@ fn other_users_get_what_the_modes_allow_and_cursors_of_their_own() {
         "a digest tells of the content"
     );
     s.fails(&other("read m/dropbox"), "not open for reading");
-    ["seal", "fence", "retire"]
-        .into_iter()
-        .for_each(|command| _ = s.fails(&other(&format!("{command} m/log")), "owner and root"));
+    for command in ["seal", "fence", "retire"] {
+        s.fails(&other(&format!("{command} m/log")), "owner and root");
+    }
     s.fails(&other("cursor m/log c --remove --user 0"), "belongs to its user");
     assert_eq!(s.sh(&other("read m/log --cursor c --from-entry 1")), "public");
     s.fails(

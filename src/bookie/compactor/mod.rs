@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - A block is dropped only for a deletion that is durable.
-//! - A step's copy is durable before one edit puts it in the stead of the victims, and the victims
+//! - A step's copy is durable before one edit replaces the victims by it, and the victims
 //!   are deleted only after that. A step that fails has changed nothing.
 //! - A log with a block that cannot be read is kept for as long as any ledger in it is.
 //! - It needs no checkpoint, so it works when those find no room.
@@ -183,7 +183,7 @@ impl Compactor {
         known.trimmed.retain(|id| logs.contains_key(id));
         let mut candidates = Vec::new();
         for (id, log) in logs {
-            // While space is short, the rest of a spare is better kept.
+            // While space is short, a log keeps its unused tail, or another program would take that space.
             if !known.trimmed.contains(&id) && self.urgency().is_none() && self.trim(id).is_ok() {
                 known.trimmed.insert(id);
             }

@@ -75,11 +75,15 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
 
     let on_sources = {
         let uplink = uplink.clone();
-        move |sources: &Sources| _ = uplink.send(News::Sources(sources.clone()))
+        move |sources: &Sources| {
+            uplink.send(News::Sources(sources.clone()));
+        }
     };
     let on_init = {
         let uplink = uplink.clone();
-        move |handshake| _ = uplink.send(News::Handshake(handshake))
+        move |handshake| {
+            uplink.send(News::Handshake(handshake));
+        }
     };
     let reports = Arc::new(Reports::new(fs.clone(), plan.supervision, plan.sources, on_sources));
     let worker = Arc::new(Worker::new(reports.clone(), uplink.clone(), plan.mount.clone()));
@@ -101,7 +105,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     worker.exit(true)
 }
 
-/// None of this is needed, so no error matters.
+/// Names and tunes the process. The worker serves without any of this, so errors are ignored.
 fn prepare_process() {
     let _ = nix::sys::prctl::set_name(c"bookiefs");
     sys::tune_allocator();

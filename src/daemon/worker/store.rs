@@ -51,7 +51,7 @@ pub fn open(plan: &Plan, uplink: &Uplink, table: &Table) -> Result<Bookie> {
             let (_, layout) = inspect(plan)?;
             let dirs: Vec<_> = layout.dirs().map(|(_, path)| path).collect();
             let failure = Failure::new(error, dirs.iter().map(|path| path.as_path()));
-            hand_on(&failure, uplink, table);
+            tell_later_workers(&failure, uplink, table);
             open_after(Some(failure), plan, uplink, table)
         }
         Some(Error::Io { cause, .. }) if cause.raw_os_error() == Some(libc::EROFS) => {
@@ -77,8 +77,9 @@ fn open_after(failure: Option<Failure>, plan: &Plan, uplink: &Uplink, table: &Ta
         layout.finish()?;
     }
     let on_failure = {
-        let (uplink, table) = (uplink.clone(), table.clone());
-        move |failure: &Failure| hand_on(failure, &uplink, &table)
+        let uplink = uplink.clone();
+        let table = table.clone();
+        move |failure: &Failure| tell_later_workers(failure, &uplink, &table)
     };
     let table = table.clone();
     let supervisor = plan.supervision.supervisor_pid;
@@ -110,8 +111,7 @@ fn create(medium: &dyn Medium, settings: &Settings) -> Result<()> {
     outcome.context("cannot create the store")
 }
 
-/// Has every later worker of this mount know of the failure.
-fn hand_on(failure: &Failure, uplink: &Uplink, table: &Table) {
+fn tell_later_workers(failure: &Failure, uplink: &Uplink, table: &Table) {
     table.set_failed_dir(failure.dir);
     uplink.send(News::Failure(failure.message.to_string()));
 }

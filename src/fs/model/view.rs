@@ -108,7 +108,8 @@ impl View {
 
     /// The lines of the two views' debug output that the other lacks.
     pub fn unlike(&self, expected: &View) -> String {
-        let (found, expected) = (self.lines(), expected.lines());
+        let found = self.lines();
+        let expected = expected.lines();
         let only_found: Vec<_> = found.difference(&expected).collect();
         let only_expected: Vec<_> = expected.difference(&found).collect();
         format!("found {only_found:?}, expected {only_expected:?}")

@@ -183,12 +183,16 @@ impl World {
         self.tick += 1;
         let bookie = self.fs.bookie.clone();
         match self.rng.u32(..1000) {
-            0..60 => _ = self.sync(),
-            60..110 => _ = bookie.checkpointer.checkpoint(),
+            // These steps may fail, on a disk that is full or dead.
+            0..60 => {
+                let _ = self.sync();
+            }
+            60..110 => {
+                let _ = bookie.checkpointer.checkpoint();
+            }
             110..140 => {
-                _ = bookie
-                    .compactor
-                    .collect([Effort::Minor, Effort::Major, Effort::Thorough][self.rng.usize(..3)])
+                let effort = [Effort::Minor, Effort::Major, Effort::Thorough][self.rng.usize(..3)];
+                let _ = bookie.compactor.collect(effort);
             }
             140..152 => self.expire()?,
             152..155 => {

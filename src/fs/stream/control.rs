@@ -41,7 +41,7 @@ impl Fs {
         Ok(LedgerInfo { digest, ..info })
     }
 
-    /// Describes the ledger as it was before.
+    /// Sets the ledger's `sealed` flag, and describes the ledger as it was before that.
     fn end_ledger(&self, call: &Call, ino: Ino) -> Result<LedgerInfo> {
         self.change(call, "seal", Subject::Inode(ino), |op| {
             let id = match op.already_done() {

@@ -14,7 +14,7 @@ use crate::space::Access;
 
 const MAX_NAME: usize = 64;
 const PER_USER_AND_FILE: usize = 64;
-/// They are all deleted in the one journal record that deletes the file.
+/// A file's cursors are all deleted in the one journal record that deletes the file.
 const PER_FILE: usize = 512;
 const PER_USER: usize = 16384;
 

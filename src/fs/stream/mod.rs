@@ -58,7 +58,7 @@ impl Fs {
         Ok(Response::Ledgers(info.into_iter().collect()))
     }
 
-    /// A digest tells of the content, and the caller's right to that of another inode is not known.
+    /// The digests are left out: they tell of the content, which the caller may have no right to read.
     fn earlier_ledgers(&self, ino: Ino, after: LedgerId) -> Result<Vec<LedgerInfo>> {
         let (own, ledger) = self.ledger(ino)?;
         let earlier = self.bookie.catalog.history(ledger.file, after).take_while(|(id, _)| *id < own);

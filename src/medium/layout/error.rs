@@ -42,7 +42,7 @@ pub(super) enum Problem {
     #[error("overlaps another of the store's directories; give each its own")]
     Overlaps,
     #[error(
-        "should be this store's {} directory but is empty or has no {}; mount its disk, name its new place \
+        "should be this store's {} directory but is empty or has no {}; mount its disk, name its new path \
          with -o, or run `bookiefs check --repair` if it is lost for good",
         .0.word(),
         cookie::NAME

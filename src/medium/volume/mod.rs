@@ -196,7 +196,7 @@ impl Medium for Volume {
         Ok(format!("{}, whose ledgers `bookiefs volume ledgers` lists", self.location(id)))
     }
 
-    fn mark_formatted(&self) -> Result<()> {
+    fn finish_formatting(&self) -> Result<()> {
         self.lease_for_writing()?.update_record(|record| record.formatted = true)
     }
 

@@ -34,8 +34,9 @@ fn a_spool_with_no_room_for_the_next_segment_fails_nothing_and_carries_on_when_t
     s.sh("bookiefs volume destroy $CLUSTER $VOLUME; rm -r store");
     s.sh("bookiefs mount small/store m -o $ON,journal-size=4MiB,check-interval=1h,log-file=$D/small.log");
     // With no inode the segment's file cannot be made, and with no byte its space cannot be reserved.
-    let take_last_inode =
-        || _ = s.sh("mount -o remount,nr_inodes=$(df --output=iused small | tail -n 1 | xargs) small");
+    let take_last_inode = || {
+        s.sh("mount -o remount,nr_inodes=$(df --output=iused small | tail -n 1 | xargs) small");
+    };
     let take_last_byte = || s.take_last_byte("small");
     for take_room in [&take_last_inode as &dyn Fn(), &take_last_byte] {
         s.control("checkpoint");

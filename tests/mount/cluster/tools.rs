@@ -16,7 +16,9 @@ fn collection_deletes_ledgers_and_those_that_a_crash_orphaned() {
     let before = ledgers(&s, "log");
     s.sh("rm m/big; bookiefs gc m");
     assert!(before.len() >= 3 && ledgers(&s, "log").is_empty(), "{before:?}");
-    before.into_iter().for_each(|ledger| is_gone(&s, ledger));
+    for ledger in before {
+        is_gone(&s, ledger);
+    }
 
     // A compaction that is slow enough to be caught with its copy begun and not committed.
     s.unmount();
@@ -51,7 +53,9 @@ fn a_volume_is_listed_exported_from_nowhere_and_destroyed() {
     let all = ["journal", "catalog", "log"].map(|kind| ledgers(&s, kind)).concat();
     s.sh("bookiefs mount follower f -o $ON,ro; bookiefs volume destroy $CLUSTER $VOLUME --force");
     wait_for("the holder to notice", || s.report("status").contains("has been destroyed"));
-    all.into_iter().for_each(|ledger| is_gone(&s, ledger));
+    for ledger in all {
+        is_gone(&s, ledger);
+    }
     assert!(!s.sh("bookiefs volume list $CLUSTER").contains(&s.sh("echo $VOLUME")));
     s.unmount();
     s.sh("bookiefs mount namesake m2 -o $ON; seq 1000000 > m2/other; sync m2/other");

@@ -54,7 +54,8 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     let s = scratch!();
     s.mount(&format!("{BUSY},cluster-timeout=1s"));
     s.sh("seq 100000 > m/cold; echo checkpoint > m/.bookie/control");
-    let (load, mut held) = (Load::start(&s, "m", 0), s.appender("m/held", 0));
+    let load = Load::start(&s, "m", 0);
+    let mut held = s.appender("m/held", 0);
     signal("STOP", ALL_BOOKIES);
     let confirmed = load.await_refusal();
     assert_eq!(errno(held.write(b"refused\n")), Some(libc::EROFS));
@@ -121,7 +122,8 @@ fn full_bookies_give_enospc_and_deleting_still_works() {
     s.sh("head -c 5M /dev/urandom > m/old; echo checkpoint > m/.bookie/control");
     // Most of the way first: what is written while it fills counts too, and a disk with nothing left kills a bookie.
     s.fill_to(cluster().disk.to_str().unwrap(), 0.93);
-    let (load, mut held) = (Load::start(&s, "m", 0), s.appender("m/held", 0));
+    let load = Load::start(&s, "m", 0);
+    let mut held = s.appender("m/held", 0);
     s.fill_to(cluster().disk.to_str().unwrap(), 0.975);
     let confirmed = load.await_refusal();
     await_bookies(&s, "read-only", 4);
