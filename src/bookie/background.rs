@@ -9,7 +9,7 @@ use super::compactor::Schedule;
 use super::{Bookie, block_index};
 use crate::error::{Error, Result};
 use crate::space::{Dir, sum_by_device};
-use crate::threads::spawn;
+use crate::threads::{current_request, spawn, while_serving};
 
 /// How soon to look again while writes are refused, whatever the settings say.
 const WHILE_REFUSING: Duration = Duration::from_millis(250);
@@ -41,9 +41,11 @@ impl Bookie {
         check_reach()?;
         let bookie = self.clone();
         let (sender, receiver) = crossbeam_channel::bounded(1);
+        let request = current_request();
         spawn("request", move || {
+            let outcome = while_serving(request, || work(&bookie));
             // It fails if the caller has stopped waiting.
-            let _ = sender.send(work(&bookie));
+            let _ = sender.send(outcome);
         });
         loop {
             match receiver.recv_timeout(WHILE_REFUSING) {

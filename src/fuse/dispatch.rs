@@ -11,11 +11,12 @@ use fuser::*;
 use super::convert::{self, ino};
 use super::files::Read;
 use super::session::Handshake;
-use super::{Adapter, Handled, panics};
+use super::{Adapter, Handled};
 use crate::catalog::Body;
 use crate::config::MAX_ENTRY;
 use crate::events::Kind;
 use crate::fs::{self, Call, HandleId, NewNode, SetAttr};
+use crate::threads::while_serving;
 
 impl Adapter {
     fn serve(&self, request: &Request, handler: impl FnOnce(Call) -> Handled) {
@@ -28,7 +29,7 @@ impl Adapter {
             // The handler owns the reply, and fuser answers EIO for one that is dropped.
             return drop(handler);
         }
-        if panics::while_serving(Some(call.request), || handler(call)) == Handled::Answered {
+        if while_serving(Some(call.request), || handler(call)) == Handled::Answered {
             self.linger.for_next_request();
         }
     }

@@ -2,8 +2,8 @@
 
 use crossbeam_channel::Sender;
 
-use super::{Handled, panics};
-use crate::threads::spawn;
+use super::Handled;
+use crate::threads::{current_request, spawn, while_serving};
 
 pub struct Lanes {
     /// For changes that wait for a checkpoint. With one thread, they keep their order.
@@ -56,8 +56,8 @@ impl Lane {
 
     /// Has `job` finish the request that this thread is serving.
     pub(super) fn run(&self, job: impl FnOnce() + Send + 'static) -> Handled {
-        let request = panics::current_request();
-        let job = Box::new(move || panics::while_serving(request, job));
+        let request = current_request();
+        let job = Box::new(move || while_serving(request, job));
         self.0.send(job).expect("a lane's threads last as long as it does");
         Handled::Deferred
     }

@@ -7,7 +7,6 @@ mod files;
 mod lane;
 mod linger;
 mod names;
-pub mod panics;
 mod reports;
 pub mod session;
 mod streams;

@@ -11,7 +11,6 @@ use super::{Adapter, Handled};
 use crate::fs::{self, BOOKIE_DIR, Call, Error, Forbidden, HandleId, Listed, OpenMode};
 use crate::ids::Ino;
 use crate::report::{self, File};
-use crate::test_hooks;
 
 /// By handle, what each open report showed when it was opened.
 #[derive(Default)]
@@ -95,7 +94,6 @@ impl Adapter {
         let reports = self.reports.clone();
         let commands = data.to_vec();
         self.lanes.control.run(move || {
-            test_hooks::panic_if_asked(&commands);
             reports.control(&call, &commands, |outcome| match outcome {
                 Ok(()) => reply.written(commands.len() as u32),
                 Err(error) => reply.error(error.into()),

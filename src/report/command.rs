@@ -36,6 +36,8 @@ pub enum Command<'a> {
     Retire(Vec<u8>),
     /// Uses a feature that no release has, as a newer bookiefs would. It is a test hook.
     TestFeature(Need),
+    /// Panics where `gc`, `checkpoint` and `scrub` do their work. It is a test hook.
+    TestPanic,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,6 +77,7 @@ fn parse_line(line: &[u8]) -> Option<Command<'_>> {
         (b"test-feature", _) if test_hooks::are_on() => {
             Command::TestFeature(serde_json::from_slice(rest).ok()?)
         }
+        (b"test-panic", b"") if test_hooks::are_on() => Command::TestPanic,
         _ => return None,
     })
 }

@@ -54,6 +54,7 @@ impl Reports {
             Command::Gc => return self.run(call, Bookie::collect_now),
             Command::Checkpoint => return self.run(call, |bookie| bookie.checkpointer.checkpoint()),
             Command::Scrub => return self.run(call, |bookie| bookie.scrubber.scrub()),
+            Command::TestPanic => return self.run(call, |_| panic!("a test has asked for it")),
             Command::Set(key, value) => return self.set(key, value),
             Command::Reload => return self.reload(),
             Command::ReadOnly(on) => self.switch_read_only(call, *on)?,

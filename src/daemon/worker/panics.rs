@@ -3,7 +3,7 @@
 use super::Uplink;
 use crate::daemon::protocol::{self, News};
 use crate::fs::Table;
-use crate::{fuse, index};
+use crate::{index, threads};
 
 /// A thread that unwound would leave memory half changed. Ending the process leaves everything to
 /// the next worker, which starts from the journal.
@@ -15,7 +15,7 @@ pub fn exit_on_panic(uplink: Uplink, table: Table) {
         if index::catches_panic() || is_in_sled {
             return;
         }
-        let request = fuse::panics::current_request();
+        let request = threads::current_request();
         if let Some(request) = request {
             table.note_panic(request);
         }
