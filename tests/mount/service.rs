@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::fixture::*;
 
 /// Kills the worker ten times for each time that it restarts it.
 pub fn kill_and_restart(s: &Scratch) {
     let mut rng = fastrand::Rng::with_seed(1);
-let restarts = s.rounds(20);
+    let restarts = s.rounds(20);
     for round in 0..11 * restarts {
         std::thread::sleep(Duration::from_micros(rng.u64(..8000)));
         if round % 11 == 10 { drop(s.sh("bookiefs restart m")) } else { s.kill_worker() }
@@ -25,10 +26,10 @@ fn calls_in_flight_complete_exactly_once_when_the_worker_dies() {
     let s = scratch!();
     s.mount("write-cache=2MiB,on-truncate=retire");
     let stop = AtomicBool::new(false);
-let mount = s.path("m");
+    let mount = s.path("m");
     let going = |_: &u64| !stop.load(Ordering::Relaxed);
     let mut orphan = fs::File::create_new(s.path("m/orphan")).unwrap();
-let locked = s.appender("m/locked", 0);
+    let locked = s.appender("m/locked", 0);
     fs::remove_file(s.path("m/orphan")).unwrap();
     locked.lock().unwrap();
     let (written, cycles) = std::thread::scope(|scope| {
@@ -70,7 +71,7 @@ fn without_resend_only_the_calls_in_flight_fail() {
     let s = scratch!();
     s.sh("BOOKIEFS_NO_RESEND=1 bookiefs mount store m");
     let mut log = s.appender("m/log", 0);
-let worker = s.pid("worker");
+    let worker = s.pid("worker");
     let stop = AtomicBool::new(false);
     let (returned, failed) = std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -81,7 +82,9 @@ let worker = s.pid("worker");
             })
         });
         let guard = Stop(&stop);
-        for _ in 0..20 { s.kill_worker(); }
+        for _ in 0..20 {
+            s.kill_worker();
+        }
         drop(guard);
         writer.join().unwrap()
     });
@@ -101,7 +104,7 @@ fn a_worker_that_keeps_dying_ends_in_a_clean_unmount() {
     let daemon = s.spawn("exec bookiefs mount store m --foreground 2> stderr");
     wait_for("the mount", || s.path("m/.bookie/state").exists());
     let mut log = s.appender("m/log", 0);
-let worker = s.pid("worker");
+    let worker = s.pid("worker");
     let journal = s.status()["disks"][2]["path"].as_str().unwrap().to_owned();
     s.sh(&format!("mv {journal} away"));
     kill(worker, Signal::SIGKILL).unwrap();
@@ -131,7 +134,7 @@ fn restart_takes_the_installed_binary_and_survives_a_bad_one() {
     let s = scratch!();
     s.sh(&format!("cp {BINARY} installed; ./installed mount store m"));
     let mut log = s.appender("m/log", 0);
-let first = s.pid("worker");
+    let first = s.pid("worker");
     let install = |script: &str| {
         s.sh(&format!("printf '#!/bin/sh\\n%s\\n' '{script}' > new; chmod +x new; mv new installed"))
     };
@@ -181,14 +184,14 @@ fn a_request_that_makes_the_worker_panic_fails_alone() {
     assert!(s.report("events").contains("made the last worker panic"));
 }
 
-#[test]
-fn reads_that_wait_for_storage_hold_up_no_other_request() {
-    let s = scratch!("python3");
+/// Mounts a store with the files `old1` to `old8`, whose index cannot be rebuilt until the process
+/// that is returned has ended.
+fn mount_with_stuck_rebuild(s: &Scratch) -> Pid {
     s.mount("");
     s.sh("for n in {1..8}; do seq 1000 >> m/old$n; done; bookiefs unmount m; rm -r store/index/sled*");
     // While another process has a lease on the entry log, opening it blocks: for the index's rebuild, and so for readers.
     let lease = "import fcntl, glob, signal, time
-signal.signal(signal.SIGIO, signal.SIG_IGN)
+signal.signal(signal.SIGIO, lambda *_: open('blocked', 'w'))
 log = open(glob.glob('store/ledgers/*.log')[0])
 fcntl.fcntl(log, fcntl.F_SETLEASE, fcntl.F_WRLCK)
 open('leased', 'w')
@@ -197,6 +200,14 @@ time.sleep(600)";
     let lessee = s.spawn("exec python3 lease.py");
     wait_for("the lease", || s.path("leased").exists());
     s.mount("");
+    wait_for("the rebuild to be stuck", || s.path("blocked").exists());
+    lessee
+}
+
+#[test]
+fn reads_that_wait_for_storage_hold_up_no_other_request() {
+    let s = scratch!("python3");
+    let lessee = mount_with_stuck_rebuild(&s);
     let readers = s.spawn("for n in {1..8}; do cat m/old$n > copy$n & done; wait");
     wait_for("each thread that reads to be stuck", || s.metric("block_reads_total{source=\"disk\"}") >= 4.0);
 
@@ -205,4 +216,16 @@ time.sleep(600)";
     s.finish(lessee, Some(Signal::SIGKILL));
     s.finish(readers, None);
     assert_eq!(s.sh("cat copy* | wc -l"), "8000");
+}
+
+#[test]
+fn a_restart_that_waits_for_an_index_rebuild_holds_up_no_append() {
+    let s = scratch!("python3");
+    let lessee = mount_with_stuck_rebuild(&s);
+    let restart = s.spawn("exec bookiefs restart m");
+    let writer = s.spawn("for n in {1..100}; do echo $n >> m/log; sleep 0.02; done");
+    assert_eq!(s.finish(writer, None), Some(0));
+    s.finish(lessee, Some(Signal::SIGKILL));
+    assert_eq!(s.finish(restart, None), Some(0));
+    assert_eq!(s.sh("cat m/log m/old1 | wc -l"), "1100");
 }
