@@ -37,8 +37,7 @@ impl Scrubber {
     /// Each damaged range becomes an event, as it would for a reader. It fails only if the medium is out of reach.
     pub fn scrub(&self) -> Result<()> {
         let damage_before = self.context.stats.damage.get();
-        let verified = self.logs.lock().store().verify();
-        if let Err(error) = verified {
+        if let Err(error) = self.verify_catalog() {
             self.context.report_unreadable("catalog".into(), error.to_string(), &error);
         }
         // Readers find blocks through the index, so they would never notice that a table is damaged.
@@ -58,6 +57,15 @@ impl Scrubber {
             .events
             .record(Kind::Notice, format!("a scrub read {} and found {verdict}", text::size(bytes)));
         Ok(())
+    }
+
+    /// Checkpoints need the log manager's lock, and appends need checkpoints, so this reads without it.
+    fn verify_catalog(&self) -> Result<()> {
+        let store = self.logs.lock().store().clone();
+        let outcome = store.verify();
+        // A merge has read and checked all of the old segment, which may have been overwritten since.
+        let has_been_merged = self.logs.lock().store().id() != store.id();
+        if has_been_merged { Ok(()) } else { outcome }
     }
 
     /// Returns the bytes that could be read.

@@ -23,6 +23,7 @@ fn spare(dir: DirId) -> SegmentId {
     SegmentId { kind: Kind::SpareCatalog, number: 0, dir }
 }
 
+#[derive(Clone)]
 pub struct Store {
     id: SegmentId,
     file: Arc<dyn Segment>,
@@ -123,10 +124,16 @@ impl Store {
             && medium.open(self.id)?.size()? == self.file.size()?)
     }
 
-    /// Whether the next mount could read all that has been committed.
+    /// Whether the next mount could read all that has been committed. A clone may do this while the
+    /// original adds edits, but fails once the original has recycled the segment.
     pub fn verify(&self) -> Result<()> {
         self.file.advise(Advice::Uncache, 0, 0);
-        self.read_committed(|_, _| Ok(()))
+        let (_, end) = self.read(|_, _| Ok(()))?;
+        if end >= self.end { Ok(()) } else { Err(self.damaged(end)) }
+    }
+
+    pub fn id(&self) -> SegmentId {
+        self.id
     }
 
     fn read_committed(&self, visit: impl FnMut(FrameKind, Change) -> Result<()>) -> Result<()> {

@@ -229,3 +229,25 @@ fn a_restart_that_waits_for_an_index_rebuild_holds_up_no_append() {
     assert_eq!(s.finish(restart, None), Some(0));
     assert_eq!(s.sh("cat m/log m/old1 | wc -l"), "1100");
 }
+
+#[test]
+fn a_scrub_that_waits_for_the_catalog_holds_up_no_append() {
+    let s = scratch!("root", "strace");
+    s.mount("write-cache=1MiB");
+    // Only a scrub drops the catalog from the page cache while the store is mounted.
+    let strace = s.spawn(&format!(
+        "exec strace -f -p {} -P $D/store/ledgers/*.catalog -e fadvise64 -e inject=fadvise64:delay_enter=100s 2> trace",
+        s.pid("worker")
+    ));
+    wait_for("strace to attach", || s.sh("cat trace || :").contains("attached"));
+    let scrub = s.spawn("echo scrub > m/.bookie/control");
+    wait_for("the scrub to be stuck", || s.sh("cat trace").contains("fadvise64("));
+
+    // This takes enough checkpoints for the catalog to move to a new segment behind the scrub's back.
+    let writer = s.spawn("dd if=/dev/zero of=m/log bs=64k count=512 status=none");
+    assert_eq!(s.finish(writer, None), Some(0));
+    assert!(!s.path("store/ledgers/0000000001.catalog").exists());
+    s.finish(strace, Some(Signal::SIGKILL));
+    assert_eq!(s.finish(scrub, None), Some(0));
+    assert!(s.report("events").contains("found no damage"));
+}
