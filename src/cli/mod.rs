@@ -18,9 +18,10 @@ mod unmount;
 #[cfg(feature = "cluster")]
 mod volume;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
@@ -30,7 +31,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 pub use self::time::parse as parse_time;
 use crate::daemon::{self, mounts};
 use crate::report::Snapshot;
-use crate::text;
+use crate::{text, threads};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -113,15 +114,31 @@ impl Command {
 pub fn main() -> ExitCode {
     let command = Cli::try_parse().unwrap_or_else(|error| exit_with_usage(&error)).command;
     let failure_code = command.failure_code();
+    let is_mount = matches!(command, Command::Mount(_));
     match command.run() {
         Ok(code) => code.into(),
         // Whoever closed the pipe has read enough.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("bookiefs: {error:#}");
+            let message = format!("bookiefs: {error:#}\n");
+            if is_mount {
+                print_unless_stalled(message);
+            } else {
+                eprint!("{message}");
+            }
             failure_code.into()
         }
     }
+}
+
+/// Writes to stderr, and waits a second at most. A mount in the foreground has to exit even if nobody
+/// reads its stderr any more: a service manager is waiting for that, and the process catches SIGTERM.
+fn print_unless_stalled(message: String) {
+    let (done, printed) = crossbeam_channel::bounded(1);
+    threads::spawn("stderr", move || {
+        let _ = done.send(std::io::stderr().write_all(message.as_bytes()));
+    });
+    let _ = printed.recv_timeout(Duration::from_secs(1));
 }
 
 fn exit_with_usage(error: &clap::Error) -> ! {

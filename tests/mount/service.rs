@@ -251,3 +251,23 @@ fn a_scrub_that_waits_for_the_catalog_holds_up_no_append() {
     assert_eq!(s.finish(scrub, None), Some(0));
     assert!(s.report("events").contains("found no damage"));
 }
+
+#[test]
+fn a_stderr_that_nobody_reads_holds_up_neither_calls_nor_the_exit() {
+    let s = scratch!();
+    let daemon = s.spawn(
+        "mkfifo pipe; exec 3<> pipe
+         dd if=/dev/zero of=pipe oflag=nonblock 2> /dev/null || :
+         exec bookiefs mount store m --foreground -o capacity=64MiB,when-full=stop 2> pipe",
+    );
+    wait_for("the mount", || s.is_mounted());
+    // Each refusal names another file, so none is folded into an earlier one.
+    for number in 0..2000 {
+        let mut file = s.appender(&format!("m/{number}"), 0);
+        file.write_all(b"x").unwrap();
+        assert_eq!(errno(file.set_len(0)), Some(libc::EPERM));
+    }
+    assert!(s.metric("dropped_log_lines_total") > 0.0);
+    s.fails("cat /dev/urandom >> m/big", "No space left");
+    assert_eq!(s.finish(daemon, None), Some(1));
+}
