@@ -244,3 +244,27 @@ fn a_feature_is_listed_before_anyone_gets_its_tag() {
         join_all([user, store.spawn(|store| store.bookie.upgrader.list_wanted())]);
     });
 }
+
+#[test]
+fn an_upgrade_that_found_no_room_refuses_only_the_caller_that_waited_for_it() {
+    explore(SCHEDULES, || {
+        let store = Store::new();
+        let feature =
+            || Feature { name: "later".into(), tag: Tag { number: u16::MAX, need: Need::Ignorable } };
+        let require = move |store: &Store| store.bookie.upgrader.require(&feature());
+        let size = std::mem::replace(&mut store.sim.disk().size, 0);
+        assert!(matches!(require(&store), Err(Denied::Wait)));
+
+        // Any progress has the caller ask again, also in the middle of the attempt.
+        let upgrader = store.spawn(|store| store.bookie.upgrader.list_wanted());
+        let is_refused = matches!(require(&store), Err(Denied::Refused(_)));
+        upgrader.join().unwrap();
+        assert!(is_refused || matches!(require(&store), Err(Denied::Refused(_))));
+        store.bookie.upgrader.list_wanted();
+
+        store.sim.disk().size = size;
+        assert!(matches!(require(&store), Err(Denied::Wait)), "an old refusal was left behind");
+        store.bookie.upgrader.list_wanted();
+        assert!(require(&store).is_ok());
+    });
+}

@@ -55,11 +55,12 @@ impl Upgrader {
         if self.state.lock().listed.contains(feature.tag) {
             return Ok(feature.tag);
         }
-        self.monitor.allows(Access::Alter)?;
+        let allowed = self.monitor.allows(Access::Alter);
         let mut state = self.state.lock();
         if let Some(refusal) = state.refusal.take() {
             return Err(Denied::Refused(refusal));
         }
+        allowed?;
         state.wanted.add(feature.clone());
         self.context.wakeups.upgrader.raise();
         Err(Denied::Wait)
@@ -67,9 +68,9 @@ impl Upgrader {
 
     /// Lists the features that callers are waiting for. Only one thread may call it.
     pub fn list_wanted(&self) {
-        let mut state = self.state.lock();
+        let state = self.state.lock();
         let mut features = state.listed.clone();
-        for feature in std::mem::take(&mut state.wanted).iter() {
+        for feature in state.wanted.iter() {
             features.add(feature.clone());
         }
         if features == state.listed {
@@ -77,17 +78,23 @@ impl Upgrader {
         }
         drop(state);
 
-        match self.store(&features) {
-            Ok(()) => {
-                let text = format!("the store is now of format {}, with {features}", features.version());
-                self.context.events.record(Kind::Notice, text);
-                self.state.lock().listed = features;
-            }
-            Err(error) if error.is_no_space() => {
-                self.state.lock().refusal = Some(Refusal::NoSpace(Shortage::WriteFailed(error)));
-            }
-            Err(error) => self.state.lock().refusal = Some(Refusal::ReadOnly(Cause::NotUpgraded(error))),
+        let outcome = self.store(&features);
+        if outcome.is_ok() {
+            let text = format!("the store is now of format {}, with {features}", features.version());
+            self.context.events.record(Kind::Notice, text);
         }
+        let mut state = self.state.lock();
+        // Callers may have asked again meanwhile. A second attempt for them could leave a refusal that
+        // nobody waits for. Those who still wait after this one are woken, and ask anew.
+        state.wanted = Features::default();
+        match outcome {
+            Ok(()) => state.listed = features,
+            Err(error) if error.is_no_space() => {
+                state.refusal = Some(Refusal::NoSpace(Shortage::WriteFailed(error)));
+            }
+            Err(error) => state.refusal = Some(Refusal::ReadOnly(Cause::NotUpgraded(error))),
+        }
+        drop(state);
         self.context.progress.announce();
     }
 
