@@ -78,7 +78,9 @@ pub struct LedgerExtras {
     pub min_age: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// It follows from a ledger's row, and is not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum LedgerState {
     Open,
     Sealed,

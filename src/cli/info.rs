@@ -25,7 +25,7 @@ fn fields(info: &LedgerInfo) -> [(&'static str, Value); 10] {
     let time = |time: Time| json!((count > 0).then(|| time.to_string()));
     [
         ("ledger", json!(info.id)),
-        ("state", json!(info.state)),
+        ("state", json!(info.state.to_string())),
         ("entries", json!(count)),
         ("first_entry", json!((count > 0).then_some(first))),
         ("last_confirmed_entry", json!(info.first_unconfirmed.previous().filter(|last| *last >= first))),

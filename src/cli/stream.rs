@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 
-use crate::catalog::Cursor;
+use crate::catalog::{Cursor, LedgerState};
 use crate::fs::stream::protocol::{BUFFER, COMMAND, CursorAction, LedgerInfo, Request, Response};
 use crate::ids::{EntryId, LedgerId, Time};
 use crate::text;
@@ -59,7 +59,7 @@ impl Stream {
     /// The first entry that still exists. For a retired ledger, its own first.
     pub fn start(&self) -> Result<EntryId> {
         let own = self.ledger(&Request::Info)?;
-        let earlier = if own.state == "retired" {
+        let earlier = if own.state == LedgerState::Retired {
             Vec::new()
         } else {
             self.ledgers(&Request::Earlier { after: LedgerId(0) })?

@@ -58,9 +58,15 @@ impl Reports {
             Command::Set(key, value) => return self.set(key, value),
             Command::Reload => return self.reload(),
             Command::ReadOnly(on) => self.switch_read_only(call, *on)?,
-            Command::Seal(path) => drop(fs.seal(call, fs.resolve(path)?)?),
-            Command::Fence(path) => drop(fs.fence(call, fs.resolve(path)?)?),
-            Command::Retire(path) => drop(fs.retire(call, fs.resolve(path)?)?),
+            Command::Seal(path) => {
+                fs.seal(call, fs.resolve(path)?)?;
+            }
+            Command::Fence(path) => {
+                fs.fence(call, fs.resolve(path)?)?;
+            }
+            Command::Retire(path) => {
+                fs.retire(call, fs.resolve(path)?)?;
+            }
             Command::TestFeature(need) => {
                 let feature = Feature { name: "test".into(), tag: Tag { number: u16::MAX, need: *need } };
                 fs.set_extension(call, &feature, Ino::ROOT, b"test")?;

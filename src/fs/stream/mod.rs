@@ -73,7 +73,7 @@ impl Fs {
     fn describe(&self, id: LedgerId, ledger: &Ledger) -> LedgerInfo {
         LedgerInfo {
             id,
-            state: ledger.state().to_string(),
+            state: ledger.state(),
             entries: ledger.first_entry..ledger.next_entry,
             first_unconfirmed: self.bookie.committer.first_unconfirmed(id, ledger),
             first_time: ledger.first_time,

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Cursor;
+use crate::catalog::{Cursor, LedgerState};
 use crate::ids::{EntryId, LedgerId, Time};
 
 /// The most that an ioctl's number can ask the kernel to copy.
@@ -87,7 +87,8 @@ pub enum Absence {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LedgerInfo {
     pub id: LedgerId,
-    pub state: String,
+    #[serde(with = "state_as_word")]
+    pub state: LedgerState,
     pub entries: Range<EntryId>,
     pub first_unconfirmed: EntryId,
     pub first_time: Time,
@@ -104,4 +105,20 @@ pub struct CursorInfo {
     pub next: EntryId,
     pub holes: usize,
     pub backlog: u64,
+}
+
+/// The protocol has a ledger's state as its word, where postcard would write the variant's number.
+mod state_as_word {
+    use serde::de::IntoDeserializer;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::LedgerState;
+
+    pub fn serialize<S: Serializer>(state: &LedgerState, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&state.to_string())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<LedgerState, D::Error> {
+        LedgerState::deserialize(String::deserialize(input)?.into_deserializer())
+    }
 }
