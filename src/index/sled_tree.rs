@@ -58,10 +58,10 @@ impl SledTree {
             // Not `create_dir_all`: a directory that has vanished must not be made again.
             fs::create_dir(&files).or_else(|error| if files.is_dir() { Ok(()) } else { Err(error) })?;
             // sled takes a snapshot that a full disk cut short for corruption.
-            for path in
-                listing(&files)?.iter().filter(|path| path.extension().is_some_and(|it| it == "generating"))
-            {
-                fs::remove_file(path)?;
+            for path in listing(&files)? {
+                if path.extension().is_some_and(|extension| extension == "generating") {
+                    fs::remove_file(path)?;
+                }
             }
             let db = sled::Config::new()
                 .path(&files)

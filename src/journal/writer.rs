@@ -80,7 +80,8 @@ impl Writer {
     /// The position from which replay would find all that comes later. It claims this run's number
     /// only once the run's first change is durable.
     pub fn checkpoint_mark(&self) -> Position {
-        Position { run: self.at.run - u32::from(self.durable == self.first), ..self.at }
+        let run_has_begun = self.durable != self.first;
+        if run_has_begun { self.at } else { Position { run: self.at.run - 1, ..self.at } }
     }
 
     pub fn position(&self) -> Position {
@@ -114,8 +115,9 @@ impl Writer {
         // Room for the longest head, a sync's padding, and the two short records that may follow.
         let needed = (changes.len() + data.len()) as u64 + 192 + 3 * self.active.header.sector;
         let fits = self.at.offset + needed <= self.active.header.capacity;
-        let kept_back = usize::from(priority == Priority::Normal);
-        if self.ready.len() < usize::from(!fits) + kept_back {
+        let segments_taken = if fits { 0 } else { 1 };
+        let segments_kept_back = if priority == Priority::Normal { 1 } else { 0 };
+        if self.ready.len() < segments_taken + segments_kept_back {
             return Err(WriteError::Full);
         }
         if !fits {
@@ -179,7 +181,8 @@ impl Writer {
 
     /// Records that `batch` is durable, and returns how many changes it held.
     pub fn end_sync(&mut self, batch: &Batch) -> u64 {
-        let changes = batch.end.0 - std::mem::replace(&mut self.durable, batch.end).0;
+        let changes = batch.end.0 - self.durable.0;
+        self.durable = batch.end;
         // Without this, damage to the last batch would look like a torn tail. If it cannot be
         // written, the next change says the same or meets the same fault.
         let _ = self.put(Kind::Synced, &[], &[]);

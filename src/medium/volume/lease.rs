@@ -121,7 +121,9 @@ impl Lease {
                     return Err(ClusterError::Fenced);
                 }
                 Commit::Missing(step) => match &ops[step] {
-                    Op::Delete(_) => drop(ops.remove(step)),
+                    Op::Delete(_) => {
+                        ops.remove(step);
+                    }
                     Op::Create(path, _) => {
                         zk.mkdir(path.rsplit_once('/').map_or("/", |(parent, _)| parent))?
                     }
