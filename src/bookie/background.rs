@@ -9,7 +9,7 @@ use super::compactor::Schedule;
 use super::{Bookie, block_index};
 use crate::error::{Error, Result};
 use crate::space::{Dir, sum_by_device};
-use crate::threads::spawn;
+use crate::threads::{current_request, spawn, while_serving};
 
 /// How soon to look again while writes are refused, whatever the settings say.
 const WHILE_REFUSING: Duration = Duration::from_millis(250);
@@ -34,15 +34,18 @@ impl Bookie {
         run("read-ahead", run_read_ahead);
     }
 
-    /// Does `work` for someone who is waiting. In an outage they get an error, and the work waits on alone.
+    /// Does `work` on a thread of its own, and waits for it. In an outage this returns an error, and
+    /// the thread goes on waiting for the medium.
     pub fn run_until_outage(self: &Arc<Bookie>, work: fn(&Bookie) -> Result<()>) -> Result<()> {
         let check_reach = || self.monitor.outage().map_or(Ok(()), |outage| Err(Error::unreachable(outage)));
         check_reach()?;
         let bookie = self.clone();
         let (sender, receiver) = crossbeam_channel::bounded(1);
+        let request = current_request();
         spawn("request", move || {
+            let outcome = while_serving(request, || work(&bookie));
             // It fails if the caller has stopped waiting.
-            let _ = sender.send(work(&bookie));
+            let _ = sender.send(outcome);
         });
         loop {
             match receiver.recv_timeout(WHILE_REFUSING) {
@@ -122,7 +125,7 @@ fn run_indexer(bookie: &Bookie) {
 
 fn run_scrubber(bookie: &Bookie) {
     let mut last = Instant::now();
-    // The first is early, or a host that restarts every week would never be scrubbed.
+    // The first scrub comes early, or a host that restarts every week would never be scrubbed.
     let mut longest_interval = HOUR;
     loop {
         let interval =

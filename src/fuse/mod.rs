@@ -7,7 +7,6 @@ mod files;
 mod lane;
 mod linger;
 mod names;
-pub mod panics;
 mod reports;
 pub mod session;
 mod streams;
@@ -40,7 +39,7 @@ pub struct Adapter {
 /// What has become of a request by the time its handler returns.
 #[derive(Clone, Copy, PartialEq)]
 enum Handled {
-    /// Its caller is running again, and may be back at once.
+    /// The caller has its answer, and may send its next request at once.
     Answered,
     /// Another thread will answer it.
     Deferred,

@@ -54,12 +54,19 @@ impl Reports {
             Command::Gc => return self.run(call, Bookie::collect_now),
             Command::Checkpoint => return self.run(call, |bookie| bookie.checkpointer.checkpoint()),
             Command::Scrub => return self.run(call, |bookie| bookie.scrubber.scrub()),
+            Command::TestPanic => return self.run(call, |_| panic!("a test has asked for it")),
             Command::Set(key, value) => return self.set(key, value),
             Command::Reload => return self.reload(),
             Command::ReadOnly(on) => self.switch_read_only(call, *on)?,
-            Command::Seal(path) => drop(fs.seal(call, fs.resolve(path)?)?),
-            Command::Fence(path) => drop(fs.fence(call, fs.resolve(path)?)?),
-            Command::Retire(path) => drop(fs.retire(call, fs.resolve(path)?)?),
+            Command::Seal(path) => {
+                fs.seal(call, fs.resolve(path)?)?;
+            }
+            Command::Fence(path) => {
+                fs.fence(call, fs.resolve(path)?)?;
+            }
+            Command::Retire(path) => {
+                fs.retire(call, fs.resolve(path)?)?;
+            }
             Command::TestFeature(need) => {
                 let feature = Feature { name: "test".into(), tag: Tag { number: u16::MAX, need: *need } };
                 fs.set_extension(call, &feature, Ino::ROOT, b"test")?;
