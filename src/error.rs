@@ -20,7 +20,6 @@ pub enum Error {
     #[error("{location} is damaged: {damage}; `bookiefs check --repair` salvages the rest")]
     Damaged { location: Location, damage: Damage },
     /// The host that writes the store has deleted a segment that this one was about to read.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     #[error("{0} has been deleted by the volume's holder")]
     Deleted(Location),
     /// The store is not ours to use as it stands.
@@ -30,7 +29,6 @@ pub enum Error {
     #[error("{0}")]
     Unreachable(Reason),
     /// Another host has the volume now.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     #[error("{0}")]
     Superseded(Reason),
 }
@@ -151,7 +149,6 @@ pub enum Damage {
     #[error("it is no cookie")]
     NoCookie,
     /// The cluster answers, and says that it does not have it.
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     #[error("{0}")]
     LostByCluster(Reason),
 }

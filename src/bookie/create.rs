@@ -1,6 +1,6 @@
 //! Making a new store.
 
-use crate::catalog::{Body, Change, Inode, Store};
+use crate::catalog::{Body, CatalogFile, Change, Inode};
 use crate::config::{Settings, Sizes};
 use crate::error::Result;
 use crate::ids::{Ino, LogId, Seq, Time};
@@ -39,6 +39,6 @@ pub fn create(medium: &dyn Medium, settings: &Settings, now: Time) -> Result<()>
         Change::NextLog(LogId(1)),
         Change::Mark(mark.expect("a ring has segments")),
     ];
-    Store::create(medium, Kind::Catalog.id(1), |emit| rows.iter().try_for_each(emit))?;
+    CatalogFile::create(medium, Kind::Catalog.id(1), |emit| rows.iter().try_for_each(emit))?;
     medium.finish_formatting()
 }

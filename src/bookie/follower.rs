@@ -16,7 +16,7 @@ use super::monitor::Monitor;
 use super::open::Foundation;
 use super::replay::{read_to_end, replay};
 use super::write_cache::WriteCache;
-use crate::catalog::Store;
+use crate::catalog::CatalogFile;
 use crate::error::Result;
 use crate::events::Kind;
 use crate::journal::Position;
@@ -76,7 +76,7 @@ impl Follower {
 
     fn read_on(&self, position: &mut Position) -> Result<()> {
         let medium = &*self.context.medium;
-        if !self.logs.lock().store().is_newest(medium)? {
+        if !self.logs.lock().catalog_file().is_newest(medium)? {
             return self.reload(position);
         }
         read_to_end(medium, position, |found| self.committer.replay(found))?;
@@ -86,14 +86,14 @@ impl Follower {
     fn reload(&self, position: &mut Position) -> Result<()> {
         let medium = &*self.context.medium;
         let cache_limit = self.context.settings().write_cache;
-        let (store, mut catalog) = Store::load(medium)?;
+        let (catalog_file, mut catalog) = CatalogFile::load(medium)?;
         let mut cache = WriteCache::default();
         let mut reached = catalog.mark();
         let outcome =
             read_to_end(medium, &mut reached, |found| replay(found, &mut catalog, &mut cache, cache_limit));
         if (reached.segment, reached.offset) >= (position.segment, position.offset) {
             *position = reached;
-            self.logs.lock().adopt(store);
+            self.logs.lock().adopt(catalog_file);
             self.committer.swap(&mut catalog, &mut cache);
             self.monitor.measure();
             self.context.wakeups.indexer.raise();

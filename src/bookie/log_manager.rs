@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::shared_catalog::{PAGE, SharedCatalog};
-use crate::catalog::{Change, Store};
+use crate::catalog::{CatalogFile, Change};
 use crate::entry_log;
 use crate::error::{Error, Result};
 use crate::ids::LogId;
@@ -22,7 +22,7 @@ use crate::space::{Reserve, Space, Spender};
 pub(super) struct LogManager {
     context: Arc<Context>,
     catalog: Arc<SharedCatalog>,
-    store: Store,
+    catalog_file: CatalogFile,
     reserve: Reserve,
     next_log: LogId,
     /// The log that the next checkpoint adds to. No other log grows.
@@ -32,14 +32,18 @@ pub(super) struct LogManager {
 }
 
 impl LogManager {
-    pub fn open(context: Arc<Context>, catalog: Arc<SharedCatalog>, store: Store) -> Result<LogManager> {
+    pub fn open(
+        context: Arc<Context>,
+        catalog: Arc<SharedCatalog>,
+        catalog_file: CatalogFile,
+    ) -> Result<LogManager> {
         let reserve = Reserve::open(&*context.medium, context.sizes)?;
         let next_log = catalog.read().next_log();
         let last_log = catalog.read().logs().last_key_value().map(|(id, log)| (*id, log.dir));
         Ok(LogManager {
             context,
             catalog,
-            store,
+            catalog_file,
             reserve,
             next_log,
             open_log: last_log.map(|(id, _)| id),
@@ -77,7 +81,7 @@ impl LogManager {
         let mut edit = journaled.to_vec();
         Change::encode_all(&rows, &mut edit);
         let frees_space = rows.iter().any(|row| matches!(row, Change::Log(_, None)));
-        self.store.commit(&*self.context.medium, &edit, frees_space)?;
+        self.catalog_file.commit(&*self.context.medium, &edit, frees_space)?;
         self.context.stats.catalog_bytes.inc_by(edit.len() as u64);
         self.apply(rows);
         self.context.wakeups.indexer.raise();
@@ -107,26 +111,26 @@ impl LogManager {
 
     /// Gets rid of what a crash has left: other catalog segments, and these logs that the catalog does not list.
     pub fn clear_debris(&mut self, unlisted: &[SegmentId]) -> Result<()> {
-        self.store.recycle_others(&*self.context.medium)?;
+        self.catalog_file.recycle_others(&*self.context.medium)?;
         unlisted.iter().try_for_each(|id| self.discard(*id))
     }
 
     /// Sets aside, as far as there is room, the space that a full disk would otherwise deny.
     pub fn allocate_ahead(&mut self, mut space: Space) -> Result<()> {
         let medium = &*self.context.medium;
-        self.store.allocate_ahead(medium).or_else(Error::unless_no_space)?;
+        self.catalog_file.allocate_ahead(medium).or_else(Error::unless_no_space)?;
         self.reserve.refill(medium, &mut space).or_else(Error::unless_no_space)?;
-        self.context.stats.reserve_bytes.set((self.reserve.bytes() + self.store.allocated()) as i64);
+        self.context.stats.reserve_bytes.set((self.reserve.bytes() + self.catalog_file.allocated()) as i64);
         Ok(())
     }
 
     /// The catalog's segment.
-    pub fn store(&self) -> &Store {
-        &self.store
+    pub fn catalog_file(&self) -> &CatalogFile {
+        &self.catalog_file
     }
 
     /// Takes a newer segment that another host has written.
-    pub fn adopt(&mut self, store: Store) {
-        self.store = store;
+    pub fn adopt(&mut self, catalog_file: CatalogFile) {
+        self.catalog_file = catalog_file;
     }
 }

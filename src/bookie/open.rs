@@ -94,7 +94,7 @@ impl Bookie {
         recovered: Recovered,
         journal: Option<(journal::Writer, Ring)>,
     ) -> Result<Bookie> {
-        let Recovered { store, catalog, cache, end } = recovered;
+        let Recovered { catalog_file, catalog, cache, end } = recovered;
         let (writer, ring) = journal.unzip();
         let ring = ring.unwrap_or_else(|| Ring::empty(0));
         // sled writes even when it is only read, so a store that must stay as it is has its index in memory.
@@ -109,8 +109,10 @@ impl Bookie {
             Arc::new(Monitor::new(context.clone(), catalog.clone(), options.failure, options.on_failure));
         let committer =
             Arc::new(Committer::new(context.clone(), catalog.clone(), monitor.clone(), writer, cache));
-        let logs =
-            Arc::new(Mutex::new(Rank::EntryLogs, LogManager::open(context.clone(), catalog.clone(), store)?));
+        let logs = Arc::new(Mutex::new(
+            Rank::EntryLogs,
+            LogManager::open(context.clone(), catalog.clone(), catalog_file)?,
+        ));
         let parts = Foundation { context, catalog, monitor, committer, logs };
 
         let open_logs = Arc::new(OpenLogs::new(&parts));

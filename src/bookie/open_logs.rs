@@ -8,7 +8,7 @@ use lru::LruCache;
 use super::context::Context;
 use super::open::Foundation;
 use super::shared_catalog::SharedCatalog;
-use crate::entry_log::{self, Reader, Row};
+use crate::entry_log::{self, LogReader, Row};
 use crate::error::{Error, Result};
 use crate::ids::LogId;
 use crate::locks::{Mutex, Rank};
@@ -23,7 +23,7 @@ pub(super) struct OpenLogs {
     context: Arc<Context>,
     catalog: Arc<SharedCatalog>,
     /// Each with the committed length that its log had when it was opened.
-    readers: Mutex<LruCache<LogId, (Reader, u64)>>,
+    readers: Mutex<LruCache<LogId, (LogReader, u64)>>,
 }
 
 impl OpenLogs {
@@ -36,7 +36,7 @@ impl OpenLogs {
     }
 
     /// A log that has grown is opened again, as a handle need not see what another host has added.
-    pub fn reader(&self, log: LogId) -> Result<Reader> {
+    pub fn reader(&self, log: LogId) -> Result<LogReader> {
         // The lock is held throughout, or a log could be added just after `close`, and keep its space.
         let mut readers = self.readers.lock();
         let Some(row) = self.catalog.read().logs().get(&log).copied() else {
@@ -47,7 +47,7 @@ impl OpenLogs {
         {
             return Ok(reader.clone());
         }
-        let reader = Reader { log, file: self.context.medium.open(entry_log::segment_id(log, row.dir))? };
+        let reader = LogReader { log, file: self.context.medium.open(entry_log::segment_id(log, row.dir))? };
         readers.put(log, (reader.clone(), row.len));
         Ok(reader)
     }

@@ -2,7 +2,7 @@
 
 use super::replay::{read_to_end, replay};
 use super::write_cache::WriteCache;
-use crate::catalog::{Catalog, Store};
+use crate::catalog::{Catalog, CatalogFile};
 use crate::entry_log;
 use crate::error::{Damage, Error, Result};
 use crate::ids::LogId;
@@ -13,7 +13,7 @@ use crate::medium::{Advice, Kind, Medium, SegmentId};
 const LOAD_ATTEMPTS: u32 = 9;
 
 pub(super) struct Recovered {
-    pub store: Store,
+    pub catalog_file: CatalogFile,
     pub catalog: Catalog,
     pub cache: WriteCache,
     /// Where replay stopped.
@@ -47,22 +47,27 @@ pub(super) fn sync_what_was_left(medium: &dyn Medium, warm: bool) -> Result<()> 
 
 /// Reads a store that nobody else writes. Entries beyond `cache_limit` stay in the journal, and are served from there.
 pub(super) fn recover(medium: &dyn Medium, cache_limit: u64) -> Result<(Recovered, Tail)> {
-    let (store, mut catalog) = Store::load(medium)?;
+    let (catalog_file, mut catalog) = CatalogFile::load(medium)?;
     let unlisted_logs = unlisted_logs(medium, &catalog)?;
     let mut cache = WriteCache::default();
     let mut at = catalog.mark();
     let reader = read_to_end(medium, &mut at, |found| replay(found, &mut catalog, &mut cache, cache_limit))?;
     let tail = Tail { segment: reader.segment().clone(), unlisted_logs };
-    Ok((Recovered { store, catalog, cache, end: reader.position() }, tail))
+    Ok((Recovered { catalog_file, catalog, cache, end: reader.position() }, tail))
 }
 
 /// Reads the catalog of a store that another host writes. The follower goes on from there.
 pub(super) fn load_for_following(medium: &dyn Medium) -> Result<Recovered> {
     let mut attempts = 1;
     loop {
-        match Store::load(medium) {
-            Ok((store, catalog)) => {
-                return Ok(Recovered { store, end: catalog.mark(), catalog, cache: WriteCache::default() });
+        match CatalogFile::load(medium) {
+            Ok((catalog_file, catalog)) => {
+                return Ok(Recovered {
+                    catalog_file,
+                    end: catalog.mark(),
+                    catalog,
+                    cache: WriteCache::default(),
+                });
             }
             // The holder may have replaced a segment between its being listed and its being opened.
             Err(error) if !error.is_out_of_reach() && attempts < LOAD_ATTEMPTS => attempts += 1,

@@ -5,7 +5,7 @@ use crate::catalog::{Catalog, Change};
 use crate::entry_log::Span;
 use crate::error::{Damage, Error, Result};
 use crate::journal::format::{EntryHead, Kind};
-use crate::journal::{Found, JournalSegment, Position, Reader};
+use crate::journal::{Found, JournalReader, JournalSegment, Position};
 use crate::medium::Medium;
 
 /// What one journal record says.
@@ -57,8 +57,8 @@ pub(super) fn read_to_end<'a>(
     medium: &'a dyn Medium,
     at: &mut Position,
     mut take: impl FnMut(Found) -> Result<()>,
-) -> Result<Reader<'a>> {
-    let mut reader = Reader::new(medium, *at)?;
+) -> Result<JournalReader<'a>> {
+    let mut reader = JournalReader::new(medium, *at)?;
     while let Some(found) = reader.next()? {
         take(found)?;
         *at = reader.position();

@@ -61,10 +61,10 @@ impl Scrubber {
 
     /// Checkpoints need the log manager's lock, and appends need checkpoints, so this reads without it.
     fn verify_catalog(&self) -> Result<()> {
-        let store = self.logs.lock().store().clone();
-        let outcome = store.verify();
+        let catalog_file = self.logs.lock().catalog_file().clone();
+        let outcome = catalog_file.verify();
         // A merge has read and checked all of the old segment, which may have been overwritten since.
-        let has_been_merged = self.logs.lock().store().id() != store.id();
+        let has_been_merged = self.logs.lock().catalog_file().id() != catalog_file.id();
         if has_been_merged { Ok(()) } else { outcome }
     }
 

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use bookies::State;
-pub use reader::Reader;
+pub use reader::LedgerReader;
 #[cfg(any(test, fuzzing))]
 pub use wire::decode_all_ways;
 pub use writer::Writer;

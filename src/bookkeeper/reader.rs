@@ -15,11 +15,11 @@ const BATCH: i64 = 256;
 /// How many lost entries a search steps around.
 const MAX_LOST_PROBES: usize = 8;
 
-pub struct Reader<'a> {
+pub struct LedgerReader<'a> {
     client: &'a Client,
     id: u64,
     ledger: Arc<Mutex<CachedLedger>>,
-    /// Opening has just read the metadata, so the first [`Reader::end`] need not read it again.
+    /// Opening has just read the metadata, so the first [`LedgerReader::end`] need not read it again.
     metadata_is_fresh: Cell<bool>,
 }
 
@@ -50,15 +50,15 @@ impl Bounds {
     }
 }
 
-impl<'a> Reader<'a> {
-    pub fn open(client: &'a Client, id: u64) -> Result<Reader<'a>> {
+impl<'a> LedgerReader<'a> {
+    pub fn open(client: &'a Client, id: u64) -> Result<LedgerReader<'a>> {
         let cached = client.cache.ledger(id);
         let metadata_is_fresh = Cell::new(cached.is_none());
         let ledger = match cached {
             Some(ledger) => ledger,
             None => client.cache.add_ledger(id, client.metadata(id)?.0),
         };
-        Ok(Reader { client, id, ledger, metadata_is_fresh })
+        Ok(LedgerReader { client, id, ledger, metadata_is_fresh })
     }
 
     fn metadata(&self) -> Arc<Metadata> {
@@ -90,7 +90,7 @@ impl<'a> Reader<'a> {
     pub fn salvage(client: &Client, id: u64) -> Result<EntryEnd> {
         let mut end = EntryEnd::START;
         let mut read_until_error = || {
-            let reader = Reader::open(client, id)?;
+            let reader = LedgerReader::open(client, id)?;
             end = reader.end()?;
             loop {
                 let entries = reader.entries(end.entry + 1, end.entry + BATCH)?;

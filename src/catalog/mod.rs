@@ -10,23 +10,23 @@
 //! It takes any rows at all without a panic, since a repair feeds it what is left of a damaged store.
 
 mod cursor;
+mod file;
 pub mod format;
 mod history;
 mod merge;
 mod names;
 mod rows;
-mod store;
 mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 pub use cursor::MAX_HOLES;
+pub use file::CatalogFile;
 pub use names::Names;
 pub use rows::{
     Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, LedgerState, Log, Name, Owner,
 };
-pub use store::Store;
 pub use totals::Totals;
 
 use crate::ids::{Ino, LedgerId, LogId};

@@ -20,21 +20,21 @@ pub const USAGE: u8 = 16;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    store: Store,
+    store: StoreArgs,
     /// Salvage what is intact, set the damaged files aside, and rebuild the index
     #[arg(long)]
     repair: bool,
 }
 
 #[derive(clap::Args)]
-pub struct Store {
+pub struct StoreArgs {
     pub store: PathBuf,
     /// Its directories, if they have moved or its COOKIE is lost; or the cluster and volume, if it is new
     #[arg(short, value_name = "KEY=VALUE,...")]
     options: Vec<String>,
 }
 
-impl Store {
+impl StoreArgs {
     pub fn survey(&self, intent: Intent) -> Result<(Survey, Settings)> {
         let store = crate::daemon::resolve(&self.store)?;
         let mut sources = Sources::default();

@@ -12,7 +12,7 @@ use crate::text;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    store: super::check::Store,
+    store: super::check::StoreArgs,
     /// A new or empty directory
     dir: PathBuf,
 }

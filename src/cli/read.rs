@@ -54,7 +54,7 @@ pub struct Args {
     no_ack: bool,
 }
 
-struct Reader<'a> {
+struct Printer<'a> {
     args: &'a Args,
     stream: Stream,
     out: BufWriter<StdoutLock<'static>>,
@@ -103,7 +103,7 @@ pub fn run(args: Args) -> Result<()> {
         cursor = stream.cursor(name, None, CursorAction::Open(cursor.next))?;
         let _ = stream.sync();
     }
-    let mut reader = Reader {
+    let mut printer = Printer {
         args: &args,
         stream,
         out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()),
@@ -113,13 +113,13 @@ pub fn run(args: Args) -> Result<()> {
         partial: Vec::new(),
         last_flush: Instant::now(),
     };
-    let outcome = reader.deliver(if args.follow { EntryId(u64::MAX) } else { end });
+    let outcome = printer.deliver(if args.follow { EntryId(u64::MAX) } else { end });
     // What was printed is acknowledged also after an error.
-    let flushed = reader.flush_and_ack();
+    let flushed = printer.flush_and_ack();
     outcome.and(flushed)
 }
 
-impl Reader<'_> {
+impl Printer<'_> {
     fn deliver(&mut self, end: EntryId) -> Result<()> {
         let mut past_until = false;
         while self.next < end {

@@ -7,7 +7,7 @@ mod writer;
 
 pub use block::{BLOCK_SIZE, Block, Entry, Span};
 pub use format::{Codec, Row};
-pub use reader::Reader;
+pub use reader::LogReader;
 pub use writer::Writer;
 
 use crate::ids::LogId;

@@ -9,12 +9,12 @@ use crate::ids::LogId;
 use crate::medium::{Advice, Segment};
 
 #[derive(Clone)]
-pub struct Reader {
+pub struct LogReader {
     pub log: LogId,
     pub file: Arc<dyn Segment>,
 }
 
-impl Reader {
+impl LogReader {
     /// The blocks between two committed lengths, in the order in which they lie.
     pub fn rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
         let mut batches = Vec::new();
@@ -112,7 +112,7 @@ mod tests {
         format::encode_block(log, &block, Codec::Raw, &mut encoded);
         writer.add(block.span, &encoded, log).unwrap();
         let len = writer.finish(512).unwrap();
-        let reader = Reader { log, file };
+        let reader = LogReader { log, file };
         sim.disk().next_fault = Some((0, Fault::Io));
         assert_eq!(reader.salvage_rows(0, len).unwrap(), reader.rows(0, len).unwrap());
     }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 
 use super::rng_for;
 use crate::catalog::format::{FrameKind, Frames};
-use crate::catalog::{Catalog, Change, Store};
+use crate::catalog::{Catalog, CatalogFile, Change};
 use crate::entry_log::format::{
     BLOCK_MAGIC, BLOCK_PREFIX, MAX_BLOCK, decode_block, encode_block, stamp_block,
 };
@@ -78,7 +78,7 @@ struct Replay {
 
 fn replay(disk: &Disk) -> crate::error::Result<Replay> {
     let start = JournalSegment::open(&disk.sim, 1)?.start(Seq(1));
-    let mut reader = journal::Reader::new(&disk.sim, start)?;
+    let mut reader = journal::JournalReader::new(&disk.sim, start)?;
     let mut payloads = Vec::new();
     loop {
         match reader.next() {
@@ -133,7 +133,7 @@ pub fn journal(bytes: &[u8]) {
 }
 
 pub fn entry_log(bytes: &[u8]) {
-    let reader = entry_log::Reader { log: LogId(1), file: Disk::holding(Kind::EntryLog, bytes).file };
+    let reader = entry_log::LogReader { log: LogId(1), file: Disk::holding(Kind::EntryLog, bytes).file };
     let len = bytes.len() as u64;
     for rows in [reader.rows(0, len), reader.salvage_rows(0, len)].into_iter().flatten() {
         for row in rows {
@@ -203,13 +203,13 @@ fn check_log_round_trip(bytes: &[u8]) {
         }
         len = writer.finish(1).unwrap();
     }
-    let reader = entry_log::Reader { log, file: disk.file.clone() };
+    let reader = entry_log::LogReader { log, file: disk.file.clone() };
     let mut rows = reader.rows(0, len).unwrap();
     assert_eq!(rows.iter().map(|row| reader.block(row).unwrap()).collect::<Vec<_>>(), blocks);
 
     let mut damaged_in = |range: Range<u64>| {
         let bytes = corrupt(&disk.bytes(), range.start as usize..range.end as usize, &mut rng);
-        entry_log::Reader { log, file: Disk::holding(Kind::EntryLog, &bytes).file }
+        entry_log::LogReader { log, file: Disk::holding(Kind::EntryLog, &bytes).file }
     };
     let last = rows[rows.len() - 1];
     let without_table = damaged_in(last.at + u64::from(last.len)..len);
@@ -224,8 +224,8 @@ fn check_log_round_trip(bytes: &[u8]) {
 
 pub fn catalog(bytes: &[u8]) {
     let raw = Disk::holding(Kind::Catalog, bytes);
-    let _ = Store::load(&raw.sim);
-    let _ = Store::salvage(&raw.sim, Kind::Catalog.id(1), drop);
+    let _ = CatalogFile::load(&raw.sim);
+    let _ = CatalogFile::salvage(&raw.sim, Kind::Catalog.id(1), drop);
     check_changes(bytes);
     check_frame_round_trip(bytes);
 }

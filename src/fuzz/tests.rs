@@ -39,7 +39,7 @@ fn samples(target: &str, disk: &Sim) -> Vec<Vec<u8>> {
         "catalog" => {
             let mut changes = Vec::new();
             let id = disk.list_of(Kind::Catalog).unwrap()[0];
-            crate::catalog::Store::salvage(disk, id, |change| changes.push(change)).unwrap();
+            crate::catalog::CatalogFile::salvage(disk, id, |change| changes.push(change)).unwrap();
             let mut encoded = Vec::new();
             Change::encode_all(&changes, &mut encoded);
             vec![first_segment(disk, Kind::Catalog), encoded]

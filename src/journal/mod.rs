@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use reader::{Found, Reader, read_entry};
+pub use reader::{Found, JournalReader, read_entry};
 pub use ring::Ring;
 pub use writer::{Batch, Priority, WriteError, Writer};
 

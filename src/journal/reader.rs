@@ -105,15 +105,19 @@ pub struct Found<'a> {
     pub offset: u64,
 }
 
-pub struct Reader<'a> {
+pub struct JournalReader<'a> {
     medium: &'a dyn Medium,
     window: Window,
     at: Position,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(medium: &'a dyn Medium, from: Position) -> Result<Reader<'a>> {
-        Ok(Reader { medium, window: Window::new(JournalSegment::open(medium, from.segment)?), at: from })
+impl<'a> JournalReader<'a> {
+    pub fn new(medium: &'a dyn Medium, from: Position) -> Result<JournalReader<'a>> {
+        Ok(JournalReader {
+            medium,
+            window: Window::new(JournalSegment::open(medium, from.segment)?),
+            at: from,
+        })
     }
 
     /// The position just after the last record read.
@@ -201,7 +205,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Reads again the entry of the record at `offset`, which [`Reader::next`] once returned.
+/// Reads again the entry of the record at `offset`, which [`JournalReader::next`] once returned.
 pub fn read_entry(segment: &JournalSegment, offset: u64, into: &mut Vec<u8>) -> Result<()> {
     let damaged = || Error::damaged(segment.file.location(), Damage::Record(offset));
     let len = Record::len(&segment.file.read(offset, PREFIX as u64)?).ok_or_else(damaged)?;

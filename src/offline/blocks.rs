@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Progress, Survey};
 use crate::catalog::{Change, Log};
-use crate::entry_log::{self, Block, Reader, Row, Span};
+use crate::entry_log::{self, Block, LogReader, Row, Span};
 use crate::error::{Damage, Error, Result};
 use crate::ids::{LedgerId, LogId};
 use crate::medium::{Kind, Medium, SegmentId};
@@ -30,7 +30,7 @@ impl Source {
     pub fn load(&self, medium: &dyn Medium) -> Result<Cow<'_, Block>> {
         match self {
             Source::Log(id, row) => {
-                Reader { log: LogId(id.number), file: medium.open(*id)? }.block(row).map(Cow::Owned)
+                LogReader { log: LogId(id.number), file: medium.open(*id)? }.block(row).map(Cow::Owned)
             }
             Source::Memory(block) => Ok(Cow::Borrowed(block)),
         }
@@ -116,7 +116,7 @@ impl Survey {
 
     /// Takes every intact block, and returns the first thing that is wrong.
     fn read_log(&mut self, id: SegmentId, len: u64, progress: &dyn Fn(u64)) -> Result<()> {
-        let reader = Reader { log: LogId(id.number), file: self.medium.open(id)? };
+        let reader = LogReader { log: LogId(id.number), file: self.medium.open(id)? };
         let (rows, mut first_damage) = match reader.rows(0, len) {
             Ok(rows) => (rows, None),
             Err(error) if error.is_damage() => (reader.salvage_rows(0, len)?, Some(error)),

@@ -33,7 +33,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
-    use crate::catalog::{Change, ExtensionKey, Owner, Store};
+    use crate::catalog::{CatalogFile, Change, ExtensionKey, Owner};
     use crate::config::Settings;
     use crate::format::{Features, Need, Tag};
     use crate::ids::Time;
@@ -59,7 +59,7 @@ mod tests {
         let key = ExtensionKey { owner: Owner::Store, tag, name: Box::default() };
         let mut edit = Vec::new();
         Change::encode_all(&[Change::Extension(key, Some(b"value"[..].into()))], &mut edit);
-        let (mut catalog, _) = Store::load(&*medium).unwrap();
+        let (mut catalog, _) = CatalogFile::load(&*medium).unwrap();
         catalog.commit(&*medium, &edit, false).unwrap();
         tag
     }

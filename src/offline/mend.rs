@@ -101,7 +101,7 @@ impl Survey {
                 ledger.last_time = Time::from_millis(last.last_time);
             }
 
-            // Where the entry ids carry on, no entry is missing: only the row for a run of zeros was lost.
+            // Where the entry ids carry on, no entry is missing: only the row for a gap was lost.
             let mut offset = 0;
             let mut next_entry = ledger.first_entry;
             for span in spans {

@@ -2,7 +2,7 @@
 
 use super::Survey;
 use super::blocks::Source;
-use crate::catalog::{Change, Ledger, Store};
+use crate::catalog::{CatalogFile, Change, Ledger};
 use crate::entry_log::{Block, Span};
 use crate::error::{Error, Result};
 use crate::ids::Ino;
@@ -20,7 +20,7 @@ impl Survey {
 
     pub(super) fn read_catalog(&mut self) -> Result<()> {
         let medium = self.medium.clone();
-        match Store::load(&*medium) {
+        match CatalogFile::load(&*medium) {
             Ok((_, catalog)) => self.catalog = catalog,
             Err(error) if !error.is_damage() => return Err(error),
             Err(error) => {
@@ -28,7 +28,7 @@ impl Survey {
                 self.catalog_is_suspect = true;
                 for id in medium.list_of(Kind::Catalog)? {
                     self.damaged.insert(id);
-                    Store::salvage(&*medium, id, |change| self.apply(change))?;
+                    CatalogFile::salvage(&*medium, id, |change| self.apply(change))?;
                 }
             }
         }
@@ -117,7 +117,7 @@ impl Survey {
 
 /// Reads the journal from `mark` to its end, as a mount does.
 fn visit_records(medium: &dyn Medium, mark: Position, mut visit: impl FnMut(&Record)) -> Result<()> {
-    let mut reader = journal::Reader::new(medium, mark)?;
+    let mut reader = journal::JournalReader::new(medium, mark)?;
     while let Some(found) = reader.next()? {
         visit(&found.record);
     }

@@ -4,7 +4,7 @@
 use super::Survey;
 use super::blocks::Source;
 use crate::bookie::{self, Bookie, Options};
-use crate::catalog::{Change, Log, Store};
+use crate::catalog::{CatalogFile, Change, Log};
 use crate::config::{Settings, Sizes};
 use crate::entry_log::{self, Block, Codec, Writer, format};
 use crate::error::Result;
@@ -48,7 +48,7 @@ impl Survey {
             number: after_last(Kind::Catalog),
             dir: medium.roomiest_dir().0,
         };
-        Store::create(&*medium, id, |emit| self.catalog.rows().try_for_each(|row| emit(&row)))?;
+        CatalogFile::create(&*medium, id, |emit| self.catalog.rows().try_for_each(|row| emit(&row)))?;
         // Deleted and not recycled: those that were set aside share their bytes with the copy.
         for id in old {
             if matches!(id.kind, Kind::Journal | Kind::Catalog) || self.damaged.contains(&id) {

@@ -18,6 +18,7 @@ mod reports;
 mod retention;
 mod service;
 mod soak;
+mod stalls;
 mod streams;
 mod upgrades;
 

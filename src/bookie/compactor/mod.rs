@@ -114,7 +114,7 @@ impl Compactor {
             Effort::Thorough => THOROUGH_THRESHOLD.max(settings.major_compaction),
         };
         let mut collection = Collection { threshold, ..Collection::default() };
-        let candidates = self.survey(known, &mut collection);
+        let candidates = self.candidates(known, &mut collection);
         let steps = plan::plan(candidates, threshold, sizes.entry_log, medium.sector());
 
         self.status.lock().begin(steps.iter().flatten().map(|log| log.len).sum());
@@ -177,7 +177,7 @@ impl Compactor {
     }
 
     /// Finds out how live each log is. Those that cannot be read are counted in `collection`, and left out.
-    fn survey(&self, known: &mut KnownLogs, collection: &mut Collection) -> Vec<Candidate> {
+    fn candidates(&self, known: &mut KnownLogs, collection: &mut Collection) -> Vec<Candidate> {
         let logs = self.catalog.read().logs().clone();
         known.summaries.retain(|id, _| logs.contains_key(id));
         known.trimmed.retain(|id| logs.contains_key(id));

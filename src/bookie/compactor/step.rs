@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Compactor, merge};
 use crate::bookie::throttle::Throttle;
 use crate::catalog::{Change, Log};
-use crate::entry_log::{self, Block, Codec, Reader, Row, Writer, format};
+use crate::entry_log::{self, Block, Codec, LogReader, Row, Writer, format};
 use crate::error::{Error, Result};
 use crate::ids::{LedgerId, LogId};
 use crate::medium::{Segment, SegmentId};
@@ -25,7 +25,7 @@ impl From<Error> for StepError {
 }
 
 struct LiveBlock {
-    reader: Reader,
+    reader: LogReader,
     row: Row,
 }
 

@@ -10,7 +10,7 @@ use super::lease::Lease;
 use super::opening::check_holder;
 use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE};
 use super::retry::Retry;
-use crate::bookkeeper::{Client, Op, Reader};
+use crate::bookkeeper::{Client, LedgerReader, Op};
 use crate::config::Address;
 use crate::error::{Error, Result};
 use crate::medium::{Intent, Kind};
@@ -70,7 +70,7 @@ pub fn read_ledger<E: From<Error>>(
     mut visit: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     let (cluster, retry) = connect(address)?;
-    let reader = retry.read(|| Reader::open(&cluster, id)).map_err(without_advice)?;
+    let reader = retry.read(|| LedgerReader::open(&cluster, id)).map_err(without_advice)?;
     let last = retry.read(|| reader.end()).map_err(without_advice)?.entry;
     let mut next = 0;
     while next <= last {

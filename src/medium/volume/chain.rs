@@ -12,7 +12,7 @@ use super::lease::Lease;
 use super::parallel;
 use super::record::{self, FENCED, Node, Part, SET_ASIDE, encode};
 use super::view::SegmentView;
-use crate::bookkeeper::{self, ClusterError, EntryEnd, Op, Reader, Writer};
+use crate::bookkeeper::{self, ClusterError, EntryEnd, LedgerReader, Op, Writer};
 use crate::error::{Action, Error, Location, Result};
 use crate::medium::{Kind, Segment, SegmentId};
 
@@ -141,7 +141,7 @@ impl Chain {
         let Some(part) = self.open_part() else { return Ok(()) };
         let cluster = &self.client().cluster;
         let (end, is_whole) = self.client().retry.write(|| match cluster.recover(part.ledger) {
-            Err(ClusterError::Lost(_)) => Ok((Reader::salvage(cluster, part.ledger)?, false)),
+            Err(ClusterError::Lost(_)) => Ok((LedgerReader::salvage(cluster, part.ledger)?, false)),
             recovered => Ok((recovered?, true)),
         })?;
         if is_whole {
@@ -275,7 +275,7 @@ impl Chain {
     }
 }
 
-/// Divides `parts` into runs of `size` bytes, but for the last, without copying them.
+/// Divides `parts` into pieces of `size` bytes, but for the last, without copying them.
 fn split_into_entries<'a>(parts: &'a [IoSlice], size: usize) -> Vec<Vec<&'a [u8]>> {
     let mut entries = Vec::new();
     let mut entry = Vec::new();

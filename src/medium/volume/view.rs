@@ -7,7 +7,7 @@ use nix::errno::Errno;
 
 use super::client::VolumeClient;
 use super::record::{self, Node, Part};
-use crate::bookkeeper::{self, EntryEnd, Reader};
+use crate::bookkeeper::{self, EntryEnd, LedgerReader};
 use crate::error::{Action, Error, Location, Result};
 use crate::medium::{Segment, SegmentId};
 
@@ -39,7 +39,7 @@ impl SegmentView {
             let Some((bytes, _)) = client.cluster.zk.get(&path)? else { return Ok(None) };
             let node: Node = record::decode(&path, &bytes)?;
             let confirmed = match node.open_part() {
-                Some(part) => Reader::open(&client.cluster, part.ledger)?.end()?,
+                Some(part) => LedgerReader::open(&client.cluster, part.ledger)?.end()?,
                 None => EntryEnd::START,
             };
             Ok(Some(SegmentView::new(client, id, node, confirmed)))
@@ -58,7 +58,7 @@ impl SegmentView {
     /// Fills `buffer` from one of the parts. `offset` counts from the start of its ledger.
     fn read_part(&self, position: usize, offset: u64, buffer: &mut [u8]) -> bookkeeper::Result<()> {
         let ledger = self.node.parts[position].ledger;
-        let reader = Reader::open(&self.client.cluster, ledger)?;
+        let reader = LedgerReader::open(&self.client.cluster, ledger)?;
         let is_last = position + 1 == self.node.parts.len();
         if is_last && self.confirmed != EntryEnd::START {
             return reader.read(self.confirmed, offset, buffer);
@@ -66,7 +66,7 @@ impl SegmentView {
         let mut end = reader.end()?;
         if end.length < offset + buffer.len() as u64 {
             // Its recovery failed, so the ledger itself does not say how far it goes.
-            end = Reader::salvage(&self.client.cluster, ledger)?;
+            end = LedgerReader::salvage(&self.client.cluster, ledger)?;
         }
         reader.read(end, offset, buffer)
     }

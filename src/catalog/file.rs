@@ -24,7 +24,7 @@ fn spare(dir: DirId) -> SegmentId {
 }
 
 #[derive(Clone)]
-pub struct Store {
+pub struct CatalogFile {
     id: SegmentId,
     file: Arc<dyn Segment>,
     salt: u32,
@@ -33,26 +33,26 @@ pub struct Store {
     end: u64,
 }
 
-impl Store {
+impl CatalogFile {
     /// Starts the segment `id`, with what `snapshot` hands over, and makes it durable.
     pub fn create(
         medium: &dyn Medium,
         id: SegmentId,
         snapshot: impl FnOnce(&mut dyn FnMut(&Change) -> Result<()>) -> Result<()>,
-    ) -> Result<Store> {
+    ) -> Result<CatalogFile> {
         let file = match medium.recycle(spare(id.dir), id) {
             Err(error) if error.is_not_found() => medium.create(id)?,
             recycled => recycled?,
         };
-        let mut store =
-            Store { id, file, salt: medium.salt(), sector: medium.sector(), snapshot_end: 0, end: 0 };
-        if let Err(error) = store.write_snapshot(snapshot) {
+        let mut catalog_file =
+            CatalogFile { id, file, salt: medium.salt(), sector: medium.sector(), snapshot_end: 0, end: 0 };
+        if let Err(error) = catalog_file.write_snapshot(snapshot) {
             // If this fails too, the next mount finds the segment incomplete and does the same.
             let _ = medium.recycle(id, spare(id.dir));
             return Err(error);
         }
         medium.sync_names(id)?;
-        Ok(store)
+        Ok(catalog_file)
     }
 
     fn write_snapshot(
@@ -74,23 +74,23 @@ impl Store {
     }
 
     /// Reads the newest complete segment.
-    pub fn load(medium: &dyn Medium) -> Result<(Store, Catalog)> {
+    pub fn load(medium: &dyn Medium) -> Result<(CatalogFile, Catalog)> {
         let ids = medium.list_of(Kind::Catalog)?;
         for id in ids.iter().rev() {
-            let mut store = Store::at_start(medium, *id)?;
+            let mut catalog_file = CatalogFile::at_start(medium, *id)?;
             let mut catalog = Catalog::default();
-            let ends = store.read(|_, change| {
+            let ends = catalog_file.read(|_, change| {
                 catalog.apply(change);
                 Ok(())
             })?;
-            (store.snapshot_end, store.end) = ends;
-            let complete = store.end > store.snapshot_end;
+            (catalog_file.snapshot_end, catalog_file.end) = ends;
+            let complete = catalog_file.end > catalog_file.snapshot_end;
             // Each edit is synced before the next is written, so only the last one can be torn.
-            if complete && store.frames().find_after(store.end)?.is_none() {
-                return Ok((store, catalog));
+            if complete && catalog_file.frames().find_after(catalog_file.end)?.is_none() {
+                return Ok((catalog_file, catalog));
             }
             if complete || Some(id) == ids.first() {
-                return Err(store.damaged(store.end));
+                return Err(catalog_file.damaged(catalog_file.end));
             }
         }
         Err(Error::damaged(medium.location_of_any(Kind::Catalog), Damage::Missing))
@@ -141,9 +141,9 @@ impl Store {
         if end == self.end { Ok(()) } else { Err(self.damaged(end)) }
     }
 
-    fn at_start(medium: &dyn Medium, id: SegmentId) -> Result<Store> {
+    fn at_start(medium: &dyn Medium, id: SegmentId) -> Result<CatalogFile> {
         let file = medium.open(id)?;
-        Ok(Store {
+        Ok(CatalogFile {
             id,
             salt: Frames::salt_of(&*file, 0)?,
             file,
@@ -183,12 +183,12 @@ impl Store {
         if self.has_edits() && self.frames().after(self.end, changes.len()) > self.capacity() {
             self.merge(medium, self.id.dir).or_else(Error::unless_no_space)?;
         }
-        let append = |store: &mut Store| {
+        let append = |catalog_file: &mut CatalogFile| {
             if !frees_space {
-                let end = store.frames().after(store.end, changes.len());
-                store.allocate(medium, end + HEADROOM * store.sector)?;
+                let end = catalog_file.frames().after(catalog_file.end, changes.len());
+                catalog_file.allocate(medium, end + HEADROOM * catalog_file.sector)?;
             }
-            store.append(changes)
+            catalog_file.append(changes)
         };
         let mut outcome = append(self);
         if outcome.as_ref().is_err_and(Error::is_no_space) && self.has_edits() {
@@ -227,7 +227,7 @@ impl Store {
             Ok(())
         })?;
         let next = SegmentId { number: self.id.number + 1, dir, ..self.id };
-        *self = Store::create(medium, next, |emit| {
+        *self = CatalogFile::create(medium, next, |emit| {
             let mut index = 0;
             self.read_committed(|_, change| {
                 index += 1;
