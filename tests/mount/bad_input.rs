@@ -4,7 +4,7 @@ use crate::fixture::*;
 
 #[track_caller]
 fn refused(s: &Scratch, command: &str, expected: &str) {
-    let look = "find . -xdev ! -path './m' ! -path './store/index/*' -printf '%p %s\\n' | sort; grep -c $D /proc/self/mountinfo || :";
+    let look = "find . -xdev ! -path './m' ! -path './store/index*' -printf '%p %s\\n' | sort; grep -c $D /proc/self/mountinfo || :";
     let before = s.sh(look);
     let said = s.fails(command, expected);
     assert_eq!((said.lines().count(), s.sh(look)), (1, before), "{said}");

@@ -132,7 +132,8 @@ impl Scratch {
     pub fn sh(&self, script: &str) -> String {
         let output = self.run(script);
         let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        assert!(output.status.success(), "{script}\n{}\n{out:.3000}\n{err:.3000}", output.status);
+        let last_words = &err[err.floor_char_boundary(err.len().saturating_sub(3000))..];
+        assert!(output.status.success(), "{script}\n{}\n{out:.3000}\n{last_words}", output.status);
         out.trim_end_matches('\n').to_owned()
     }
 

@@ -107,9 +107,16 @@ public class Peer {
 
     static boolean isInUse(BookKeeper client, BookieId bookie) throws Exception {
         for (long id : new BookKeeperAdmin(client).listLedgers()) {
-            var ensembles = client.getLedgerMetadata(id).get().getAllEnsembles().values();
-            if (ensembles.stream().anyMatch(ensemble -> ensemble.contains(bookie))) {
-                return true;
+            try {
+                var ensembles = client.getLedgerMetadata(id).get().getAllEnsembles().values();
+                if (ensembles.stream().anyMatch(ensemble -> ensemble.contains(bookie))) {
+                    return true;
+                }
+            } catch (java.util.concurrent.ExecutionException error) {
+                // The mount may have deleted it since it was listed.
+                if (!(error.getCause() instanceof BKException.BKNoSuchLedgerExistsOnMetadataServerException)) {
+                    throw error;
+                }
             }
         }
         return false;
