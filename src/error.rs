@@ -134,6 +134,8 @@ pub enum Damage {
     SyncedRecord(u64),
     #[error("the record at byte {0} makes no sense")]
     RecordChanges(u64),
+    #[error("the record at byte {0} has an entry for a ledger that does not exist")]
+    EntryWithoutLedger(u64),
     #[error("the frame at byte {0} is unreadable")]
     Frame(u64),
     #[error("the table that ends at byte {0} is unreadable")]

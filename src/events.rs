@@ -15,6 +15,8 @@ pub enum Kind {
     Refused,
     Gc,
     Deleted,
+    Retired,
+    Unprotected,
     Damage,
     Notice,
 }
@@ -26,6 +28,8 @@ impl Kind {
             Kind::Refused => "refused",
             Kind::Gc => "gc",
             Kind::Deleted => "deleted",
+            Kind::Retired => "retired",
+            Kind::Unprotected => "unprotected",
             Kind::Damage => "damage",
             Kind::Notice => "notice",
         }
@@ -74,10 +78,18 @@ impl Events {
         drop(ring);
         // Repeats stay out of the log: syslog may itself be writing to this mount.
         if count == 1 {
-            let level =
-                if matches!(kind, Kind::Damage | Kind::State) { log::Level::Warn } else { log::Level::Info };
+            let level = if matches!(kind, Kind::Damage | Kind::State | Kind::Unprotected) {
+                log::Level::Warn
+            } else {
+                log::Level::Info
+            };
             log::log!(level, "{}: {text}", kind.word());
         }
+    }
+
+    /// When an event of this kind last happened, as far as the ring goes back.
+    pub fn latest(&self, kind: Kind) -> Option<Time> {
+        self.0.lock().iter().rfind(|event| event.kind == kind).map(|event| event.time)
     }
 
     /// Oldest first.

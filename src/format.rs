@@ -14,7 +14,14 @@ pub const WITHOUT_FEATURES: u32 = 1;
 pub const WITH_FEATURES: u32 = 2;
 
 /// The features that this bookiefs has. Once a release has had one, its number and need are fixed.
-const KNOWN: &[Feature] = &[];
+const KNOWN: &[Feature] = &[TIME_STEPS, BIRTH_TIMES];
+
+/// Where the times of a ledger's entries go back. Without it, a search by time would miss entries.
+pub const TIME_STEPS: Feature =
+    Feature { name: Cow::Borrowed("time-steps"), tag: Tag { number: 1, need: Need::Read } };
+/// When an inode was made, if its atime no longer says so.
+pub const BIRTH_TIMES: Feature =
+    Feature { name: Cow::Borrowed("birth-times"), tag: Tag { number: 2, need: Need::Ignorable } };
 
 /// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -76,6 +76,14 @@ impl Time {
         Time(i64::try_from(millis.saturating_mul(1_000_000)).unwrap_or(i64::MAX))
     }
 
+    pub fn plus(self, span: Duration) -> Time {
+        Time(self.0.saturating_add(i64::try_from(span.as_nanos()).unwrap_or(i64::MAX)))
+    }
+
+    pub fn distance_to(self, other: Time) -> Duration {
+        Duration::from_nanos(self.0.abs_diff(other.0))
+    }
+
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)

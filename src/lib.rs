@@ -31,6 +31,7 @@ mod bookkeeper;
 mod config;
 mod format;
 
+mod clock;
 mod error;
 mod events;
 mod ids;

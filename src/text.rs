@@ -1,8 +1,9 @@
-//! Names, sizes and ratios as they appear in messages and reports.
+//! Names, sizes, durations and ratios as they appear in messages and reports.
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -53,6 +54,16 @@ pub fn path(path: &Path) -> String {
 
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+/// To the nearest whole number of the largest unit that gives two or more.
+pub fn duration(span: Duration) -> String {
+    let seconds = span.as_secs();
+    let units = [(365 * 86_400, "years"), (86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")];
+    match units.into_iter().find(|(unit, _)| seconds >= 2 * unit) {
+        Some((unit, word)) => format!("{} {word}", seconds.saturating_add(unit / 2) / unit),
+        None => "1 second".into(),
+    }
 }
 
 pub fn percent(ratio: f64) -> String {

@@ -59,7 +59,7 @@ impl Bookie {
 fn run_syncer(bookie: &Bookie) {
     loop {
         bookie.committer.wait_until_sync_is_due();
-        let _ = bookie.committer.sync();
+        let _ = bookie.committer.sync_journal();
     }
 }
 

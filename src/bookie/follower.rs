@@ -93,9 +93,10 @@ impl Follower {
             read_to_end(medium, &mut reached, |found| replay(found, &mut catalog, &mut cache, cache_limit));
         if (reached.segment, reached.offset) >= (position.segment, position.offset) {
             *position = reached;
+            let allocation = catalog_file.allocation();
             self.logs.lock().adopt(catalog_file);
             self.committer.swap(&mut catalog, &mut cache);
-            self.monitor.measure();
+            self.monitor.set_catalog_allocation(allocation);
             self.context.wakeups.indexer.raise();
         }
         outcome.map(drop)

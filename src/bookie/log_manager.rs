@@ -80,12 +80,29 @@ impl LogManager {
         rows.push(Change::NextLog(self.next_log));
         let mut edit = journaled.to_vec();
         Change::encode_all(&rows, &mut edit);
-        let frees_space = rows.iter().any(|row| matches!(row, Change::Log(_, None)));
-        self.catalog_file.commit(&*self.context.medium, &edit, frees_space)?;
+        let medium = &*self.context.medium;
+        let mut outcome = self.catalog_file.commit(medium, &edit);
+        if outcome.as_ref().is_err_and(Error::is_no_space) && self.give_spare_to_catalog()? {
+            outcome = self.catalog_file.commit(&*self.context.medium, &edit);
+        }
+        outcome?;
         self.context.stats.catalog_bytes.inc_by(edit.len() as u64);
         self.apply(rows);
         self.context.wakeups.indexer.raise();
         Ok(())
+    }
+
+    /// The first release took more rows than the catalog had space for. A spare log may hold them.
+    fn give_spare_to_catalog(&mut self) -> Result<bool> {
+        let allocation = self.catalog_file.allocation();
+        let footprint = self.catalog.totals().footprint;
+        if !(allocation.spare..self.context.sizes.spare_log()).contains(&footprint) {
+            return Ok(false);
+        }
+        let medium = &*self.context.medium;
+        let was_given = self.reserve.hand_over(medium, allocation.spare_id())?;
+        self.catalog_file.recycle_others(medium)?;
+        Ok(was_given)
     }
 
     /// The rows of logs are applied in one hold of the lock, so a reader sees each block in the old logs or the
@@ -115,18 +132,21 @@ impl LogManager {
         unlisted.iter().try_for_each(|id| self.discard(*id))
     }
 
-    /// Sets aside, as far as there is room, the space that a full disk would otherwise deny.
-    pub fn allocate_ahead(&mut self, mut space: Space) -> Result<()> {
+    /// Allocates spare logs, as far as there is room.
+    pub fn refill_reserve(&mut self, mut space: Space) -> Result<()> {
         let medium = &*self.context.medium;
-        self.catalog_file.allocate_ahead(medium).or_else(Error::unless_no_space)?;
         self.reserve.refill(medium, &mut space).or_else(Error::unless_no_space)?;
-        self.context.stats.reserve_bytes.set((self.reserve.bytes() + self.catalog_file.allocated()) as i64);
+        self.context.stats.reserve_bytes.set(self.reserve.bytes() as i64);
         Ok(())
     }
 
     /// The catalog's segment.
     pub fn catalog_file(&self) -> &CatalogFile {
         &self.catalog_file
+    }
+
+    pub fn catalog_file_mut(&mut self) -> &mut CatalogFile {
+        &mut self.catalog_file
     }
 
     /// Takes a newer segment that another host has written.

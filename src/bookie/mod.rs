@@ -94,7 +94,7 @@ impl Bookie {
             self.index.close();
         }
         self.committer.close();
-        let mut outcome = self.committer.sync();
+        let mut outcome = self.committer.sync_journal();
         if for_good && outcome.is_ok() && self.monitor.allows_upkeep().is_ok() {
             // With no room, the entries stay in the journal, and are as safe there.
             outcome = self.checkpointer.checkpoint().or_else(Error::unless_no_space);
@@ -102,10 +102,13 @@ impl Bookie {
         if for_good {
             self.index.close();
         }
-        outcome?;
+        outcome.clone()?;
+        if self.committer.has_unjournaled_deletions() {
+            outcome = self.committer.sync();
+        }
         if for_good {
             self.context.medium.close()?;
         }
-        Ok(())
+        outcome
     }
 }

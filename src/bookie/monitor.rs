@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::shared_catalog::SharedCatalog;
+use crate::catalog::Allocation;
 use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::locks::{Mutex, Rank};
@@ -73,6 +74,11 @@ impl Monitor {
         self.space.lock().flags.failure.clone()
     }
 
+    /// Why appends are refused, if that is for lack of space.
+    pub(super) fn shortage(&self) -> Option<Shortage> {
+        self.space.lock().state().shortage().cloned()
+    }
+
     /// Why the last checkpoint found no room.
     pub(super) fn stall(&self) -> Option<Error> {
         self.space.lock().flags.stalled.clone()
@@ -86,7 +92,7 @@ impl Monitor {
     /// Counts as full each directory that has no room for `cost` bytes, and says why they are refused.
     pub(super) fn meet_threshold(&self, cost: u64) -> Shortage {
         self.update(|space| space.meet_threshold(cost));
-        self.state().shortage().cloned().unwrap_or(Shortage::NoDirHasRoom)
+        self.shortage().unwrap_or(Shortage::NoDirHasRoom)
     }
 
     /// Reads the disks, and updates the state by what they say.
@@ -102,6 +108,10 @@ impl Monitor {
     /// Takes the bytes that a compaction is about to borrow, or 0 once it has given them back.
     pub(super) fn set_scratch(&self, bytes: u64) {
         self.measure_and(|space| space.scratch = bytes);
+    }
+
+    pub(super) fn set_catalog_allocation(&self, allocation: Allocation) {
+        self.measure_and(|space| space.catalog = allocation);
     }
 
     /// To be called when the catalog's row for the operator's switch has changed.

@@ -107,6 +107,7 @@ impl Bookie {
         let catalog = Arc::new(SharedCatalog::new(catalog));
         let monitor =
             Arc::new(Monitor::new(context.clone(), catalog.clone(), options.failure, options.on_failure));
+        monitor.set_catalog_allocation(catalog_file.allocation());
         let committer =
             Arc::new(Committer::new(context.clone(), catalog.clone(), monitor.clone(), writer, cache));
         let logs = Arc::new(Mutex::new(

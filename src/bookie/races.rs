@@ -63,7 +63,7 @@ impl Store {
         let committer = &self.bookie.committer;
         let id = LedgerId(committer.new_id().unwrap());
         committer
-            .commit(Access::Alter, vec![Change::Ledger(id, Some(Ledger::new(Ino(id.0))))], None)
+            .commit(Access::Alter, 0, vec![Change::Ledger(id, Some(Ledger::new(Ino(id.0))))], None)
             .unwrap();
         for _ in 0..entries {
             self.append(id).unwrap();
@@ -73,13 +73,15 @@ impl Store {
 
     /// Each byte of a ledger is the low byte of its id.
     fn append(&self, ledger: LedgerId) -> Result<(), Denied> {
+        let offset = self.bookie.catalog.ledger(ledger).unwrap().size;
+        let data = &[ledger.0 as u8; ENTRY];
         self.bookie
             .committer
-            .append(Append { ledger, gap: 0, data: &[ledger.0 as u8; ENTRY], time: Time(0) }, None)
+            .append(Append { ledger, offset, data, time: Time(0), changes: Vec::new() }, None)
     }
 
     fn delete(&self, ledger: LedgerId) {
-        self.bookie.committer.commit(Access::Free, vec![Change::Ledger(ledger, None)], None).unwrap();
+        self.bookie.committer.commit(Access::Free, 0, vec![Change::Ledger(ledger, None)], None).unwrap();
     }
 
     fn checkpoint(&self) {

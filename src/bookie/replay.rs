@@ -23,9 +23,8 @@ impl Record<'_> {
         for change in self.changes {
             catalog.apply(change);
         }
-        if let Some((head, data)) = self.entry
-            && let Some(time) = catalog.append(&head, data.len() as u64)
-        {
+        if let Some((head, data)) = self.entry {
+            let time = catalog.append(&head, data.len() as u64).expect("the entry's ledger has been checked");
             cache.add_entry(Span::of_entry(&head, data, time), data, spill);
         }
     }
@@ -46,6 +45,11 @@ pub(super) fn replay(
         Kind::Change { entry: Some(head), .. } => Some((head, record.data)),
         _ => None,
     };
+    if let Some((head, _)) = entry
+        && (catalog.ledger(head.ledger).is_none() || changes.contains(&Change::Ledger(head.ledger, None)))
+    {
+        return Err(Error::damaged(segment.file.location(), Damage::EntryWithoutLedger(offset)));
+    }
     let spill = (cache.memory() >= cache_limit).then_some((segment, offset));
     Record { changes, encoded: record.changes, entry }.apply(catalog, cache, spill);
     Ok(())

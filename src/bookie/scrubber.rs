@@ -9,11 +9,22 @@ use super::open_logs::OpenLogs;
 use super::reader::{ReadError, ReadPolicy, Reader};
 use super::shared_catalog::SharedCatalog;
 use super::throttle::Throttle;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::ids::LedgerId;
 use crate::locks::Mutex;
 use crate::text;
+
+/// Bytes of ledgers.
+#[derive(Default)]
+struct Tally {
+    read: u64,
+    unread: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} were out of reach", text::size(*.0))]
+struct Unread(u64);
 
 pub struct Scrubber {
     context: Arc<Context>,
@@ -37,8 +48,27 @@ impl Scrubber {
     /// Each damaged range becomes an event, as it would for a reader. It fails only if the medium is out of reach.
     pub fn scrub(&self) -> Result<()> {
         let damage_before = self.context.stats.damage.get();
+        let mut tally = Tally::default();
+        let mut outcome = self.read_everything(&mut tally);
+        let has_damage = self.context.stats.damage.get() != damage_before;
+        if outcome.is_ok() && tally.unread > 0 && !has_damage {
+            outcome = Err(Error::unreachable(Unread(tally.unread)));
+        }
+        let verdict = match &outcome {
+            Err(error) => format!("could not finish: {error}"),
+            Ok(()) if has_damage => "found damage".into(),
+            Ok(()) => "found no damage".into(),
+        };
+        self.context
+            .events
+            .record(Kind::Notice, format!("a scrub read {} and {verdict}", text::size(tally.read)));
+        outcome
+    }
+
+    fn read_everything(&self, tally: &mut Tally) -> Result<()> {
         if let Err(error) = self.verify_catalog() {
             self.context.report_unreadable("catalog".into(), error.to_string(), &error);
+            error.only_if_out_of_reach()?;
         }
         // Readers find blocks through the index, so they would never notice that a table is damaged.
         let logs = self.catalog.read().logs().clone();
@@ -48,14 +78,9 @@ impl Scrubber {
             }
         }
         let mut throttle = Throttle::new(&self.context);
-        let mut bytes = 0;
         for (id, ledger) in self.catalog.ledgers() {
-            bytes += self.scrub_ledger(id, ledger.size, &mut throttle);
+            self.scrub_ledger(id, ledger.size, &mut throttle, tally);
         }
-        let verdict = if self.context.stats.damage.get() == damage_before { "no damage" } else { "damage" };
-        self.context
-            .events
-            .record(Kind::Notice, format!("a scrub read {} and found {verdict}", text::size(bytes)));
         Ok(())
     }
 
@@ -68,19 +93,21 @@ impl Scrubber {
         if has_been_merged { Ok(()) } else { outcome }
     }
 
-    /// Returns the bytes that could be read.
-    fn scrub_ledger(&self, id: LedgerId, size: u64, throttle: &mut Throttle) -> u64 {
+    fn scrub_ledger(&self, id: LedgerId, size: u64, throttle: &mut Throttle, tally: &mut Tally) {
         let mut offset = 0;
-        let mut bytes = 0;
         loop {
             match self.reader.block_from(id, offset, size, ReadPolicy::BypassCaches) {
                 Ok(Some(block)) => {
-                    bytes += u64::from(block.span.bytes);
+                    tally.read += u64::from(block.span.bytes);
                     throttle.pass(block.span.bytes.into());
                     offset = block.span.end();
                 }
-                Err(ReadError::Damaged { until }) => offset = until.max(offset + 1),
-                Ok(None) | Err(ReadError::Deleted | ReadError::WouldWait) => return bytes,
+                Err(ReadError::Damaged { until }) => {
+                    let next = until.max(offset + 1);
+                    tally.unread += next - offset;
+                    offset = next;
+                }
+                Ok(None) | Err(ReadError::Deleted | ReadError::WouldWait) => return,
             }
         }
     }

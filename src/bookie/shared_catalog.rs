@@ -8,7 +8,10 @@
 
 use std::ops::Bound;
 
-use crate::catalog::{Catalog, Cursor, CursorKey, Gap, Inode, Ledger, Name, Revisions, Totals};
+use crate::catalog::{
+    Catalog, Cursor, CursorKey, ExtensionKey, Gap, GapTotals, Inode, KeptEntries, Ledger, Name, Revisions,
+    Stretch, Totals,
+};
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 use crate::locks::{Rank, ReadGuard, RwLock, WriteGuard};
 
@@ -89,6 +92,11 @@ impl SharedCatalog {
         self.read().inodes().len() as u64
     }
 
+    /// How many inodes a user owns.
+    pub fn inode_count_of(&self, uid: u32) -> u64 {
+        self.read().inode_count_of(uid)
+    }
+
     /// The inodes that have no name left.
     pub fn orphans(&self) -> impl Iterator<Item = Ino> {
         self.paged(Ino(0), Ino::clone, |catalog, after| {
@@ -127,11 +135,7 @@ impl SharedCatalog {
         self.read().names().of(dir).next().map(|(parent, _)| parent)
     }
 
-    /// A path from the root, with no leading `/`. `None` if the inode is not in the tree.
-    pub fn path(&self, ino: Ino) -> Option<Vec<u8>> {
-        self.read().names().path(ino)
-    }
-
+    /// A path from the root, with no leading `/`.
     pub fn path_in(&self, dir: Ino, name: &[u8]) -> Vec<u8> {
         self.read().names().path_in(dir, name)
     }
@@ -191,12 +195,29 @@ impl SharedCatalog {
         self.read().search_history(file, |ledger| ledger.next_entry > entry).map(copy)
     }
 
-    /// The first ledger of `file` with an entry from `time` or later.
-    pub fn ledger_reaching_time(&self, file: Ino, time: Time) -> Option<(LedgerId, Ledger)> {
-        let reached = |ledger: &Ledger| ledger.last_time.millis() >= time.millis();
-        let (first, _) = self.read().search_history(file, reached).map(copy)?;
-        // An empty ledger has the time of the one before it, which may have been deleted.
-        self.history(file, LedgerId(first.0.saturating_sub(1))).find(|(_, ledger)| ledger.entries() > 0)
+    /// A ledger of `file` before which no entry is from `time` or later. While times only rise, it is the last such.
+    pub fn ledger_to_search_from(&self, file: Ino, time: Time) -> Option<LedgerId> {
+        let catalog = self.read();
+        let reached =
+            |ledger: &Ledger| !catalog.times_only_rise() || ledger.last_time.millis() >= time.millis();
+        catalog.search_history(file, reached).map(|(id, _)| id)
+    }
+
+    pub fn times_only_rise(&self) -> bool {
+        self.read().times_only_rise()
+    }
+
+    pub fn stretches(&self, id: LedgerId, ledger: &Ledger) -> Vec<Stretch> {
+        self.read().stretches(id, ledger)
+    }
+
+    pub fn gap_totals(&self, ledger: LedgerId) -> GapTotals {
+        self.read().gap_totals(ledger)
+    }
+
+    /// Where the zeros start that reach up to `end`, if one gap of them does.
+    pub fn start_of_zeros_before(&self, ledger: LedgerId, end: u64) -> Option<u64> {
+        self.read().start_of_zeros_before(ledger, end)
     }
 
     /// The gap that `offset` lies in.
@@ -231,16 +252,36 @@ impl SharedCatalog {
         self.read().cursor_count(uid)
     }
 
-    /// How many of the entries that `file` still has are not acknowledged by `cursor`.
-    pub fn backlog(&self, file: Ino, cursor: &Cursor) -> u64 {
-        let Some((first, _)) = self.ledger_reaching_entry(file, cursor.next) else { return 0 };
-        let unread = self.history(file, LedgerId(first.0.saturating_sub(1)));
-        unread.map(|(_, ledger)| cursor.backlog(ledger.first_entry..ledger.next_entry)).sum()
+    pub fn kept_entries(&self, file: Ino) -> KeptEntries {
+        let mut kept = KeptEntries::default();
+        for (_, ledger) in self.history(file, LedgerId(0)) {
+            kept.add(ledger.first_entry..ledger.next_entry);
+        }
+        kept
     }
 
-    #[cfg(test)]
-    pub fn extension(&self, key: &crate::catalog::ExtensionKey) -> Option<Vec<u8>> {
-        self.read().extensions().find(|(other, _)| *other == key).map(|(_, value)| value.to_vec())
+    /// All cursors, each with how many of the entries that its file still has it has not acknowledged.
+    pub fn backlogs(&self) -> impl Iterator<Item = (CursorKey, Cursor, u64)> {
+        let mut file = None;
+        let mut kept = KeptEntries::default();
+        self.cursors().map(move |(key, cursor)| {
+            if file.replace(key.file) != Some(key.file) {
+                kept = self.kept_entries(key.file);
+            }
+            let backlog = kept.backlog(&cursor);
+            (key, cursor, backlog)
+        })
+    }
+
+    /// Whether a cursor has yet to acknowledge an entry of `ledger`.
+    pub fn has_unread(&self, ledger: &Ledger) -> bool {
+        self.read()
+            .cursors_of(ledger.file)
+            .any(|(_, cursor)| !cursor.has_acked(ledger.first_entry..ledger.next_entry))
+    }
+
+    pub fn extension(&self, key: &ExtensionKey) -> Option<Box<[u8]>> {
+        self.read().extension(key).map(Box::from)
     }
 }
 

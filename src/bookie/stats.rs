@@ -25,7 +25,7 @@ pub struct Stats {
     pub transitions: Counter,
     pub damage: Counter,
     pub syncs: Syncs,
-    /// The catalog and the spares.
+    /// The spare entry logs.
     pub reserve_bytes: Gauge,
     pub index_bytes: Gauge,
     pub fill: Fill,

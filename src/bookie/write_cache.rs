@@ -12,10 +12,8 @@ use crate::journal::{self, JournalSegment, Position};
 
 // What the disk is charged, at most, besides an entry's own bytes.
 const ENTRY_COST: u64 = 10;
-/// A block's header, its row in the table, its key in the index, and its ledger's rows in the catalog.
+/// A block's header, its row in the table and its key in the index.
 const BLOCK_COST: u64 = 768;
-/// A change is stored in an edit, then in a snapshot, and the spare must hold that too.
-const CHANGE_COST: u64 = 3;
 
 /// The most that caching an entry of `len` bytes adds to the charge.
 pub fn cost(len: usize) -> u64 {
@@ -88,9 +86,22 @@ struct Generation {
     charge: u64,
 }
 
-/// A generation that takes no more, and is being stored or waiting for room to be.
+impl Generation {
+    fn add_later(&mut self, later: Generation) {
+        for (id, blocks) in later.ledgers {
+            self.ledgers.entry(id).or_default().extend(blocks);
+        }
+        self.changes.extend(later.changes);
+        self.memory += later.memory;
+        self.charge += later.charge;
+    }
+}
+
+/// A generation that takes no more, and is being stored.
 pub struct Frozen {
     generation: Generation,
+    /// The length of its changes before freezing added to them.
+    own_changes: usize,
     /// Where it ends in the journal.
     pub mark: Position,
 }
@@ -126,7 +137,7 @@ impl WriteCache {
         self.generations().map(|generation| generation.memory).sum()
     }
 
-    /// The most that storing all of it can take on disk.
+    /// The most that storing its entries can take on disk.
     pub fn charge(&self) -> u64 {
         self.generations().map(|generation| generation.charge).sum()
     }
@@ -144,7 +155,6 @@ impl WriteCache {
     pub fn add_changes(&mut self, encoded: &[u8]) {
         self.active.changes.extend_from_slice(encoded);
         self.active.memory += encoded.len() as u64;
-        self.active.charge += encoded.len() as u64 * CHANGE_COST;
     }
 
     /// Adds the one entry that `span` describes. With `spill`, its journal record stands in for `data`.
@@ -184,6 +194,7 @@ impl WriteCache {
     pub fn freeze(&mut self, catalog: &Catalog, mark: Position) -> Arc<Frozen> {
         assert!(self.frozen.is_none(), "generations are stored in order");
         let mut generation = std::mem::take(&mut self.active);
+        let own_changes = generation.changes.len();
         for id in generation.ledgers.keys() {
             if let Some(ledger) = catalog.ledger(*id) {
                 let inode = Change::Inode(ledger.inode, catalog.inode(ledger.inode).cloned());
@@ -193,7 +204,21 @@ impl WriteCache {
                 );
             }
         }
-        self.frozen.insert(Arc::new(Frozen { generation, mark })).clone()
+        self.frozen.insert(Arc::new(Frozen { generation, own_changes, mark })).clone()
+    }
+
+    /// Makes the frozen generation the start of the active one again. Stored together, a deletion
+    /// and what it deletes need no room.
+    pub fn thaw(&mut self) {
+        let frozen = self.frozen.take().and_then(Arc::into_inner).expect("the checkpoint has let go of it");
+        let mut generation = frozen.generation;
+        generation.changes.truncate(frozen.own_changes);
+        generation.add_later(std::mem::take(&mut self.active));
+        self.active = generation;
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.active.changes.is_empty()
     }
 
     pub fn release_frozen(&mut self) {

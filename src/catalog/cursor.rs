@@ -30,16 +30,14 @@ impl Cursor {
     }
 
     pub fn is_acked(&self, entry: EntryId) -> bool {
-        let range = self.acked.get(self.acked.partition_point(|acked| acked.end <= entry));
-        entry < self.next || range.is_some_and(|range| range.contains(&entry))
+        self.has_acked(entry..entry.plus(1))
     }
 
-    /// How many of `entries` are not acknowledged.
-    pub fn backlog(&self, entries: Range<EntryId>) -> u64 {
-        let overlap = |other: &Range<EntryId>| {
-            other.end.min(entries.end).0.saturating_sub(other.start.max(entries.start).0)
-        };
-        overlap(&(self.next..entries.end)) - self.acked.iter().map(overlap).sum::<u64>()
+    /// Whether all of `entries` are acknowledged.
+    pub fn has_acked(&self, entries: Range<EntryId>) -> bool {
+        let range = self.acked.get(self.acked.partition_point(|acked| acked.end <= entries.start));
+        let covers = |range: &Range<EntryId>| range.start <= entries.start && entries.end <= range.end;
+        entries.is_empty() || entries.end <= self.next || range.is_some_and(covers)
     }
 }
 
@@ -58,8 +56,10 @@ mod tests {
                 let end = start + rng.usize(..4);
                 cursor.ack(EntryId(start as u64)..EntryId(end as u64));
                 acked[start..end].fill(true);
-                let unread = |id: u64| cursor.backlog(EntryId(id)..EntryId(id + 1)) == 1;
-                assert!((0..64).all(|id| unread(id) != acked[id as usize]), "{cursor:?}");
+                for (id, stretch) in (0..).zip(acked.windows(3)) {
+                    assert_eq!(cursor.is_acked(EntryId(id)), stretch[0], "{cursor:?}");
+                    assert_eq!(cursor.has_acked(EntryId(id)..EntryId(id + 3)), stretch == [true; 3]);
+                }
                 assert_eq!(acked.iter().position(|acked| !acked), Some(cursor.next.0 as usize));
             }
         }

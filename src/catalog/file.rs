@@ -1,7 +1,8 @@
 //! The catalog on storage: one segment that holds a snapshot and the edits since.
 //!
-//! When the edits outgrow the snapshot, the two are merged into a new segment, and the old one
-//! becomes the spare. The merge reads storage and not memory, so it holds up no writer.
+//! When an edit does not fit in the segment's space, it is merged with all before it into the spare
+//! segment, and the two change roles. The merge reads storage and not memory, so it holds up no writer.
+//! While both are allocated to the catalog's footprint, no edit needs a byte more from the disk.
 
 use std::sync::Arc;
 
@@ -12,15 +13,32 @@ use crate::error::{Damage, Error, Result};
 use crate::medium::{Advice, DirId, Kind, Medium, Segment, SegmentId, encode};
 
 const SNAPSHOT_FRAME: usize = 1 << 20;
-/// The least room for edits, in sectors. It is allocated ahead, so that a full disk still takes them.
-const EDIT_ROOM: u64 = 32;
-/// The same in bytes, for a medium whose sectors are tiny.
-const LEAST_EDIT_ROOM: u64 = 16 << 10;
-/// What a checkpoint's edit must leave allocated behind it, in sectors, for the edits that free space.
-const HEADROOM: u64 = 8;
 
 fn spare(dir: DirId) -> SegmentId {
     SegmentId { kind: Kind::SpareCatalog, number: 0, dir }
+}
+
+/// The space that the catalog's two segments take. A medium that cannot allocate ahead takes less.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allocation {
+    pub dir: DirId,
+    pub segment: u64,
+    pub spare: u64,
+}
+
+impl Allocation {
+    pub fn total(self) -> u64 {
+        self.segment + self.spare
+    }
+
+    /// The size of the snapshot that is sure to fit, now and after the next merge.
+    pub fn smaller(self) -> u64 {
+        self.segment.min(self.spare)
+    }
+
+    pub fn spare_id(self) -> SegmentId {
+        spare(self.dir)
+    }
 }
 
 #[derive(Clone)]
@@ -31,6 +49,7 @@ pub struct CatalogFile {
     sector: u64,
     snapshot_end: u64,
     end: u64,
+    allocation: Allocation,
 }
 
 impl CatalogFile {
@@ -44,8 +63,7 @@ impl CatalogFile {
             Err(error) if error.is_not_found() => medium.create(id)?,
             recycled => recycled?,
         };
-        let mut catalog_file =
-            CatalogFile { id, file, salt: medium.salt(), sector: medium.sector(), snapshot_end: 0, end: 0 };
+        let mut catalog_file = CatalogFile::new(medium, id, file, medium.salt())?;
         if let Err(error) = catalog_file.write_snapshot(snapshot) {
             // If this fails too, the next mount finds the segment incomplete and does the same.
             let _ = medium.recycle(id, spare(id.dir));
@@ -136,21 +154,17 @@ impl CatalogFile {
         self.id
     }
 
-    fn read_committed(&self, visit: impl FnMut(FrameKind, Change) -> Result<()>) -> Result<()> {
-        let (_, end) = self.read(visit)?;
-        if end == self.end { Ok(()) } else { Err(self.damaged(end)) }
-    }
-
     fn at_start(medium: &dyn Medium, id: SegmentId) -> Result<CatalogFile> {
         let file = medium.open(id)?;
-        Ok(CatalogFile {
-            id,
-            salt: Frames::salt_of(&*file, 0)?,
-            file,
-            sector: medium.sector(),
-            snapshot_end: 0,
-            end: 0,
-        })
+        let salt = Frames::salt_of(&*file, 0)?;
+        CatalogFile::new(medium, id, file, salt)
+    }
+
+    /// The spare is taken to be as large as the segment, until a writer has looked at it.
+    fn new(medium: &dyn Medium, id: SegmentId, file: Arc<dyn Segment>, salt: u32) -> Result<CatalogFile> {
+        let size = file.size()?;
+        let allocation = Allocation { dir: id.dir, segment: size, spare: size };
+        Ok(CatalogFile { id, file, salt, sector: medium.sector(), snapshot_end: 0, end: 0, allocation })
     }
 
     fn frames(&self) -> Frames<'_> {
@@ -177,38 +191,19 @@ impl CatalogFile {
         Ok((snapshot_end, at))
     }
 
-    /// Makes `changes` durable, all or none. An edit that does not free space must leave room for
-    /// those that do, here and in the spare, or a full disk could never be emptied.
-    pub fn commit(&mut self, medium: &dyn Medium, changes: &[u8], frees_space: bool) -> Result<()> {
-        if self.has_edits() && self.frames().after(self.end, changes.len()) > self.capacity() {
-            self.merge(medium, self.id.dir).or_else(Error::unless_no_space)?;
+    /// Makes `changes` durable, all or none.
+    pub fn commit(&mut self, medium: &dyn Medium, changes: &[u8]) -> Result<()> {
+        if self.frames().after(self.end, changes.len()) <= self.allocation.segment {
+            return self.append(changes);
         }
-        let append = |catalog_file: &mut CatalogFile| {
-            if !frees_space {
-                let end = catalog_file.frames().after(catalog_file.end, changes.len());
-                catalog_file.allocate(medium, end + HEADROOM * catalog_file.sector)?;
-            }
-            catalog_file.append(changes)
-        };
-        let mut outcome = append(self);
-        if outcome.as_ref().is_err_and(Error::is_no_space) && self.has_edits() {
-            outcome = self.merge(medium, self.id.dir).and_then(|()| append(self));
-        }
+        let outcome = self.merge(medium, self.id.dir, changes);
         if outcome.as_ref().is_err_and(Error::is_no_space) {
             let (dir, available) = medium.roomiest_dir();
-            if dir != self.id.dir && available > 2 * (self.allocated() + changes.len() as u64) {
-                outcome = self.merge(medium, dir).and_then(|()| append(self));
+            if dir != self.id.dir && available > 2 * (self.end + changes.len() as u64) {
+                return self.merge(medium, dir, changes);
             }
         }
         outcome
-    }
-
-    fn has_edits(&self) -> bool {
-        self.end > self.frames().after(self.snapshot_end, 0)
-    }
-
-    fn capacity(&self) -> u64 {
-        self.snapshot_end + (EDIT_ROOM * self.sector).max(LEAST_EDIT_ROOM).max(self.snapshot_end / 2)
     }
 
     fn append(&mut self, changes: &[u8]) -> Result<()> {
@@ -218,50 +213,112 @@ impl CatalogFile {
         Ok(())
     }
 
-    fn merge(&mut self, medium: &dyn Medium, dir: DirId) -> Result<()> {
+    /// Goes on in a new segment in `dir`, whose snapshot has all that is committed and `changes` too.
+    pub fn merge(&mut self, medium: &dyn Medium, dir: DirId, changes: &[u8]) -> Result<()> {
         let mut merge = Merge::default();
-        let mut index = 0;
-        self.read_committed(|kind, change| {
-            index += 1;
+        self.read_with(changes, |index, kind, change| {
             merge.note(index, kind, &change);
             Ok(())
         })?;
         let next = SegmentId { number: self.id.number + 1, dir, ..self.id };
-        *self = CatalogFile::create(medium, next, |emit| {
-            let mut index = 0;
-            self.read_committed(|_, change| {
-                index += 1;
-                if merge.keeps(index, &change) { emit(&change) } else { Ok(()) }
-            })
+        let merged = CatalogFile::create(medium, next, |emit| {
+            self.read_with(
+                changes,
+                |index, _, change| {
+                    if merge.keeps(index, &change) { emit(&change) } else { Ok(()) }
+                },
+            )
         })?;
-        self.recycle_others(medium)
+        *self = CatalogFile { allocation: Allocation { dir, ..self.allocation }, ..merged };
+        // The changes are durable by now, and a lack of space would tell the caller that they are not.
+        self.recycle_others(medium).or_else(Error::unless_no_space)
     }
 
-    /// Turns any other catalog segment into the spare.
-    pub fn recycle_others(&self, medium: &dyn Medium) -> Result<()> {
-        for id in medium.list_of(Kind::Catalog)?.into_iter().filter(|id| *id != self.id) {
-            medium.recycle(id, spare(id.dir)).map(drop).or_else(|_| medium.delete(id))?;
+    /// Visits the committed changes and then `more`, and numbers them.
+    fn read_with(
+        &self,
+        more: &[u8],
+        mut visit: impl FnMut(u64, FrameKind, Change) -> Result<()>,
+    ) -> Result<()> {
+        let mut index = 0;
+        let mut visit_next = |kind, change| {
+            index += 1;
+            visit(index, kind, change)
+        };
+        let (_, end) = self.read(&mut visit_next)?;
+        if end != self.end {
+            return Err(self.damaged(end));
+        }
+        for change in Change::decode_each(more) {
+            visit_next(FrameKind::Edit, change.expect("these have been applied"))?;
         }
         Ok(())
     }
 
-    /// Allocates this segment's room for edits, and a spare that the next snapshot fits in.
-    pub fn allocate_ahead(&self, medium: &dyn Medium) -> Result<()> {
-        self.allocate(medium, self.allocated() / 2)
+    /// Turns another catalog segment in this directory into the spare, and deletes those elsewhere.
+    pub fn recycle_others(&mut self, medium: &dyn Medium) -> Result<()> {
+        for id in medium.list()? {
+            let is_elsewhere = id.dir != self.id.dir;
+            match id.kind {
+                Kind::Catalog | Kind::SpareCatalog if is_elsewhere => medium.delete(id)?,
+                Kind::Catalog if id != self.id => {
+                    medium.recycle(id, spare(id.dir)).map(drop).or_else(|_| medium.delete(id))?;
+                }
+                _ => {}
+            }
+        }
+        self.measure(medium)
     }
 
-    /// The spare first: it is what a full segment's edits are merged into.
-    fn allocate(&self, medium: &dyn Medium, size: u64) -> Result<()> {
-        let file = match medium.open(spare(self.id.dir)) {
-            Err(error) if error.is_not_found() => medium.create(spare(self.id.dir))?,
-            opened => opened?,
+    pub fn allocation(&self) -> Allocation {
+        self.allocation
+    }
+
+    /// Allocates each of the two segments up to `size`. The spare comes first, as merges need it.
+    pub fn grow(&mut self, medium: &dyn Medium, size: u64) -> Result<()> {
+        let outcome = self.open_spare(medium).and_then(|spare| spare.allocate(size));
+        let outcome = outcome.and_then(|()| self.file.allocate(size));
+        if outcome.is_ok() {
+            self.allocation.segment = self.allocation.segment.max(size);
+            self.allocation.spare = self.allocation.spare.max(size);
+        }
+        self.measure(medium)?;
+        outcome
+    }
+
+    /// Gives back what each of the two segments has beyond `size`, as far as what is committed allows.
+    pub fn shrink(&mut self, medium: &dyn Medium, size: u64) -> Result<()> {
+        let has_edits = self.end > self.frames().after(self.snapshot_end, 0);
+        if self.end > size && has_edits {
+            self.merge(medium, self.id.dir, &[])?;
+        }
+        let size = size.max(self.end);
+        for file in [self.open_spare(medium)?, self.file.clone()] {
+            if file.size()? > size {
+                file.cut(size)?;
+            }
+        }
+        self.allocation.segment = self.allocation.segment.min(size);
+        self.allocation.spare = self.allocation.spare.min(size);
+        Ok(())
+    }
+
+    fn open_spare(&self, medium: &dyn Medium) -> Result<Arc<dyn Segment>> {
+        match medium.open(spare(self.id.dir)) {
+            Err(error) if error.is_not_found() => medium.create(spare(self.id.dir)),
+            opened => opened,
+        }
+    }
+
+    fn measure(&mut self, medium: &dyn Medium) -> Result<()> {
+        if !medium.can_preallocate() {
+            return Ok(());
+        }
+        self.allocation.segment = self.file.size()?;
+        self.allocation.spare = match medium.open(spare(self.id.dir)) {
+            Err(error) if error.is_not_found() => 0,
+            opened => opened?.size()?,
         };
-        file.allocate(size)?;
-        self.file.allocate(size)
-    }
-
-    /// About what this segment and the spare take.
-    pub fn allocated(&self) -> u64 {
-        2 * (self.capacity().max(self.end) + HEADROOM * self.sector)
+        Ok(())
     }
 }

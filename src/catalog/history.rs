@@ -1,9 +1,40 @@
-//! A file's history: the ledgers that began in it and still exist. Their ids, entry ids and times all rise.
+//! A file's history: the ledgers that began in it and still exist. Their ids and entry ids rise.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
-use super::{Catalog, Ledger};
-use crate::ids::{Ino, LedgerId};
+use super::{Catalog, Cursor, Ledger};
+use crate::ids::{EntryId, Ino, LedgerId};
+
+/// The entries that a history still has. One walk over its ledgers serves all of its cursors.
+#[derive(Default)]
+pub struct KeptEntries {
+    /// In order, each with the number of entries in the ranges before it.
+    ranges: Vec<(Range<EntryId>, u64)>,
+}
+
+impl KeptEntries {
+    /// Ledgers must be added oldest first.
+    pub fn add(&mut self, entries: Range<EntryId>) {
+        let total = self.count_before(EntryId(u64::MAX));
+        match self.ranges.last_mut() {
+            Some((last, _)) if last.end == entries.start => last.end = entries.end,
+            _ => self.ranges.push((entries, total)),
+        }
+    }
+
+    fn count_before(&self, entry: EntryId) -> u64 {
+        let begun = &self.ranges[..self.ranges.partition_point(|(range, _)| range.start < entry)];
+        begun
+            .last()
+            .map_or(0, |(range, before)| before + range.end.min(entry).0.saturating_sub(range.start.0))
+    }
+
+    /// How many of them `cursor` has not acknowledged.
+    pub fn backlog(&self, cursor: &Cursor) -> u64 {
+        let count = |range: &Range<EntryId>| self.count_before(range.end) - self.count_before(range.start);
+        count(&(cursor.next..EntryId(u64::MAX))).saturating_sub(cursor.acked.iter().map(count).sum())
+    }
+}
 
 impl Catalog {
     /// The history of `file`, oldest first.
@@ -53,7 +84,26 @@ impl Catalog {
 mod tests {
     use super::*;
     use crate::catalog::Change;
-    use crate::ids::EntryId;
+
+    #[test]
+    fn a_backlog_counts_the_entries_that_are_kept_and_not_acknowledged() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for _ in 0..200 {
+            let mut kept = KeptEntries::default();
+            let mut cursor = Cursor::default();
+            let mut entries = Vec::new();
+            for start in (0..60).step_by(4) {
+                if rng.bool() {
+                    kept.add(EntryId(start)..EntryId(start + 4));
+                    entries.extend((start..start + 4).map(EntryId));
+                }
+                let acked = EntryId(rng.u64(..60));
+                cursor.ack(acked..acked.plus(rng.u64(..6)));
+            }
+            let unread = entries.iter().filter(|entry| !cursor.is_acked(**entry)).count();
+            assert_eq!(kept.backlog(&cursor), unread as u64);
+        }
+    }
 
     #[test]
     fn a_search_of_a_history_finds_what_a_walk_does() {

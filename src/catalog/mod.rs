@@ -11,24 +11,31 @@
 
 mod cursor;
 mod file;
+mod footprint;
 pub mod format;
+mod gaps;
 mod history;
 mod merge;
 mod names;
 mod rows;
+mod time_steps;
 mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 pub use cursor::MAX_HOLES;
-pub use file::CatalogFile;
+pub use file::{Allocation, CatalogFile};
+pub use gaps::GapTotals;
+pub use history::KeptEntries;
 pub use names::Names;
 pub use rows::{
     Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, LedgerState, Log, Name, Owner,
 };
+pub use time_steps::{Stretch, TimeStep};
 pub use totals::Totals;
 
+use self::gaps::Gaps;
 use crate::ids::{Ino, LedgerId, LogId};
 use crate::journal::Position;
 use crate::journal::format::EntryHead;
@@ -40,7 +47,7 @@ pub struct Catalog {
     // Boxed, because a B-tree that is filled in key order stays half empty.
     inodes: BTreeMap<Ino, Box<Inode>>,
     ledgers: BTreeMap<LedgerId, Box<StoredLedger>>,
-    gaps: BTreeMap<(LedgerId, u64), Gap>,
+    gaps: Gaps,
     /// A snapshot has its rows in no order, so a `Stored` row can come before its ledger's.
     stored_early: BTreeMap<LedgerId, u64>,
     names: Names,
@@ -56,6 +63,7 @@ pub struct Catalog {
     orphans: BTreeSet<Ino>,
     /// The retired ledgers, by the file that each began in.
     retired: BTreeSet<(Ino, LedgerId)>,
+    inodes_by_user: BTreeMap<u32, u64>,
     cursors_by_user: BTreeMap<u32, usize>,
     log_bytes_by_dir: BTreeMap<DirId, u64>,
     totals: Totals,
@@ -71,7 +79,7 @@ struct StoredLedger {
 /// Counters by which others can tell that what they worked out from the catalog is out of date.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Revisions {
-    /// Rises whenever a name is removed or replaced, so a path may have changed.
+    /// Rises whenever the paths of an inode that had one may have changed.
     pub names: u64,
     /// Rises whenever an entry log is added, grows or goes.
     pub logs: u64,
@@ -81,28 +89,28 @@ pub struct Revisions {
 
 impl Catalog {
     pub fn apply(&mut self, change: Change) {
+        self.totals.footprint = self.totals.footprint.wrapping_add_signed(self.growth(&change));
         match change {
             Change::Inode(ino, Some(inode)) => self.put_inode(ino, inode),
             Change::Inode(ino, None) => {
-                self.inodes.remove(&ino);
+                self.take_inode(ino);
                 self.orphans.remove(&ino);
                 self.extensions.remove(&Owner::Inode(ino));
             }
             Change::Link(dir, name, target) => {
-                if self.names.set(dir, name, target).is_some() {
+                let is_further_name = target.is_some_and(|ino| self.names.of(ino).next().is_some());
+                if self.names.set(dir, name, target).is_some() || is_further_name {
                     self.revisions.names += 1;
                 }
             }
             Change::Ledger(id, Some(ledger)) => self.put_ledger(id, ledger),
             Change::Ledger(id, None) => {
                 self.take_ledger(id);
-                self.gaps.extract_if((id, 0)..=(id, u64::MAX), |_, _| true).for_each(drop);
+                self.gaps.remove_all_of(id);
                 self.extensions.remove(&Owner::Ledger(id));
                 self.revisions.deletions += 1;
             }
-            Change::Gap(ledger, start, gap) => {
-                self.gaps.insert((ledger, start), gap);
-            }
+            Change::Gap(ledger, start, gap) => self.gaps.set(ledger, start, gap),
             Change::Cursor(key, cursor) => self.set_cursor(key, cursor),
             Change::IdLimit(limit) => self.id_limit = limit,
             Change::ReadOnly(on) => self.read_only = on,
@@ -120,7 +128,15 @@ impl Catalog {
         } else {
             self.orphans.remove(&ino);
         }
+        self.take_inode(ino);
+        *self.inodes_by_user.entry(inode.uid).or_default() += 1;
         self.inodes.insert(ino, Box::new(inode));
+    }
+
+    fn take_inode(&mut self, ino: Ino) {
+        let Some(old) = self.inodes.remove(&ino) else { return };
+        let left = self.inode_count_of(old.uid) - 1;
+        set(&mut self.inodes_by_user, old.uid, (left > 0).then_some(left));
     }
 
     fn put_ledger(&mut self, id: LedgerId, ledger: Ledger) {
@@ -190,6 +206,9 @@ impl Catalog {
         if ledger.entries() == 0 {
             ledger.first_time = ledger.last_time;
         }
+        if ledger.is_unprotected() {
+            ledger.extras_mut().min_age = None;
+        }
         let size = entry.offset.saturating_add(len);
         self.totals.bytes = self.totals.bytes.wrapping_add(size).wrapping_sub(ledger.size);
         ledger.size = size;
@@ -223,7 +242,7 @@ impl Catalog {
             .chain(self.inodes().map(|(ino, inode)| Change::Inode(ino, Some(inode.clone()))))
             .chain(self.names.all().map(|(dir, name, ino)| Change::Link(dir, name.into(), Some(ino))))
             .chain(ledgers)
-            .chain(self.gaps.iter().map(|((id, start), gap)| Change::Gap(*id, *start, *gap)))
+            .chain(self.gaps.all().map(|(id, start, gap)| Change::Gap(id, start, gap)))
             .chain(self.cursors.iter().map(|(key, cursor)| Change::Cursor(key.clone(), Some(cursor.clone()))))
             .chain(self.logs.iter().map(|(id, log)| Change::Log(*id, Some(*log))))
             .chain(self.extensions().map(|(key, value)| Change::Extension(key.clone(), Some(value.into()))))
@@ -233,9 +252,19 @@ impl Catalog {
     #[cfg(any(test, fuzzing))]
     pub fn assert_invariants(&self) {
         let mut fresh = Catalog::default();
+        let mut snapshot = Vec::new();
         for row in self.rows() {
+            if !matches!(row, Change::IdLimit(_) | Change::ReadOnly(_) | Change::NextLog(_) | Change::Mark(_))
+            {
+                crate::medium::encode(&row, &mut snapshot);
+            }
             fresh.apply(row);
         }
+        assert!(snapshot.len() as u64 <= self.totals.footprint, "the rows take more than their footprint");
+        for (id, ..) in self.gaps.all() {
+            assert_eq!(self.gap_totals(id), fresh.gap_totals(id));
+        }
+        assert_eq!(self.inodes_by_user, fresh.inodes_by_user);
         assert_eq!(self.totals, fresh.totals);
         assert_eq!(self.orphans, fresh.orphans);
         assert_eq!(self.retired, fresh.retired);
@@ -303,6 +332,11 @@ impl Catalog {
         self.inodes.iter().map(|(ino, inode)| (*ino, &**inode))
     }
 
+    /// How many inodes a user owns.
+    pub fn inode_count_of(&self, uid: u32) -> u64 {
+        self.inodes_by_user.get(&uid).copied().unwrap_or(0)
+    }
+
     pub fn ledger(&self, id: LedgerId) -> Option<&Ledger> {
         self.ledgers.get(&id).map(|row| &row.ledger)
     }
@@ -329,13 +363,22 @@ impl Catalog {
 
     /// The gap that `offset` lies in.
     pub fn gap_at(&self, ledger: LedgerId, offset: u64) -> Option<Gap> {
-        let (_, gap) = self.gaps.range((ledger, 0)..=(ledger, offset)).next_back()?;
-        (offset < gap.end).then_some(*gap)
+        self.gaps.at(ledger, offset).map(|(_, gap)| gap)
+    }
+
+    /// Where the zeros start that reach up to `end`, if one gap of them does.
+    pub fn start_of_zeros_before(&self, ledger: LedgerId, end: u64) -> Option<u64> {
+        let (start, gap) = self.gaps.at(ledger, end.checked_sub(1)?)?;
+        (!gap.lost).then_some(start)
+    }
+
+    pub fn gap_totals(&self, ledger: LedgerId) -> GapTotals {
+        self.gaps.totals(ledger)
     }
 
     /// The gaps that start at or after `offset`, with their starts.
     pub fn gaps_from(&self, ledger: LedgerId, offset: u64) -> impl Iterator<Item = (u64, Gap)> {
-        self.gaps.range((ledger, offset)..=(ledger, u64::MAX)).map(|((_, start), gap)| (*start, *gap))
+        self.gaps.from(ledger, offset)
     }
 
     pub fn cursors_of(&self, file: Ino) -> impl Iterator<Item = (&CursorKey, &Cursor)> {
@@ -346,6 +389,10 @@ impl Catalog {
     /// How many cursors a user has, on all files.
     pub fn cursor_count(&self, uid: u32) -> usize {
         self.cursors_by_user.get(&uid).copied().unwrap_or(0)
+    }
+
+    pub fn extension(&self, key: &ExtensionKey) -> Option<&[u8]> {
+        self.extensions.get(&key.owner)?.get(key).map(|value| &**value)
     }
 
     pub fn extensions(&self) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {

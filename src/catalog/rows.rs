@@ -61,7 +61,7 @@ pub struct Ledger {
     pub first_entry: EntryId,
     pub next_entry: EntryId,
     pub first_time: Time,
-    /// Never goes back, whatever the clock does; a file's next ledger starts from it.
+    /// It goes back only at a [`super::TimeStep`]. A file's next ledger starts from it.
     pub last_time: Time,
     /// Absent for most ledgers, which saves memory.
     pub extras: Option<Box<LedgerExtras>>,
@@ -74,7 +74,8 @@ pub struct LedgerExtras {
     pub digest: Option<[u8; 32]>,
     /// The path that a retired ledger had.
     pub retired_from: Option<Name>,
-    /// The longest `min-age` of the paths that it has left.
+    /// The longest `min-age` of the paths that it has left. Zero, which no setting can give, says that
+    /// the operator has lifted all protection until the next entry.
     pub min_age: Option<Duration>,
 }
 
@@ -134,6 +135,10 @@ impl Ledger {
 
     pub fn min_age(&self) -> Option<Duration> {
         self.extras.as_ref()?.min_age
+    }
+
+    pub fn is_unprotected(&self) -> bool {
+        self.min_age() == Some(Duration::ZERO)
     }
 
     pub fn is_retired(&self) -> bool {
@@ -201,6 +206,13 @@ pub struct ExtensionKey {
     pub name: Name,
 }
 
+impl ExtensionKey {
+    /// The one field that a feature adds to an inode.
+    pub fn of_inode(ino: Ino, tag: Tag) -> ExtensionKey {
+        ExtensionKey { owner: Owner::Inode(ino), tag, name: Name::default() }
+    }
+}
+
 /// Sets one row, or with `None` removes it. No change depends on the row's old value, so the last
 /// change to each row is all that a snapshot needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -246,13 +258,19 @@ impl Change {
         }
     }
 
-    pub fn decode_all(mut bytes: &[u8]) -> Option<Vec<Change>> {
-        let mut changes = Vec::new();
-        while !bytes.is_empty() {
-            let (change, rest) = postcard::take_from_bytes(bytes).ok()?;
-            changes.push(change);
-            bytes = rest;
-        }
-        Some(changes)
+    pub fn decode_all(bytes: &[u8]) -> Option<Vec<Change>> {
+        Change::decode_each(bytes).collect()
+    }
+
+    /// It ends with `None` if the rest of `bytes` is no change.
+    pub fn decode_each(mut bytes: &[u8]) -> impl Iterator<Item = Option<Change>> {
+        std::iter::from_fn(move || {
+            if bytes.is_empty() {
+                return None;
+            }
+            let (change, rest) = postcard::take_from_bytes(bytes).ok().unzip();
+            bytes = rest.unwrap_or_default();
+            Some(change)
+        })
     }
 }

@@ -14,6 +14,8 @@ pub struct Totals {
     pub retired_stored: u64,
     /// The sum of the entry logs' lengths.
     pub log_bytes: u64,
+    /// The most that all rows take in a snapshot.
+    pub footprint: u64,
 }
 
 impl Totals {

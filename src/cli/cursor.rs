@@ -41,7 +41,10 @@ pub fn run(args: Args) -> Result<()> {
         return list(&stream, args.name.as_deref());
     };
     let name = args.name.expect("clap requires a name with each action");
-    stream.sync()?;
+    if !args.remove {
+        // A cursor can move only as far as entries are confirmed.
+        stream.sync()?;
+    }
     stream.cursor(&name, args.user, action)?;
     stream.sync()
 }

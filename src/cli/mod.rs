@@ -15,6 +15,7 @@ mod status;
 mod stream;
 mod time;
 mod unmount;
+mod unprotect;
 #[cfg(feature = "cluster")]
 mod volume;
 
@@ -65,6 +66,7 @@ enum Command {
     Fence(seal::Args),
     /// Move a file's ledger to .bookie/retired/, and give the file a new one
     Retire(seal::Args),
+    Unprotect(unprotect::Args),
     Check(check::Args),
     Export(export::Args),
     #[cfg(feature = "cluster")]
@@ -101,6 +103,7 @@ impl Command {
             Command::Seal(args) => seal::seal(args)?,
             Command::Fence(args) => seal::fence(args)?,
             Command::Retire(args) => seal::retire(args)?,
+            Command::Unprotect(args) => unprotect::run(args)?,
             Command::Export(args) => export::run(args)?,
             #[cfg(feature = "cluster")]
             Command::Volume(args) => volume::run(args)?,

@@ -63,6 +63,8 @@ struct Printer<'a> {
     next: EntryId,
     /// The bytes so far of an entry that takes several responses.
     partial: Vec<u8>,
+    /// The entries before this one are printed even if they are from after `--until`.
+    wanted_before: EntryId,
     /// This run has acknowledged the entries before this one.
     acked: EntryId,
     last_flush: Instant,
@@ -108,6 +110,7 @@ pub fn run(args: Args) -> Result<()> {
         stream,
         out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()),
         next: cursor.next,
+        wanted_before: cursor.next,
         acked: cursor.next,
         cursor,
         partial: Vec::new(),
@@ -124,21 +127,9 @@ impl Printer<'_> {
         let mut past_until = false;
         while self.next < end {
             match self.stream.ask(&Request::Read { from: self.next, skip: self.partial.len() as u32 })? {
-                Response::Entries { ledger, mut entries, cut } => {
-                    let unfinished = entries.pop_if(|_| cut);
-                    for (time, data) in entries {
-                        if self.next >= end || self.args.until.is_some_and(|until| time > until) {
-                            return Ok(());
-                        }
-                        let whole = if self.partial.is_empty() {
-                            data
-                        } else {
-                            [std::mem::take(&mut self.partial), data].concat()
-                        };
-                        self.print(ledger, time, &whole)?;
-                    }
-                    if let Some((_, data)) = unfinished {
-                        self.partial.extend(data);
+                Response::Entries { ledger, entries, cut } => {
+                    if !self.print_all(ledger, entries, cut, end)? {
+                        break;
                     }
                     if self.last_flush.elapsed() >= ACK_EVERY {
                         self.flush_and_ack()?;
@@ -158,6 +149,52 @@ impl Printer<'_> {
             }
         }
         Ok(())
+    }
+
+    /// If `cut`, the last of `entries` has more bytes. Returns false once no more entries are wanted.
+    fn print_all(
+        &mut self,
+        ledger: LedgerId,
+        mut entries: Vec<(Time, Vec<u8>)>,
+        cut: bool,
+        end: EntryId,
+    ) -> Result<bool> {
+        let unfinished = entries.pop_if(|_| cut);
+        for (time, data) in entries {
+            if self.next >= end {
+                return Ok(false);
+            }
+            let whole = if self.partial.is_empty() {
+                data
+            } else {
+                [std::mem::take(&mut self.partial), data].concat()
+            };
+            if let Some(until) = self.args.until
+                && time > until
+                && self.next >= self.wanted_before
+            {
+                return self.pass_late_entry(until);
+            }
+            self.print(ledger, time, &whole)?;
+        }
+        if let Some((_, data)) = unfinished {
+            self.partial.extend(data);
+        }
+        Ok(true)
+    }
+
+    /// The next entry is from after `until`. Returns whether to go on: its time may be from a wrong clock.
+    fn pass_late_entry(&mut self, until: Time) -> Result<bool> {
+        let has_cursor = self.args.cursor.is_some();
+        let since = self.args.since.filter(|_| !has_cursor).unwrap_or_default();
+        match self.stream.find_within(self.next, since, until)? {
+            // A cursor delivers every entry that it passes.
+            Some(entry) if has_cursor => self.wanted_before = entry.max(self.next.plus(1)),
+            Some(entry) => self.next = entry.max(self.next.plus(1)),
+            None if self.args.follow && !has_cursor && Time::now() < until => self.next = self.next.plus(1),
+            None => return Ok(false),
+        }
+        Ok(true)
     }
 
     fn print(&mut self, ledger: LedgerId, time: Time, data: &[u8]) -> Result<()> {
@@ -187,7 +224,7 @@ impl Printer<'_> {
             ),
         };
         self.flush_and_ack()?;
-        if self.cursor.backlog(self.next..until) > 0 {
+        if !self.cursor.has_acked(self.next..until) {
             eprintln!("bookiefs: gap in {entries} {cause}");
         }
         // They are acknowledged even with --no-ack: nobody else would ever acknowledge them.

@@ -10,8 +10,8 @@ use nix::errno::Errno;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 
 use crate::catalog::{Cursor, LedgerState};
-use crate::fs::stream::protocol::{BUFFER, COMMAND, CursorAction, LedgerInfo, Request, Response};
-use crate::ids::{EntryId, LedgerId, Time};
+use crate::fs::stream::protocol::{Absence, BUFFER, COMMAND, CursorAction, LedgerInfo, Request, Response};
+use crate::ids::{EntryId, Time};
 use crate::text;
 
 pub struct Stream {
@@ -59,12 +59,25 @@ impl Stream {
     /// The first entry that still exists. For a retired ledger, its own first.
     pub fn start(&self) -> Result<EntryId> {
         let own = self.ledger(&Request::Info)?;
-        let earlier = if own.state == LedgerState::Retired {
-            Vec::new()
-        } else {
-            self.ledgers(&Request::Earlier { after: LedgerId(0) })?
-        };
-        Ok(earlier.first().unwrap_or(&own).entries.start)
+        if own.state == LedgerState::Retired {
+            return Ok(own.entries.start);
+        }
+        match self.ask(&Request::Read { from: EntryId(0), skip: 0 })? {
+            Response::Missing { until, why: Absence::Deleted } => Ok(until),
+            _ => Ok(EntryId(0)),
+        }
+    }
+
+    /// The first entry, from `from` on, whose time is from `since` to `until`.
+    pub fn find_within(&self, from: EntryId, since: Time, until: Time) -> Result<Option<EntryId>> {
+        match self.ask(&Request::FindWithin { from, since, until }) {
+            Ok(Response::Found(entry)) => Ok(Some(entry)),
+            Ok(Response::End { .. }) => Ok(None),
+            Ok(_) => Err(unexpected()),
+            // A mount of the first release does not know the request, and its times never go back.
+            Err(error) if error.downcast_ref() == Some(&Errno::EINVAL) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn find(&self, time: Time) -> Result<EntryId> {

@@ -85,6 +85,7 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Live, "major-compaction", major_compaction, ratio, show_ratio),
     key!(Live, "compaction-rate", compaction_rate or "none", |text| rate(text, 1024, MAX_SIZE), show_size),
     key!(Live, "scrub-interval", scrub_interval or "none", interval, show_time),
+    key!(Live, "max-files-per-user", max_files_per_user or "none", count, show),
     key!(Live, "hide-bookie", hide_bookie, flag, show),
     key!(Mount, "ro", read_only, flag, show),
     key!(Mount, "allow-other", allow_other, flag, show),
@@ -107,6 +108,10 @@ pub const PATH_KEYS: &[PathKey] = &[
     key!(RuleOnly, "roll-size", roll_size or "none", |text| size(text, 1, MAX_SIZE), show_size),
     key!(RuleOnly, "roll-age", roll_age or "none", interval, show_time),
 ];
+
+fn count(text: &str) -> Result<u64, String> {
+    text.replace('_', "").parse().map_err(|_| "is not a count; write a whole number such as 100000".into())
+}
 
 fn interval(text: &str) -> Result<Duration, String> {
     time(text, MIN_INTERVAL)

@@ -41,9 +41,19 @@ impl Sizes {
         self.journal_segments * self.journal_segment
     }
 
-    /// A little over an entry log, which one large entry and its table can outgrow.
+    /// What one spare entry log is sure to hold. Where logs are tiny, that is two of the largest entries.
+    pub fn spare_log_room(&self) -> u64 {
+        (2 * self.entry_log).min(2 * MAX_ENTRY).max(self.entry_log)
+    }
+
+    /// A little over its room, which one large entry and its table can outgrow.
     pub fn spare_log(&self) -> u64 {
-        self.entry_log + 128 * KIB
+        self.spare_log_room() + 128 * KIB
+    }
+
+    /// The room in the catalog that is set aside for a full store, so that logs can still be rotated.
+    pub fn allowance(&self) -> u64 {
+        (self.entry_log / 4).min(128 * KIB)
     }
 }
 

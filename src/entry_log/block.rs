@@ -46,7 +46,7 @@ impl Span {
         let weight = |span: &Span| u64::from(span.bytes).max(8 * u64::from(span.entries));
         let is_adjacent =
             self.ledger == next.ledger && self.end() == next.offset && self.end_entry() == next.first_entry;
-        is_adjacent && weight(self) + weight(next) <= BLOCK_SIZE
+        is_adjacent && self.last_time <= next.last_time && weight(self) + weight(next) <= BLOCK_SIZE
     }
 }
 

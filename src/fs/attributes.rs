@@ -3,7 +3,7 @@
 use super::op::{Op, Subject};
 use super::table::HandleFlags;
 use super::{Call, Error, Forbidden, Fs, HandleId, Result};
-use crate::catalog::{Body, Change, Gap, Inode, Ledger, LedgerState};
+use crate::catalog::{Body, Inode, Ledger, LedgerState};
 use crate::config::OnTruncate;
 use crate::ids::{Ino, Time};
 use crate::space::Access;
@@ -64,28 +64,44 @@ pub(super) fn without_privileges(mode: u16) -> u16 {
 }
 
 impl Fs {
-    pub fn attr(&self, ino: Ino) -> Result<Attr> {
-        self.with_op(&Call::default(), |op| op.attr(ino))
+    pub fn attr(&self, call: &Call, ino: Ino) -> Result<Attr> {
+        self.with_op(call, |op| {
+            // The kernel asks this on its way to an open, too.
+            op.attr(ino).inspect_err(|_| op.files.expect_retry(call.caller.pid, ino))
+        })
     }
 
     pub fn set_attr(&self, call: &Call, ino: Ino, set: SetAttr) -> Result<Attr> {
         let verb = if set.size.is_some() { "truncate" } else { "change the attributes of" };
         self.change(call, verb, Subject::Inode(ino), |op| {
+            if let Some(mut inode) = op.files.unlinked(ino)
+                && op.catalog.inode(ino).is_none()
+            {
+                set.apply_to(&mut inode);
+                op.files.keep_unlinked(ino, inode, call.caller.account());
+                return op.attr(ino);
+            }
             let handle = set.handle.and_then(|id| Some((id, op.files.get(id).ok()?)));
             let mut new_end = set.size;
             if op.already_done().is_none() {
                 op.allows(Access::Alter)?;
+                let atime = set.atime.map(|atime| op.keep_birth(ino, atime)).transpose()?;
+                let mut size_before = 0;
                 if let Some(size) = set.size {
                     if handle.is_some_and(|(_, handle)| handle.flags.contains(HandleFlags::FENCED)) {
                         return Err(Forbidden::Fenced.into());
                     }
-                    if self.ledger(ino)?.1.size == size {
+                    size_before = self.ledger(ino)?.1.size;
+                    if size_before == size {
                         new_end = None;
                     }
                     op.truncate(ino, size)?;
                 }
-                op.update(ino, |inode| set.apply_to(inode))?;
+                op.update(ino, |inode| SetAttr { atime, ..set }.apply_to(inode))?;
                 op.commit(Access::Alter, 0)?;
+                if new_end == Some(0) {
+                    op.report_truncation(ino, size_before);
+                }
             }
             // This handle has moved the end itself, so a write at its old offset would now be an overwrite.
             if let (Some(end), Some((id, mut handle))) = (new_end, handle) {
@@ -99,8 +115,7 @@ impl Fs {
 
 impl Op<'_> {
     pub(super) fn attr(&self, ino: Ino) -> Result<Attr> {
-        let unlinked = || self.files.unlinked_open_inodes.get(&ino).cloned();
-        let inode = self.catalog.inode(ino).or_else(unlinked).ok_or(Error::Stale)?;
+        let inode = self.catalog.inode(ino).or_else(|| self.files.unlinked(ino)).ok_or(Error::Stale)?;
         Ok(self.attr_of(ino, inode))
     }
 
@@ -113,12 +128,7 @@ impl Op<'_> {
                 if ledger.as_ref().is_some_and(Ledger::is_retired) && self.files.has_writers(ino) {
                     inode.links = 0;
                 }
-                zeros = self
-                    .catalog
-                    .gaps_from(*id, 0)
-                    .filter(|(_, gap)| !gap.lost)
-                    .map(|(start, gap)| gap.end - start)
-                    .sum();
+                zeros = self.catalog.gap_totals(*id).zeros;
                 ledger.map_or(0, |ledger| ledger.size)
             }
             Body::Symlink(target) => target.len() as u64,
@@ -145,7 +155,7 @@ impl Op<'_> {
             return Err(Forbidden::ResizeFinal(ledger.state()).into());
         }
         if size > ledger.size {
-            self.changes.push(Change::Gap(id, ledger.size, Gap { end: size, lost: false }));
+            self.changes.push(self.gap(id, ledger.size, size));
             self.set_ledger(id, Ledger { size, ..ledger });
             return self.touch(ino);
         }

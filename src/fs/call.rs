@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::sync::LazyLock;
 
 use super::table::ReceiptSlot;
 use crate::catalog::Inode;
@@ -15,7 +16,18 @@ pub struct Caller {
     pub pid: u32,
 }
 
+/// Whether `uid` is root or the mounting user. No limit on users applies to those.
+fn is_operator(uid: u32) -> bool {
+    static MOUNTING_USER: LazyLock<u32> = LazyLock::new(|| nix::unistd::geteuid().as_raw());
+    uid == 0 || uid == *MOUNTING_USER
+}
+
 impl Caller {
+    /// Whom limits count the call against. Both operators are user 0.
+    pub fn account(&self) -> u32 {
+        if is_operator(self.uid) { 0 } else { self.uid }
+    }
+
     pub fn program(&self) -> String {
         process::program_name(self.pid)
     }

@@ -29,18 +29,18 @@ pub enum Error {
     NotEmpty,
     #[error("a name can have 255 bytes at most")]
     NameTooLong,
-    #[error("a file can have 2^63 - 1 bytes at most")]
-    TooLarge,
     #[error("the handle is not open")]
     BadHandle,
-    #[error("too many files are open on this mount")]
-    TooManyOpen,
     #[error("there is no more data")]
     NoMoreData,
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error(transparent)]
     Forbidden(#[from] Forbidden),
+    #[error(transparent)]
+    Limit(#[from] Limit),
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("stored data is damaged or could not be written; see .bookie/events")]
@@ -50,6 +50,35 @@ pub enum Error {
     Wait,
 }
 
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Limit {
+    #[error("a file can have 2^63 - 1 bytes at most")]
+    FileSize,
+    #[error("a file can have {0} names at most")]
+    Links(u32),
+    #[error("a user can own {0} files, retired ones included; delete some, or raise max-files-per-user")]
+    Files(u64),
+    #[error("too many files are open on this mount; close some")]
+    Handles,
+    #[error("a user can have {0} files open on this mount; close some")]
+    HandlesOfUser(usize),
+    #[error("a user can have {count} reports open, with {} of text; close some", text::size(*.bytes))]
+    Reports { count: usize, bytes: u64 },
+}
+
+/// What other filesystems can do, and this one cannot.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Unsupported {
+    #[error("there are no extended attributes or ACLs; have the program leave them out")]
+    Attributes,
+    #[error(
+        "a ledger has no space ahead of its end, and no holes are punched in it; have the program just write"
+    )]
+    Allocation,
+    #[error("there is no O_TMPFILE; create a file and unlink it")]
+    TemporaryFile,
+}
+
 /// A request that makes no sense.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Invalid {
@@ -57,6 +86,10 @@ pub enum Invalid {
     NotRegularFile,
     #[error("a directory cannot move into itself")]
     MoveIntoItself,
+    #[error("names cannot be exchanged or whited out; rename one at a time")]
+    RenameFlags,
+    #[error("a reason has 1 to {longest} bytes")]
+    Reason { longest: usize },
     #[error("the file is not open for reading")]
     NotOpenForReading,
     #[error("a cursor's name has 1 to {longest} bytes")]
@@ -100,10 +133,16 @@ pub enum Forbidden {
     AlreadyRetired,
     #[error("this handle was fenced; open the file again")]
     Fenced,
-    #[error("min-age={} protects it for another {}", show_time(*.min_age), show_time(*.left))]
+    #[error(
+        "min-age={} protects it for another {}; root can lift that with `bookiefs unprotect`",
+        show_time(*.min_age),
+        text::duration(*.left)
+    )]
     TooYoung { min_age: Duration, left: Duration },
     #[error("only the file's owner and root may do that")]
     NotOwner,
+    #[error("only root and the mounting user may do that")]
+    NotOperator,
     #[error("its gaps add up to over {}, too many zeros to hash; retire it instead", text::size(*.limit))]
     TooManyZeros { limit: u64 },
     #[error("a cursor belongs to its user; the file's owner and root can only remove it")]

@@ -2,7 +2,7 @@
 
 use super::op::Subject;
 use super::{Call, Fs, Result};
-use crate::catalog::{Change, ExtensionKey, Name, Owner};
+use crate::catalog::{Change, ExtensionKey};
 use crate::format::Feature;
 use crate::ids::Ino;
 use crate::space::Access;
@@ -13,7 +13,7 @@ impl Fs {
         self.change(call, "change", Subject::Inode(ino), |op| {
             self.inode(ino)?;
             let tag = self.bookie.upgrader.require(feature)?;
-            let key = ExtensionKey { owner: Owner::Inode(ino), tag, name: Name::default() };
+            let key = ExtensionKey::of_inode(ino, tag);
             op.changes.push(Change::Extension(key, Some(value.into())));
             op.commit_step(Access::Alter)
         })

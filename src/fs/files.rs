@@ -1,87 +1,28 @@
-//! Opening, writing, reading and closing files.
+//! Writing and reading files.
 
 use super::attributes::without_privileges;
 use super::op::{Op, Subject};
 use super::table::{Handle, HandleFlags};
 use super::write_rule::{Situation, gap_before};
-use super::{Attr, Call, Error, Forbidden, Fs, HandleId, NewNode, Result};
-use crate::bookie::{Append, Piece, ReadError, ReadPolicy};
+use super::{Call, Error, Forbidden, Fs, HandleId, Limit, Result};
+use crate::bookie::{Append, Denied, Piece, ReadError, ReadPolicy};
+use crate::catalog::{Change, Ledger, TimeStep};
+use crate::clock::LARGE_STEP;
+use crate::format::TIME_STEPS;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct OpenMode {
-    pub read: bool,
-    pub write: bool,
-    pub truncate: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Opened {
-    pub handle: HandleId,
-    /// The content can never change again, so the kernel may cache it.
-    pub immutable: bool,
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Write {
     pub handle: HandleId,
-    /// `None` under `O_APPEND`, where the kernel's offset can be stale.
-    pub offset: Option<u64>,
+    /// Where the kernel believes that the bytes go.
+    pub offset: u64,
+    /// Under `O_APPEND` they go at the end, as that offset can be stale.
+    pub appends: bool,
     pub drop_privileges: bool,
 }
 
 impl Fs {
-    pub fn open(&self, call: &Call, ino: Ino, mode: OpenMode) -> Result<Opened> {
-        let verb = if mode.truncate { "truncate" } else { "open" };
-        self.change(call, verb, Subject::Inode(ino), |op| {
-            op.files.reserve()?;
-            let (_, ledger) = self.ledger(ino)?;
-            if (mode.write || mode.truncate) && op.already_done().is_none() {
-                op.allows(Access::Alter)?;
-                if ledger.is_retired() {
-                    return Err(Forbidden::WriteRetired.into());
-                }
-                if mode.truncate && ledger.size > 0 {
-                    op.truncate(ino, 0)?;
-                    op.commit(Access::Alter, 0)?;
-                }
-            }
-            // A follower cannot know who still has it open on the holder.
-            let may_have_writers = op.files.has_writers(ino) || self.bookie.follower.is_some();
-            let immutable = ledger.is_retired() && !may_have_writers;
-            Ok(Opened { handle: op.open_handle(ino, mode)?, immutable })
-        })
-    }
-
-    pub fn create(
-        &self,
-        call: &Call,
-        dir: Ino,
-        name: &[u8],
-        mode: u16,
-        access: OpenMode,
-    ) -> Result<(Attr, HandleId)> {
-        self.change(call, "create", Subject::Name(dir, name), |op| {
-            op.files.reserve()?;
-            let ino = op.make(dir, name, NewNode::File, mode)?;
-            let handle = op.open_handle(ino, access)?;
-            Ok((op.attr(ino)?, handle))
-        })
-    }
-
-    pub fn release(&self, call: &Call, handle: HandleId) -> Result<()> {
-        self.with_op(call, |op| {
-            let Handle { ino, flags, .. } = op.files.remove(handle)?;
-            if flags.contains(HandleFlags::WRITES) {
-                op.wake_waiting_readers(ino);
-            }
-            // If this cannot be done now, housekeeping sees to it.
-            let _ = op.delete_if_orphaned(ino);
-            Ok(())
-        })
-    }
-
     /// Appends `data` as one entry.
     pub fn write(&self, call: &Call, ino: Ino, write: Write, data: &[u8]) -> Result<()> {
         self.change(call, "write to", Subject::Inode(ino), |op| {
@@ -140,20 +81,6 @@ impl Fs {
 }
 
 impl Op<'_> {
-    fn open_handle(&mut self, ino: Ino, mode: OpenMode) -> Result<HandleId> {
-        let opened_by = self.call.request;
-        if self.call.resent
-            && let Some((id, _)) = self.files.all().find(|(_, handle)| handle.opened_by == opened_by)
-        {
-            return Ok(id);
-        }
-        let (id, ledger) = self.fs.ledger(ino)?;
-        let mut flags = HandleFlags::empty();
-        flags.set(HandleFlags::READS, mode.read);
-        flags.set(HandleFlags::WRITES, mode.write);
-        Ok(self.files.insert(Handle { ino, ledger: id, next: ledger.size, opened_by, flags, poll: None }))
-    }
-
     /// Returns where the writer now believes the end to be.
     fn append(&mut self, handle: &Handle, write: Write, data: &[u8]) -> Result<u64> {
         let (id, ledger) = self.fs.ledger(handle.ino)?;
@@ -163,28 +90,49 @@ impl Op<'_> {
         if handle.flags.contains(HandleFlags::FENCED) {
             return Err(Forbidden::Fenced.into());
         }
-        let offset = write.offset.unwrap_or(ledger.size);
-        let gap = if offset == ledger.size { 0 } else { self.gap_before(handle, id, offset, ledger.size)? };
-        if (ledger.size + gap).saturating_add(data.len() as u64) > i64::MAX as u64 {
-            return Err(Error::TooLarge);
+        let offset = if write.appends { ledger.size } else { write.offset };
+        let gap = if offset == ledger.size { 0 } else { self.gap_before(handle, write, id, ledger.size)? };
+        let start = ledger.size + gap;
+        if start.saturating_add(data.len() as u64) > i64::MAX as u64 {
+            return Err(Limit::FileSize.into());
         }
         if write.drop_privileges {
             self.drop_privileges(handle.ino)?;
         }
         let end = offset + data.len() as u64;
         if !data.is_empty() {
-            let append = Append { ledger: id, gap, data, time: self.call.now };
+            let mut changes = self.time_step(id, &ledger)?;
+            if gap > 0 {
+                changes.push(self.gap(id, ledger.size, start));
+            }
+            let append = Append { ledger: id, offset: start, data, time: self.call.now, changes };
             let committer = &self.fs.bookie.committer;
             self.with_receipt(end, |receipt| committer.append(append, receipt))?;
+            self.files.note_write(write, handle.ino, start, data.len() as u64);
         }
         Ok(end)
     }
 
-    fn gap_before(&mut self, handle: &Handle, ledger: LedgerId, offset: u64, size: u64) -> Result<u64> {
+    /// What lets the next entry have its own time, if the clock is far behind the last entry's.
+    fn time_step(&self, id: LedgerId, ledger: &Ledger) -> Result<Vec<Change>> {
+        if ledger.last_time.since(self.call.now) < LARGE_STEP {
+            return Ok(Vec::new());
+        }
+        match self.fs.bookie.upgrader.require(&TIME_STEPS) {
+            Ok(_) => Ok(TimeStep::changes(id, ledger, self.call.now).into()),
+            Err(Denied::Wait) => Err(Error::Wait),
+            // The entry matters more than its time.
+            Err(Denied::Refused(_)) => Ok(Vec::new()),
+        }
+    }
+
+    fn gap_before(&mut self, handle: &Handle, write: Write, ledger: LedgerId, size: u64) -> Result<u64> {
+        let offset = write.offset;
         let situation = Situation {
             offset,
             size,
             next: handle.next,
+            kernel_may_have_shown_offset: self.files.may_have_been_shown(write.handle, offset),
             offset_in_gap: self.catalog.gap_at(ledger, offset).is_some(),
             opened_before_retirement: handle.ledger != ledger,
             on_overwrite: self.policy(handle.ino).on_overwrite,

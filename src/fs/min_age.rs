@@ -2,56 +2,100 @@
 
 use std::time::Duration;
 
-use super::op::Op;
-use super::{Forbidden, Result};
+use super::op::{Op, Subject};
+use super::{Call, Forbidden, Fs, Invalid, Result};
 use crate::catalog::Ledger;
-use crate::config::Policy;
-use crate::ids::Ino;
+use crate::events::Kind;
+use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
+use crate::text;
 
+const MAX_REASON: usize = 1000;
 /// How many ledgers' rows go into one journal record.
-const ROWS_PER_RECORD: usize = 256;
+const ROWS_PER_RECORD: usize = 64;
+
+impl Fs {
+    /// Lifts `min-age` from the ledger of `ino` until its next entry, and records who has done that and why.
+    /// Returns the ledger, unless nothing protected it.
+    pub fn unprotect(&self, call: &Call, ino: Ino, reason: &str) -> Result<Option<LedgerId>> {
+        if !(1..=MAX_REASON).contains(&reason.trim().len()) {
+            return Err(Invalid::Reason { longest: MAX_REASON }.into());
+        }
+        let lifted = self.change(call, "unprotect", Subject::Inode(ino), |op| {
+            if call.caller.account() != 0 {
+                return Err(Forbidden::NotOperator.into());
+            }
+            let (id, mut ledger) = self.ledger(ino)?;
+            if op.already_done().is_none() {
+                if !op.is_protected(id, &ledger) {
+                    return Ok(None);
+                }
+                ledger.extras_mut().min_age = Some(Duration::ZERO);
+                op.set_ledger(id, ledger.clone());
+                op.commit(Access::Free, 0)?;
+            }
+            Ok(Some((id, ledger.size)))
+        })?;
+        let Some((id, size)) = lifted else { return Ok(None) };
+        let text = format!(
+            "{} (ledger {id}, {}) by {} ({}): {reason:?}",
+            self.bookie.catalog.describe(ino),
+            text::size(size),
+            call.caller.program(),
+            call.caller
+        );
+        self.bookie.context.events.record(Kind::Unprotected, text);
+        Ok(Some(id))
+    }
+}
 
 impl Op<'_> {
-    /// A retired ledger follows the rules of the path that it had.
-    pub(super) fn policy_of_ledger(&self, ledger: &Ledger, path: &[u8]) -> Policy {
-        self.settings.policy_for(|| ledger.retired_from().unwrap_or(path).to_vec())
+    /// How long ago, at least, a ledger had its last entry. `None` if it has none.
+    pub(super) fn age_of(&self, id: LedgerId, ledger: &Ledger) -> Option<Duration> {
+        // After a step back, the last entry may be the one whose time is wrong.
+        let stretches = self.catalog.stretches(id, ledger);
+        stretches.iter().map(|stretch| self.fs.clock.age(stretch.last_time, self.call.now)).min()
     }
 
-    pub(super) fn check_min_age(&self, ledger: &Ledger, path: &[u8]) -> Result<(), Forbidden> {
-        let min_age = self.policy_of_ledger(ledger, path).min_age.max(ledger.min_age()).unwrap_or_default();
-        let age = self.call.now.since(ledger.last_time);
-        if ledger.entries() == 0 || age >= min_age {
-            return Ok(());
+    /// `min_age` is that of the paths that the ledger has now.
+    pub(super) fn check_min_age(
+        &self,
+        id: LedgerId,
+        ledger: &Ledger,
+        min_age: Option<Duration>,
+    ) -> Result<(), Forbidden> {
+        if let Some(min_age) = min_age.max(ledger.min_age())
+            && !ledger.is_unprotected()
+            && let Some(age) = self.age_of(id, ledger)
+            && age < min_age
+        {
+            return Err(Forbidden::TooYoung { min_age, left: min_age - age + Duration::from_secs(1) });
         }
-        Err(Forbidden::TooYoung { min_age, left: Duration::from_secs((min_age - age).as_secs() + 1) })
+        Ok(())
+    }
+
+    pub(super) fn is_protected(&self, id: LedgerId, ledger: &Ledger) -> bool {
+        self.check_min_age(id, ledger, self.work_out_policy(ledger.inode).min_age).is_err()
     }
 
     /// Stages a note of the `min-age` of a path that the ledger of `ino` is leaving.
     pub(super) fn keep_min_age(&mut self, ino: Ino, min_age: Option<Duration>) {
-        // Without rules, every path has the same.
-        if self.settings.rules.is_empty() {
-            return;
-        }
-        if let Some((id, mut ledger)) = self.catalog.ledger_of(ino)
-            && min_age > ledger.min_age()
+        if let Some((id, mut ledger)) = self.staged_ledger_of(ino)
+            && self.note_min_age(&mut ledger, min_age)
         {
-            ledger.extras_mut().min_age = min_age;
             self.set_ledger(id, ledger);
         }
     }
 
-    /// Notes in `ledger` the longest `min-age` of the names of `ino`, which it is leaving all at once.
-    /// A retired ledger remembers only one path.
-    pub(super) fn keep_min_age_of_links(&self, ino: Ino, ledger: &mut Ledger) {
-        let names = self.catalog.names_of(ino);
-        if names.len() == 1 || self.settings.rules.is_empty() {
-            return;
+    /// Returns whether that has changed `ledger`.
+    pub(super) fn note_min_age(&self, ledger: &mut Ledger, min_age: Option<Duration>) -> bool {
+        // Without rules, every path has the same.
+        let is_needed =
+            !self.settings.rules.is_empty() && min_age > ledger.min_age() && !ledger.is_unprotected();
+        if is_needed {
+            ledger.extras_mut().min_age = min_age;
         }
-        let longest = names.iter().filter_map(|(dir, name)| self.policy_of_name(*dir, name).min_age).max();
-        if longest > ledger.min_age() {
-            ledger.extras_mut().min_age = longest;
-        }
+        is_needed
     }
 
     /// Has every ledger at or below `top` keep its `min-age`, if the rename would give it a shorter one.

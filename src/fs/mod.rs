@@ -5,16 +5,21 @@
 //! never held while anything waits for storage.
 
 mod attributes;
+mod birth;
 mod call;
 mod error;
 mod extensions;
 mod files;
+mod holdings;
 mod min_age;
 #[cfg(test)]
 pub mod model;
 mod namespace;
 mod op;
 mod open_files;
+mod opening;
+mod policy;
+mod refusals;
 mod removal;
 mod retention;
 mod retire;
@@ -24,22 +29,22 @@ mod write_rule;
 
 use std::sync::{Arc, OnceLock};
 
-use prometheus_client::metrics::counter::Counter;
-
 pub use attributes::{Attr, SetAttr};
 pub use call::{Call, Caller};
-pub use error::{Error, Forbidden, Invalid, Result};
-pub use files::{OpenMode, Opened, Write};
+pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
+pub use files::Write;
+pub use holdings::{Holding, Holdings};
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
+pub use opening::{OpenMode, Opened};
+pub use refusals::Refusals;
 pub use table::{HandleId, Table};
 
 use self::open_files::OpenFiles;
 use crate::bookie::Bookie;
+use crate::clock::Clock;
 use crate::config::Settings;
-use crate::events::Kind;
 use crate::ids::Ino;
 use crate::locks::{Mutex, Rank};
-use crate::space::Refusal;
 
 /// What the filesystem needs to tell the kernel unasked. It does so with no lock held.
 pub trait Kernel: Send + Sync {
@@ -52,24 +57,18 @@ pub trait Kernel: Send + Sync {
 
 pub struct Fs {
     pub bookie: Arc<Bookie>,
+    pub clock: Clock,
     pub kernel: OnceLock<Arc<dyn Kernel>>,
     pub refusals: Refusals,
     pub table: Table,
     files: Mutex<OpenFiles>,
 }
 
-#[derive(Default)]
-pub struct Refusals {
-    pub no_space: Counter,
-    pub read_only: Counter,
-    pub forbidden: Counter,
-}
-
 impl Fs {
     /// `table` is empty on a new mount, and otherwise as the last worker left it, after [`Table::void_receipts_from`].
-    pub fn new(bookie: Arc<Bookie>, table: Table) -> Fs {
+    pub fn new(bookie: Arc<Bookie>, table: Table, clock: Clock) -> Fs {
         let files = Mutex::new(Rank::Files, OpenFiles::new(table.clone()));
-        Fs { bookie, kernel: OnceLock::new(), refusals: Refusals::default(), table, files }
+        Fs { bookie, clock, kernel: OnceLock::new(), refusals: Refusals::default(), table, files }
     }
 
     pub fn reconfigure(&self, settings: Settings) {
@@ -93,7 +92,7 @@ impl Fs {
 
     /// The kernel has dropped its last reference to `ino`.
     pub fn forget(&self, ino: Ino) {
-        self.files.lock().unlinked_open_inodes.remove(&ino);
+        self.files.lock().forget_unlinked(ino);
     }
 
     /// Runs `step` again each time that it gives [`Error::Wait`], once there has been progress.
@@ -109,18 +108,5 @@ impl Fs {
         if let Some(kernel) = self.kernel.get() {
             kernel.invalidate(ino);
         }
-    }
-
-    /// Counts a refusal, and records an event that says `what` was refused, to whom and why.
-    pub fn explain(&self, call: &Call, what: &str, error: &Error) {
-        let (errno, counter) = match error {
-            Error::Refused(Refusal::NoSpace(_)) => ("ENOSPC", &self.refusals.no_space),
-            Error::Refused(Refusal::ReadOnly(_)) => ("EROFS", &self.refusals.read_only),
-            _ => ("EPERM", &self.refusals.forbidden),
-        };
-        counter.inc();
-        let topic = format!("{errno}: {what} by {}", call.caller.program());
-        let text = format!("{topic} ({}): {error}", call.caller);
-        self.bookie.context.events.fold(Kind::Refused, topic, text);
     }
 }

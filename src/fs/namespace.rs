@@ -1,7 +1,7 @@
 //! Names: looking up, listing, making, linking and renaming.
 
 use super::op::{Op, Subject};
-use super::{Attr, Call, Error, Forbidden, Fs, Invalid, Result};
+use super::{Attr, Call, Error, Forbidden, Fs, Invalid, Limit, Result};
 use crate::catalog::{Body, Change, Inode, Ledger};
 use crate::config::OnDelete;
 use crate::ids::{Ino, LedgerId};
@@ -10,6 +10,8 @@ use crate::space::Access;
 pub const MAX_NAME: usize = 255;
 /// The name in the root that belongs to the reports.
 pub const BOOKIE_DIR: &[u8] = b".bookie";
+/// The rules of all of a file's names are looked at under the filesystem's lock.
+const MAX_LINKS: u32 = 4096;
 const SETGID: u16 = libc::S_ISGID as u16;
 
 #[derive(Clone, Debug)]
@@ -27,8 +29,14 @@ pub struct Listed<'a> {
 }
 
 impl Fs {
-    pub fn lookup(&self, dir: Ino, name: &[u8]) -> Result<Attr> {
-        self.with_op(&Call::default(), |op| op.attr(op.find(dir, name)?.ok_or(Error::NotFound)?))
+    pub fn lookup(&self, call: &Call, dir: Ino, name: &[u8]) -> Result<Attr> {
+        self.with_op(call, |op| {
+            let attr = op.attr(op.find(dir, name)?.ok_or(Error::NotFound)?)?;
+            if dir != Ino::RETIRED && attr.inode.ledger().is_some() {
+                op.files.hold_for_retry(call.caller.pid, attr.ino);
+            }
+            Ok(attr)
+        })
     }
 
     /// The inode at a path below the root. Symbolic links are not followed.
@@ -38,7 +46,7 @@ impl Fs {
             None => (Ino::ROOT, path),
         };
         let mut names = path.split(|byte| *byte == b'/').filter(|name| !matches!(name, [] | [b'.']));
-        names.try_fold(top, |dir, name| Ok(self.lookup(dir, name)?.ino))
+        names.try_fold(top, |dir, name| Ok(self.lookup(&Call::default(), dir, name)?.ino))
     }
 
     /// Visits what comes after the position `after`, `.` and `..` first, while `visit` says true.
@@ -87,6 +95,9 @@ impl Fs {
                 }
                 if inode.is_dir() {
                     return Err(Error::IsDirectory);
+                }
+                if inode.links >= MAX_LINKS {
+                    return Err(Limit::Links(MAX_LINKS).into());
                 }
                 op.update(ino, |inode| inode.links += 1)?;
                 op.set_name(dir, name, Some(ino))?;
@@ -176,7 +187,7 @@ impl Op<'_> {
             return Ok(Ino(ino));
         }
         self.check_vacant(dir, name)?;
-        let ino = Ino(self.new_id()?);
+        let ino = self.new_ino(self.call.caller.uid)?;
         let body = match node {
             NewNode::Other(body) => body,
             // A file's first ledger shares its number.

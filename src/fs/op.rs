@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::call::Done;
 use super::open_files::OpenFiles;
+use super::refusals::errno_of_refusal;
 use super::table::NewReceipt;
-use super::{Call, Error, Fs, Invalid, Result};
+use super::{Call, Error, Fs, Invalid, Limit, Result};
 use crate::bookie::{Denied, Receipt, SharedCatalog};
-use crate::catalog::{Change, Inode, Ledger};
-use crate::config::{Policy, Settings};
+use crate::catalog::{Change, Gap, Inode, Ledger};
+use crate::config::Settings;
 use crate::ids::{Ino, LedgerId};
 use crate::locks::MutexGuard;
 use crate::space::Access;
@@ -63,7 +64,9 @@ impl Fs {
         work: impl FnOnce(&mut Op) -> Result<T>,
     ) -> Result<T> {
         let outcome = self.with_op(call, work);
-        if let Err(error @ (Error::Forbidden(_) | Error::Refused(_))) = &outcome {
+        if let Err(error) = &outcome
+            && errno_of_refusal(error).is_some()
+        {
             let path = match subject {
                 Subject::Inode(ino) => self.bookie.catalog.describe(ino),
                 Subject::Name(dir, name) => text::escape(&self.bookie.catalog.path_in(dir, name)),
@@ -92,20 +95,6 @@ impl Op<'_> {
         Ok(self.fs.bookie.committer.allows(access)?)
     }
 
-    pub fn policy_of_name(&self, dir: Ino, name: &[u8]) -> Policy {
-        self.settings.policy_for(|| self.catalog.path_in(dir, name))
-    }
-
-    /// For an open file this is remembered, as every append asks.
-    pub fn policy(&mut self, ino: Ino) -> Policy {
-        if self.settings.rules.is_empty() {
-            return self.settings.policy;
-        }
-        let revision = self.catalog.revisions().names;
-        let work_out = || self.settings.policy_for(|| self.catalog.path(ino).unwrap_or_default());
-        self.files.remembered_policy(ino, revision, work_out)
-    }
-
     /// Stages a change to an inode, on top of any that is staged already. Its ctime becomes the call's time.
     pub fn update(&mut self, ino: Ino, change: impl FnOnce(&mut Inode)) -> Result<()> {
         let is_staged = |change: &Change| matches!(change, Change::Inode(other, Some(_)) if *other == ino);
@@ -132,11 +121,39 @@ impl Op<'_> {
     }
 
     pub fn set_ledger(&mut self, id: LedgerId, ledger: Ledger) {
+        self.changes.retain(|change| !matches!(change, Change::Ledger(other, _) if *other == id));
         self.changes.push(Change::Ledger(id, Some(ledger)));
     }
 
+    /// The ledger that `ino` shows, with what is staged for it.
+    pub fn staged_ledger_of(&self, ino: Ino) -> Option<(LedgerId, Ledger)> {
+        let (id, committed) = self.catalog.ledger_of(ino)?;
+        let staged = self.changes.iter().find_map(|change| match change {
+            Change::Ledger(other, ledger) if *other == id => ledger.clone(),
+            _ => None,
+        });
+        Some((id, staged.unwrap_or(committed)))
+    }
+
+    /// The row for zeros from a ledger's `size` up to `end`. It takes in the zeros just before, if there are any.
+    pub fn gap(&self, ledger: LedgerId, size: u64, end: u64) -> Change {
+        let start = self.catalog.start_of_zeros_before(ledger, size).unwrap_or(size);
+        Change::Gap(ledger, start, Gap { end, lost: false })
+    }
+
     pub fn wake_waiting_readers(&mut self, ino: Ino) {
-        self.readers_to_wake.append(&mut self.files.take_waiting_readers(ino));
+        self.readers_to_wake.extend(self.files.take_waiting_readers(ino));
+    }
+
+    /// A number for an inode that `owner` will have.
+    pub fn new_ino(&self, owner: u32) -> Result<Ino> {
+        if let Some(limit) = self.settings.max_files_per_user
+            && self.call.caller.account() != 0
+            && self.catalog.inode_count_of(owner) >= limit
+        {
+            return Err(Limit::Files(limit).into());
+        }
+        self.new_id().map(Ino)
     }
 
     pub fn new_id(&self) -> Result<u64> {
@@ -157,12 +174,14 @@ impl Op<'_> {
     pub fn commit(&mut self, access: Access, answer: u64) -> Result<()> {
         let changes = std::mem::take(&mut self.changes);
         let committer = &self.fs.bookie.committer;
-        self.with_receipt(answer, |receipt| committer.commit(access, changes, receipt))
+        let user = self.call.caller.account();
+        self.with_receipt(answer, |receipt| committer.commit(access, user, changes, receipt))
     }
 
     /// Commits what is staged as a step that does no harm if it is repeated.
     pub fn commit_step(&mut self, access: Access) -> Result<()> {
-        Ok(self.fs.bookie.committer.commit(access, std::mem::take(&mut self.changes), None)?)
+        let changes = std::mem::take(&mut self.changes);
+        Ok(self.fs.bookie.committer.commit(access, self.call.caller.account(), changes, None)?)
     }
 
     /// Has `commit` make the call's one change. If the worker dies between the receipt and the record,

@@ -29,6 +29,7 @@ impl Fs {
     /// Deletes the unlinked files whose last handle closed while nothing could be journaled, or
     /// went with the last mount.
     pub fn delete_orphans(&self, now: Time) -> Result<()> {
+        self.files.lock().end_old_retries();
         for ino in self.bookie.catalog.orphans() {
             self.with_op(&Call::internal(now), |op| op.delete_if_orphaned(ino))?;
         }
@@ -56,12 +57,12 @@ impl Op<'_> {
             return Ok(());
         }
         if inode.links == 1 {
-            if let Some((_, ledger)) = self.catalog.ledger_of(ino) {
+            if let Some((id, ledger)) = self.catalog.ledger_of(ino) {
                 let path = self.catalog.path_in(dir, name);
                 if on_delete == OnDelete::Retire && (ledger.size > 0 || self.files.has_writers(ino)) {
                     return self.retire_with_inode(ino, &path);
                 }
-                self.check_min_age(&ledger, &path)?;
+                self.check_min_age(id, &ledger, self.policy_of_ledger(&ledger, &path).min_age)?;
             }
             if !self.files.is_open(ino) {
                 self.delete(ino);
@@ -82,7 +83,7 @@ impl Op<'_> {
             }
             self.changes.push(Change::Ledger(id, None));
         } else if let Some(inode) = self.catalog.inode(ino) {
-            self.files.unlinked_open_inodes.insert(ino, Inode { links: 0, ..inode });
+            self.files.keep_unlinked(ino, Inode { links: 0, ..inode }, self.call.caller.account());
         }
         self.changes.push(Change::Inode(ino, None));
     }
@@ -93,9 +94,7 @@ impl Op<'_> {
             return Ok(());
         }
         // It may have been appended to since it was unlinked.
-        let is_too_young =
-            self.catalog.ledger_of(ino).is_some_and(|(_, ledger)| self.check_min_age(&ledger, &[]).is_err());
-        if is_too_young {
+        if self.catalog.ledger_of(ino).is_some_and(|(id, ledger)| self.is_protected(id, &ledger)) {
             self.retire_with_inode(ino, UNLINKED)?;
         } else {
             self.delete(ino);

@@ -1,12 +1,13 @@
 //! Retention: deleting ledgers by age, or because the disk is above `clean-threshold`.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
 use super::op::Op;
 use super::{Call, Error, Fs, Result};
 use crate::bookie::Effort;
-use crate::catalog::{Ledger, Name};
+use crate::catalog::Ledger;
 use crate::config::{FullOn, show_time};
 use crate::events::Kind;
 use crate::ids::{Ino, LedgerId, Time};
@@ -15,7 +16,7 @@ use crate::text;
 
 /// Why retention deletes a ledger.
 #[derive(Clone, Copy)]
-enum Reason {
+pub(super) enum Reason {
     MaxAge(Duration),
     RetiredMaxAge(Duration),
     CleanThreshold,
@@ -47,10 +48,19 @@ impl Fs {
         Some((shortest / 4).min(Duration::from_secs(60)))
     }
 
+    /// Shows the clock the time of each ledger, so that it can warn of those that lie ahead.
+    pub fn look_for_future_times(&self, now: Time) {
+        if let Some(latest) = self.bookie.catalog.ledgers().map(|(_, ledger)| ledger.last_time).max() {
+            self.clock.age(latest, now);
+        }
+    }
+
     /// Deletes the ledgers that are past `max-age` or `retired-max-age`.
     pub fn expire(&self, now: Time) -> Result<()> {
         for (id, _) in self.bookie.catalog.ledgers() {
-            self.delete_if_due(now, id, |op, ledger| op.expiry(ledger))?;
+            self.delete_if_due(now, id, |op, ledger| {
+                op.expiry(id, ledger).filter(|_| !op.catalog.has_unread(ledger))
+            })?;
         }
         Ok(())
     }
@@ -67,7 +77,9 @@ impl Fs {
         // Those that every cursor has read come first.
         let mut oldest: Vec<_> = self
             .cleanable_ledgers(now)
-            .map(|(id, ledger)| (self.has_unread(&ledger), ledger.last_time, id))
+            .map(|(id, ledger)| {
+                (self.bookie.catalog.has_unread(&ledger), Reverse(self.clock.age(ledger.last_time, now)), id)
+            })
             .collect();
         oldest.sort();
         let mut excess = self.excess();
@@ -76,7 +88,7 @@ impl Fs {
                 break;
             }
             let freed = self.delete_if_due(now, id, |op, ledger| {
-                op.may_clean(ledger).then_some(Reason::CleanThreshold)
+                op.may_clean(id, ledger).then_some(Reason::CleanThreshold)
             })?;
             excess = excess.saturating_sub(freed);
         }
@@ -92,12 +104,7 @@ impl Fs {
 
     fn cleanable_ledgers(&self, now: Time) -> impl Iterator<Item = (LedgerId, Ledger)> {
         let retired = self.bookie.catalog.retired_ledgers();
-        retired.filter(move |(_, ledger)| self.with_op(&Call::internal(now), |op| op.may_clean(ledger)))
-    }
-
-    fn has_unread(&self, ledger: &Ledger) -> bool {
-        let cursors = self.bookie.catalog.cursors_of(ledger.file);
-        cursors.iter().any(|(_, cursor)| cursor.backlog(ledger.first_entry..ledger.next_entry) > 0)
+        retired.filter(move |(id, ledger)| self.with_op(&Call::internal(now), |op| op.may_clean(*id, ledger)))
     }
 
     /// The bytes to free for the emptiest ledger directory, or under `full-on=any` all of them, to
@@ -139,7 +146,7 @@ impl Op<'_> {
     /// Each name goes in a record of its own, as there can be more than one record holds.
     fn delete_with_names(&mut self, id: LedgerId, ledger: &Ledger, reason: Reason) -> Result<Deletion> {
         let ino = ledger.inode;
-        let unread = if self.fs.has_unread(ledger) { "; a cursor had not read it all" } else { "" };
+        let unread = if self.catalog.has_unread(ledger) { "; a cursor had not read it all" } else { "" };
         let mut deletion = Deletion {
             event: format!(
                 "{} (ledger {id}, {}): {reason}{unread}",
@@ -163,37 +170,27 @@ impl Op<'_> {
         Ok(deletion)
     }
 
-    /// Why the ledger is due for deletion by age, if it is under each of its names.
-    fn expiry(&self, ledger: &Ledger) -> Option<Reason> {
+    /// Why the ledger is due for deletion by age, if it is under all of its names, and whatever its cursors.
+    pub(super) fn expiry(&self, id: LedgerId, ledger: &Ledger) -> Option<Reason> {
         let ino = ledger.inode;
         let is_in_use =
             if ledger.is_retired() { self.files.has_writers(ino) } else { self.files.is_open(ino) };
-        if is_in_use {
+        if is_in_use || self.catalog.is_orphan(ino) {
             return None;
         }
-        let last_change =
-            if ledger.entries() == 0 { self.catalog.inode(ino)?.ctime } else { ledger.last_time };
-        let mut longest = None;
-        for (dir, name) in self.catalog.names_of(ino) {
-            let limit = self.age_limit_under(ledger, dir, &name)?;
-            longest = longest.max(Some(limit));
-        }
-        let limit = longest?;
-        if self.call.now.since(last_change) < limit || self.fs.has_unread(ledger) {
+        let policy = self.work_out_policy(ino);
+        let limit = if ledger.is_retired() { policy.retired_max_age? } else { policy.max_age? };
+        let age = match self.age_of(id, ledger) {
+            Some(age) => age,
+            None => self.fs.clock.age(self.catalog.inode(ino)?.ctime, self.call.now),
+        };
+        if age < limit || self.check_min_age(id, ledger, policy.min_age).is_err() {
             return None;
         }
         Some(if ledger.is_retired() { Reason::RetiredMaxAge(limit) } else { Reason::MaxAge(limit) })
     }
 
-    /// `None` if that name has no limit, or its `min-age` still protects the ledger.
-    fn age_limit_under(&self, ledger: &Ledger, dir: Ino, name: &Name) -> Option<Duration> {
-        let path = if self.settings.rules.is_empty() { Vec::new() } else { self.catalog.path_in(dir, name) };
-        self.check_min_age(ledger, &path).ok()?;
-        let policy = self.policy_of_ledger(ledger, &path);
-        if ledger.is_retired() { policy.retired_max_age } else { policy.max_age }
-    }
-
-    fn may_clean(&self, retired: &Ledger) -> bool {
-        !self.files.is_open(retired.inode) && self.check_min_age(retired, &[]).is_ok()
+    fn may_clean(&self, id: LedgerId, retired: &Ledger) -> bool {
+        !self.files.is_open(retired.inode) && !self.is_protected(id, retired)
     }
 }

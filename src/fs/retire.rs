@@ -3,8 +3,10 @@
 use super::op::{Op, Subject};
 use super::{Call, Forbidden, Fs, MAX_NAME, Result};
 use crate::catalog::{Body, Change, Inode, Ledger, LedgerState};
+use crate::events::Kind;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
+use crate::text;
 
 /// Rules are matched against the path that a retired ledger had. Only this much of one is kept.
 const MAX_PATH: usize = 8192;
@@ -39,13 +41,17 @@ impl Op<'_> {
     /// Stages the ledger's move to a new inode in `retired/`. The file keeps its inode, and with it
     /// its names, readers and writers, and gets an empty ledger.
     pub(super) fn start_new_ledger(&mut self, ino: Ino) -> Result<()> {
-        let retired_ino = Ino(self.new_id()?);
+        let retired_inode = Inode { links: 1, ctime: self.call.now, ..self.fs.inode(ino)? };
+        let retired_ino = self.new_ino(retired_inode.uid)?;
         let new_id = LedgerId(self.new_id()?);
         let (old_id, mut old) = self.fs.ledger(ino)?;
-        self.keep_min_age_of_links(ino, &mut old);
-        let path = self.catalog.path(ino).unwrap_or_else(|| UNLINKED.to_vec());
-        let retired_inode = Inode { links: 1, ctime: self.call.now, ..self.fs.inode(ino)? };
+        if self.fs.inode(ino)?.links > 1 {
+            // A retired ledger remembers only one path.
+            self.note_min_age(&mut old, self.work_out_policy(ino).min_age);
+        }
+        let path = self.path_to_retire_under(ino).unwrap_or_else(|| UNLINKED.to_vec());
         self.changes.push(Change::Inode(retired_ino, Some(retired_inode)));
+        self.copy_birth(ino, retired_ino);
         self.set_ledger(new_id, old.successor());
         self.file_as_retired(old_id, Ledger { inode: retired_ino, ..old }, &path)?;
         self.update(ino, |inode| inode.body = Body::File(new_id))?;
@@ -62,9 +68,22 @@ impl Op<'_> {
 
     fn file_as_retired(&mut self, id: LedgerId, mut ledger: Ledger, path: &[u8]) -> Result<()> {
         self.set_name(Ino::RETIRED, &retired_name(path, id), Some(ledger.inode))?;
+        if path.len() > MAX_PATH {
+            self.note_min_age(&mut ledger, self.settings.policy_for(|| path.to_vec()).min_age);
+        }
         ledger.extras_mut().retired_from = Some(path[path.len().saturating_sub(MAX_PATH)..].into());
         self.set_ledger(id, ledger);
         Ok(())
+    }
+
+    /// Tells the operator, who may have meant to free room, that a truncation has kept `size` bytes.
+    pub(super) fn report_truncation(&self, ino: Ino, size: u64) {
+        let topic = format!("{} was truncated", self.catalog.describe(ino));
+        let text = format!(
+            "{topic}, which frees no room: its {} are kept in .bookie/retired/ until deleted there",
+            text::size(size)
+        );
+        self.fs.bookie.context.events.fold(Kind::Retired, topic, text);
     }
 
     /// Called after an entry that ends a line.
@@ -75,8 +94,8 @@ impl Op<'_> {
         let policy = self.policy(ino);
         let (_, ledger) = self.fs.ledger(ino)?;
         let is_too_large = policy.roll_size.is_some_and(|size| ledger.size >= size);
-        let age = self.call.now.since(ledger.first_time);
-        let is_too_old = ledger.entries() > 0 && policy.roll_age.is_some_and(|limit| age >= limit);
+        let age = || self.fs.clock.age(ledger.first_time, self.call.now);
+        let is_too_old = ledger.entries() > 0 && policy.roll_age.is_some_and(|limit| age() >= limit);
         if (is_too_large || is_too_old) && ledger.state() == LedgerState::Open && !self.catalog.is_orphan(ino)
         {
             self.start_new_ledger(ino)?;

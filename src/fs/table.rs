@@ -14,12 +14,13 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::bookie::Receipt;
-use crate::ids::{Ino, LedgerId, Seq};
+use crate::catalog::{Body, Inode};
+use crate::ids::{Ino, LedgerId, Seq, Time};
 use crate::sys::SharedWords;
 
 const SLOT_BITS: u32 = 20;
 /// The most handles that a mount can have open, and the most changes that can await an answer.
-const SLOTS: usize = 1 << SLOT_BITS;
+pub(super) const SLOTS: usize = 1 << SLOT_BITS;
 const HANDLE_WORDS: usize = 6;
 const RECEIPT_WORDS: usize = 3;
 
@@ -55,6 +56,8 @@ bitflags::bitflags! {
         const FENCED = 4;
         /// It has read entries to the end, and `next` is the entry that it awaits.
         const AWAITS_ENTRY = 8;
+        /// The row is no handle, but an [`Unlinked`].
+        const UNLINKED = 16;
     }
 }
 
@@ -67,10 +70,23 @@ pub struct Handle {
     pub next: u64,
     /// The request that opened it.
     pub opened_by: u64,
+    /// Whom it counts against. It is 0 for a handle that the first release opened.
+    pub user: u32,
     pub flags: HandleFlags,
     /// The kernel's token for waking a reader that polls.
     pub poll: Option<u64>,
 }
+
+/// A removed inode that the kernel may still have open. It opens all but regular files without telling us.
+pub struct Unlinked {
+    pub ino: Ino,
+    pub inode: Inode,
+    /// Whom its slot counts against.
+    pub user: u32,
+}
+
+/// The kinds of inode that a row can hold, by their numbers in it.
+const UNLINKED_KINDS: [Body; 3] = [Body::Directory, Body::Fifo, Body::Socket];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReceiptSlot(usize);
@@ -127,12 +143,18 @@ impl Table {
 
     pub(super) fn handle_in(&self, slot: usize) -> Option<(HandleId, Handle)> {
         let [ino, ledger, next, opened_by, flags, poll] = load_row(self.handle_row(slot))?;
+        let (user, flags) = split(flags);
+        let flags = HandleFlags::from_bits_retain(flags.into());
+        if flags.contains(HandleFlags::UNLINKED) {
+            return None;
+        }
         let handle = Handle {
             ino: Ino(ino),
             ledger: LedgerId(ledger),
             next,
             opened_by,
-            flags: HandleFlags::from_bits_retain(flags),
+            user,
+            flags,
             poll: poll.checked_sub(1),
         };
         Some((HandleId::new(slot, &handle), handle))
@@ -144,10 +166,36 @@ impl Table {
     }
 
     pub(super) fn put_handle(&self, slot: usize, handle: &Handle) -> HandleId {
-        let Handle { ino, ledger, next, opened_by, flags, poll } = *handle;
+        let Handle { ino, ledger, next, opened_by, user, flags, poll } = *handle;
         let poll = poll.map_or(0, |token| token + 1);
-        store_row(self.handle_row(slot), [ino.0, ledger.0, next, opened_by, flags.bits(), poll]);
+        store_row(
+            self.handle_row(slot),
+            [ino.0, ledger.0, next, opened_by, join(user, flags.bits() as u32), poll],
+        );
         HandleId::new(slot, handle)
+    }
+
+    pub(super) fn unlinked_in(&self, slot: usize) -> Option<Unlinked> {
+        let [ino, kind_and_mode, owner, mtime, flags, _] = load_row(self.handle_row(slot))?;
+        let (user, flags) = split(flags);
+        if u64::from(flags) != HandleFlags::UNLINKED.bits() {
+            return None;
+        }
+        let (kind, mode) = split(kind_and_mode);
+        let (uid, gid) = split(owner);
+        let inode =
+            Inode::new(UNLINKED_KINDS.get(kind as usize)?.clone(), mode as u16, uid, gid, Time(mtime as i64));
+        Some(Unlinked { ino: Ino(ino), inode: Inode { links: 0, ..inode }, user })
+    }
+
+    /// Returns false for a symbolic link, whose target does not fit.
+    pub(super) fn put_unlinked(&self, slot: usize, Unlinked { ino, inode, user }: &Unlinked) -> bool {
+        let Some(kind) = UNLINKED_KINDS.iter().position(|kind| *kind == inode.body) else { return false };
+        let kind_and_mode = join(kind as u32, inode.mode.into());
+        let flags = join(*user, HandleFlags::UNLINKED.bits() as u32);
+        let row = [ino.0, kind_and_mode, join(inode.uid, inode.gid), inode.mtime.0 as u64, flags, 0];
+        store_row(self.handle_row(slot), row);
+        true
     }
 
     pub(super) fn clear_handle(&self, slot: usize) {
@@ -217,6 +265,14 @@ impl Table {
         self.0[counter].store(slot as u64 + 1, Release);
         Some(slot)
     }
+}
+
+fn join(high: u32, low: u32) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
+}
+
+fn split(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, word as u32)
 }
 
 /// `None` if the row is not in use.

@@ -1,6 +1,28 @@
 //! What a write at an offset means in a file that only grows.
 
+use std::ops::RangeInclusive;
+
 use crate::config::OnOverwrite;
+
+/// The old sizes that the kernel may still give for a file's end. It learns of a write only after
+/// bookiefs has made it, and of one that went elsewhere than it thinks, later still.
+#[derive(Clone, Debug)]
+pub struct StaleSizes {
+    pub range: RangeInclusive<u64>,
+    /// Where the kernel believes that the last write ended.
+    believed_end: u64,
+}
+
+impl StaleSizes {
+    /// After a write of `len` bytes that the kernel sent with `offset`, and that went to `start`.
+    pub fn after_write(before: Option<&StaleSizes>, offset: u64, start: u64, len: u64) -> StaleSizes {
+        let believed_end = offset.saturating_add(len);
+        let least = before.map_or(start, |before| before.believed_end).min(believed_end);
+        let most = if offset == start { start } else { start.max(believed_end) };
+        // A write at 0 is far more often meant to replace the file.
+        StaleSizes { range: least.max(1)..=most, believed_end }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Situation {
@@ -8,6 +30,8 @@ pub struct Situation {
     pub size: u64,
     /// The size when the handle was opened, and then the offset plus the length of its last write.
     pub next: u64,
+    /// This is the first write of its handle, and [`StaleSizes`] had the offset when that was opened.
+    pub kernel_may_have_shown_offset: bool,
     pub offset_in_gap: bool,
     pub opened_before_retirement: bool,
     pub on_overwrite: OnOverwrite,
@@ -19,7 +43,7 @@ pub fn gap_before(write: Situation) -> Option<u64> {
     // The writer is only carrying on: someone else moved the end. Skipping ahead is the same, unless
     // it lands in a gap, where the writer means to fill in what it left out.
     let skips_ahead = next < offset && offset < size && !write.offset_in_gap;
-    if offset == next || skips_ahead {
+    if offset == next || skips_ahead || write.kernel_may_have_shown_offset {
         return Some(0);
     }
     if offset < size {
@@ -39,6 +63,7 @@ mod tests {
             offset,
             next,
             size,
+            kernel_may_have_shown_offset: false,
             offset_in_gap: false,
             opened_before_retirement: false,
             on_overwrite: OnOverwrite::Refuse,
@@ -47,6 +72,11 @@ mod tests {
             ("at the end", at(10, 0, 10), Some(0)),
             ("overtaken by another writer", at(4, 4, 10), Some(0)),
             ("sought the end, then was overtaken", at(7, 4, 10), Some(0)),
+            (
+                "at an end that was out of date",
+                Situation { kernel_may_have_shown_offset: true, ..at(7, 10, 10) },
+                Some(0),
+            ),
             ("filling a gap", Situation { offset_in_gap: true, ..at(7, 4, 10) }, None),
             ("past the end", at(15, 10, 10), Some(5)),
             ("carrying on after a retirement", at(15, 15, 0), Some(0)),

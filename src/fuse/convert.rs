@@ -8,7 +8,7 @@ use fuser::{
 
 use super::Handled;
 use crate::catalog::Body;
-use crate::fs::{Attr, Call, Caller, Error, OpenMode, Result};
+use crate::fs::{Attr, Call, Caller, Error, Limit, OpenMode, Result};
 use crate::ids::{Ino, Time};
 use crate::space::Refusal;
 
@@ -28,9 +28,12 @@ impl From<Error> for Errno {
             Error::IsDirectory => Errno::EISDIR,
             Error::NotEmpty => Errno::ENOTEMPTY,
             Error::NameTooLong => Errno::ENAMETOOLONG,
-            Error::TooLarge => Errno::EFBIG,
             Error::BadHandle => Errno::EBADF,
-            Error::TooManyOpen => Errno::ENFILE,
+            Error::Limit(Limit::FileSize) => Errno::EFBIG,
+            Error::Limit(Limit::Links(_)) => Errno::EMLINK,
+            Error::Limit(Limit::Files(_)) => Errno::EDQUOT,
+            Error::Limit(Limit::Handles | Limit::HandlesOfUser(_) | Limit::Reports { .. }) => Errno::ENFILE,
+            Error::Unsupported(_) => Errno::EOPNOTSUPP,
             Error::NoMoreData => Errno::ENXIO,
             Error::Invalid(_) => Errno::EINVAL,
             Error::Forbidden(_) => Errno::EPERM,
@@ -60,6 +63,7 @@ pub fn open_mode(flags: i32) -> OpenMode {
     OpenMode {
         read: access != libc::O_WRONLY,
         write: access != libc::O_RDONLY,
+        append: flags & libc::O_APPEND != 0,
         truncate: flags & libc::O_TRUNC != 0,
     }
 }

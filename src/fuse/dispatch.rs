@@ -15,7 +15,7 @@ use super::{Adapter, Handled};
 use crate::catalog::Body;
 use crate::config::MAX_ENTRY;
 use crate::events::Kind;
-use crate::fs::{self, Call, HandleId, NewNode, SetAttr};
+use crate::fs::{self, Call, HandleId, NewNode, SetAttr, Unsupported};
 use crate::threads::while_serving;
 
 impl Adapter {
@@ -36,7 +36,7 @@ impl Adapter {
 }
 
 // What is not here gets ENOSYS from fuser. The kernel remembers that, and from then on says
-// EOPNOTSUPP for xattrs and fallocate itself, and falls back for the rest.
+// EOPNOTSUPP itself to those who read xattrs, and falls back for the rest.
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
@@ -55,7 +55,7 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.serve(request, |_| self.on_lookup(ino(dir), name.as_bytes(), reply));
+        self.serve(request, |call| self.on_lookup(&call, ino(dir), name.as_bytes(), reply));
     }
 
     fn forget(&self, _: &Request, number: INodeNo, _: u64) {
@@ -63,7 +63,19 @@ impl Filesystem for Adapter {
     }
 
     fn getattr(&self, request: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.serve(request, |_| convert::answer_attr(reply, self.attr(ino(number))));
+        self.serve(request, |call| convert::answer_attr(reply, self.attr(&call, ino(number))));
+    }
+
+    fn statx(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: Option<FileHandle>,
+        _: u32,
+        _: StatxMask,
+        reply: ReplyStatx,
+    ) {
+        self.serve(request, |call| self.on_statx(&call, ino(number), reply));
     }
 
     fn setattr(
@@ -101,7 +113,7 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, request: &Request, number: INodeNo, reply: ReplyData) {
-        self.serve(request, |_| self.on_read_link(ino(number), reply));
+        self.serve(request, |call| self.on_read_link(&call, ino(number), reply));
     }
 
     fn mknod(
@@ -207,7 +219,7 @@ impl Filesystem for Adapter {
         // Only a direct read names its owner.
         let read =
             Read { ino: ino(number), handle: HandleId(handle.0), offset, size, is_direct: owner.is_some() };
-        self.serve(request, |_| self.on_read(read, reply));
+        self.serve(request, |call| self.on_read(call, read, reply));
     }
 
     fn write(
@@ -224,7 +236,8 @@ impl Filesystem for Adapter {
     ) {
         let write = fs::Write {
             handle: HandleId(handle.0),
-            offset: (flags.0 & libc::O_APPEND == 0).then_some(offset),
+            offset,
+            appends: flags.0 & libc::O_APPEND != 0,
             drop_privileges: write_flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
         };
         // With direct I/O the kernel sends no fsync for these. O_SYNC includes the bit of O_DSYNC.
@@ -270,6 +283,50 @@ impl Filesystem for Adapter {
         reply: ReplyDirectoryPlus,
     ) {
         self.serve(request, |_| self.on_list_with_attrs(ino(dir), after, reply));
+    }
+
+    fn setxattr(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: &OsStr,
+        _: &[u8],
+        _: i32,
+        _: u32,
+        reply: ReplyEmpty,
+    ) {
+        reply.error(self.refuse_unsupported(&convert::call(request), ino(number), Unsupported::Attributes));
+    }
+
+    fn removexattr(&self, request: &Request, number: INodeNo, _: &OsStr, reply: ReplyEmpty) {
+        reply.error(self.refuse_unsupported(&convert::call(request), ino(number), Unsupported::Attributes));
+    }
+
+    fn fallocate(
+        &self,
+        request: &Request,
+        number: INodeNo,
+        _: FileHandle,
+        _: u64,
+        _: u64,
+        _: i32,
+        reply: ReplyEmpty,
+    ) {
+        reply.error(self.refuse_unsupported(&convert::call(request), ino(number), Unsupported::Allocation));
+    }
+
+    fn tmpfile(
+        &self,
+        request: &Request,
+        dir: INodeNo,
+        _: u32,
+        _: u32,
+        _: i32,
+        _: bool,
+        _: Owner,
+        reply: ReplyCreate,
+    ) {
+        reply.error(self.refuse_unsupported(&convert::call(request), ino(dir), Unsupported::TemporaryFile));
     }
 
     fn statfs(&self, request: &Request, _: INodeNo, reply: ReplyStatfs) {

@@ -38,9 +38,11 @@ pub(super) struct Read {
 impl Adapter {
     pub(super) fn on_open(&self, call: Call, ino: Ino, mode: OpenMode, reply: ReplyOpen) -> Handled {
         if let Some(file) = report::File::at(ino) {
-            return self.open_report(&call, file, mode, reply);
+            return self.open_report(call, file, mode, reply);
         }
-        if !mode.read {
+        // A writer that asks where the end is must not be told the size from before another's write.
+        let needs_fresh_size = mode.read || !mode.append && self.fs.has_writers(ino);
+        if !needs_fresh_size {
             return self.change(
                 call,
                 move |fs, call| fs.open(call, ino, mode),
@@ -49,14 +51,21 @@ impl Adapter {
         }
         let fs = self.fs.clone();
         let parked = self.lanes.parked.clone();
-        self.lanes.quick.run(move || match fs.open(&call, ino, mode) {
+        let user = call.caller.account();
+        self.lanes.quick.run(user, move || match fs.open(&call, ino, mode) {
             // This open truncates and has to wait for a checkpoint, which must not hold up the lane.
             Err(Error::Wait) => {
-                parked.run(move || {
-                    answer_reader(&fs, &call, ino, fs.until_done(|| fs.open(&call, ino, mode)), reply)
+                parked.run(user, move || {
+                    answer_with_fresh_size(
+                        &fs,
+                        &call,
+                        ino,
+                        fs.until_done(|| fs.open(&call, ino, mode)),
+                        reply,
+                    )
                 });
             }
-            outcome => answer_reader(&fs, &call, ino, outcome, reply),
+            outcome => answer_with_fresh_size(&fs, &call, ino, outcome, reply),
         })
     }
 
@@ -77,19 +86,20 @@ impl Adapter {
         self.change(call, step, |outcome| answer_create(reply, outcome))
     }
 
-    pub(super) fn on_read(&self, read: Read, reply: ReplyData) -> Handled {
+    pub(super) fn on_read(&self, call: Call, read: Read, reply: ReplyData) -> Handled {
+        let user = call.caller.account();
         if let Some(file) = report::File::at(read.ino) {
-            return self.read_report(file, read, reply);
+            return self.read_report(call, file, read, reply);
         }
         let would_hold_up_writers =
             read.size > SMALL_READ && self.has_seen_write.swap(false, Ordering::Relaxed);
         if !would_hold_up_writers {
-            return read.answer(&self.fs, &self.lanes.reads, reply);
+            return read.answer(&self.fs, &self.lanes.reads, user, reply);
         }
         let fs = self.fs.clone();
         let reads = self.lanes.reads.clone();
-        self.lanes.quick.run(move || {
-            read.answer(&fs, &reads, reply);
+        self.lanes.quick.run(user, move || {
+            read.answer(&fs, &reads, user, reply);
         })
     }
 
@@ -132,11 +142,11 @@ impl Adapter {
 
 impl Read {
     /// Answers from memory, or has `lane` go to storage.
-    fn answer(self, fs: &Arc<Fs>, lane: &Lane, reply: ReplyData) -> Handled {
+    fn answer(self, fs: &Arc<Fs>, lane: &Lane, user: u32, reply: ReplyData) -> Handled {
         match self.pieces(fs, ReadPolicy::MemoryOnly) {
             Err(ReadError::WouldWait) => {
                 let fs = fs.clone();
-                lane.run(move || {
+                lane.run(user, move || {
                     answer_read(reply, self.pieces(&fs, ReadPolicy::MayWait));
                 })
             }
@@ -170,8 +180,8 @@ fn answer_read(reply: ReplyData, outcome: Result<Vec<Piece>, ReadError>) -> Hand
     Handled::Answered
 }
 
-/// The kernel must forget the size that it knows before this reader can get ahead of it.
-fn answer_reader(fs: &Fs, call: &Call, ino: Ino, outcome: fs::Result<Opened>, reply: ReplyOpen) {
+/// The kernel must forget the size that it knows before this handle can get ahead of it.
+fn answer_with_fresh_size(fs: &Fs, call: &Call, ino: Ino, outcome: fs::Result<Opened>, reply: ReplyOpen) {
     fs.invalidate(ino);
     answer_open(reply, outcome);
     fs.answered(call);

@@ -10,6 +10,7 @@ mod names;
 mod reports;
 pub mod session;
 mod streams;
+mod unsupported;
 mod writes;
 
 use std::sync::Arc;
@@ -56,7 +57,7 @@ impl Adapter {
         match step(&self.fs, &call) {
             Err(fs::Error::Wait) => {
                 let fs = self.fs.clone();
-                self.lanes.parked.run(move || {
+                self.lanes.parked.run(call.caller.account(), move || {
                     answer(fs.until_done(|| step(&fs, &call)));
                     fs.answered(&call);
                 })

@@ -5,28 +5,43 @@ use std::os::unix::ffi::OsStrExt;
 
 use fuser::{
     Errno, Generation, INodeNo, RenameFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyDirectoryPlus,
-    ReplyEmpty, ReplyEntry,
+    ReplyEmpty, ReplyEntry, ReplyStatx, StatxAttr,
 };
 
 use super::convert::{self, answer_attr, answer_empty, answer_entry};
 use super::reports::is_report;
 use super::{Adapter, Handled};
 use crate::catalog::{Body, Names};
-use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Forbidden, Fs, Listed, NewNode, SetAttr};
+use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Forbidden, Fs, Invalid, Listed, NewNode, SetAttr};
 use crate::ids::Ino;
 use crate::{report, test_hooks, text};
 
 impl Adapter {
-    pub(super) fn attr(&self, ino: Ino) -> fs::Result<Attr> {
-        if report::owns(ino) { self.reports.attr(ino).ok_or(Error::NotFound) } else { self.fs.attr(ino) }
+    pub(super) fn attr(&self, call: &Call, ino: Ino) -> fs::Result<Attr> {
+        if report::owns(ino) {
+            self.reports.attr(ino).ok_or(Error::NotFound)
+        } else {
+            self.fs.attr(call, ino)
+        }
     }
 
-    pub(super) fn on_lookup(&self, dir: Ino, name: &[u8], reply: ReplyEntry) -> Handled {
+    pub(super) fn on_statx(&self, call: &Call, ino: Ino, reply: ReplyStatx) -> Handled {
+        match self.attr(call, ino) {
+            Ok(attr) => {
+                let btime = Some(self.fs.birth(&attr).into());
+                reply.statx(&convert::attr_ttl(&attr), &StatxAttr { btime, ..convert::attr(&attr).into() });
+            }
+            Err(error) => reply.error(error.into()),
+        }
+        Handled::Answered
+    }
+
+    pub(super) fn on_lookup(&self, call: &Call, dir: Ino, name: &[u8], reply: ReplyEntry) -> Handled {
         test_hooks::panic_if_asked(name);
         let found = match (dir, name) {
-            (Ino::ROOT, BOOKIE_DIR) => self.attr(report::DIR),
+            (Ino::ROOT, BOOKIE_DIR) => self.attr(call, report::DIR),
             (report::DIR, _) => self.reports.lookup(name).ok_or(Error::NotFound),
-            _ => self.fs.lookup(dir, name),
+            _ => self.fs.lookup(call, dir, name),
         };
         answer_entry(reply, found)
     }
@@ -35,7 +50,7 @@ impl Adapter {
         // A shell's `>` truncates and touches `control`, which does no harm.
         let changes_rights = set.mode.is_some() || set.uid.is_some() || set.gid.is_some();
         if report::File::at(ino) == Some(report::File::Control) && !changes_rights {
-            return answer_attr(reply, self.attr(ino));
+            return answer_attr(reply, self.attr(&call, ino));
         }
         if report::owns(ino) || ino == Ino::RETIRED {
             return answer_attr(reply, Err(self.refuse_change_to_reports(&call)));
@@ -43,8 +58,8 @@ impl Adapter {
         self.change(call, move |fs, call| fs.set_attr(call, ino, set), |outcome| answer_attr(reply, outcome))
     }
 
-    pub(super) fn on_read_link(&self, ino: Ino, reply: ReplyData) -> Handled {
-        match self.attr(ino).map(|attr| attr.inode.body) {
+    pub(super) fn on_read_link(&self, call: &Call, ino: Ino, reply: ReplyData) -> Handled {
+        match self.attr(call, ino).map(|attr| attr.inode.body) {
             Ok(Body::Symlink(target)) => reply.data(&target),
             Ok(_) => reply.error(Errno::EINVAL),
             Err(error) => reply.error(error.into()),
@@ -133,8 +148,9 @@ impl Adapter {
             return answer_empty(reply, Err(self.refuse_change_to_reports(&call)));
         }
         if !flags.difference(RenameFlags::RENAME_NOREPLACE).is_empty() {
-            reply.error(Errno::EINVAL);
-            return Handled::Answered;
+            let error = Invalid::RenameFlags.into();
+            self.fs.explain(&call, &format!("rename {}", text::escape(old_name)), &error);
+            return answer_empty(reply, Err(error));
         }
         let replace = flags.is_empty();
         let old_name = old_name.to_vec();
@@ -189,8 +205,11 @@ impl Adapter {
             has_room = add(listed);
             has_room
         })?;
-        let reports =
-            Listed { position: Names::FIRST_POSITION, name: BOOKIE_DIR, attr: self.attr(report::DIR)? };
+        let reports = Listed {
+            position: Names::FIRST_POSITION,
+            name: BOOKIE_DIR,
+            attr: self.attr(&Call::default(), report::DIR)?,
+        };
         if has_room && add(reports) {
             self.fs.list(dir, Names::FIRST_POSITION, sizes, add)?;
         }

@@ -2,33 +2,69 @@
 
 use std::sync::Arc;
 
-use fuser::{Errno, FileHandle, ReplyData, ReplyEmpty, ReplyOpen, ReplyWrite};
+use fuser::{FileHandle, ReplyData, ReplyEmpty, ReplyOpen, ReplyWrite};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::files::{DIRECT, Read};
 use super::{Adapter, Handled};
-use crate::fs::{self, BOOKIE_DIR, Call, Error, Forbidden, HandleId, Listed, OpenMode};
+use crate::fs::{self, BOOKIE_DIR, Call, Error, Forbidden, HandleId, Limit, Listed, OpenMode};
 use crate::ids::Ino;
-use crate::report::{self, File};
+use crate::report::{self, File, Reports};
+use crate::text::MIB;
 
-/// By handle, what each open report showed when it was opened.
+/// What a user other than the operators can have open.
+const REPORTS_PER_USER: usize = 1024;
+const BYTES_PER_USER: u64 = 8 * MIB;
+
+/// What each open report showed when it was opened.
 #[derive(Default)]
-pub struct OpenReports(Mutex<FxHashMap<HandleId, Arc<String>>>);
+pub struct OpenReports(Mutex<Texts>);
+
+#[derive(Default)]
+struct Texts {
+    /// Each with its user.
+    by_handle: FxHashMap<HandleId, (Arc<String>, u32)>,
+    usage_by_user: FxHashMap<u32, Usage>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    reports: usize,
+    bytes: u64,
+}
 
 impl OpenReports {
-    fn insert(&self, handle: HandleId, text: String) -> Arc<String> {
-        let text = Arc::new(text);
-        self.0.lock().insert(handle, text.clone());
-        text
+    /// Makes the text for `handle`, unless its user has too much open.
+    fn open(&self, reports: &Reports, call: &Call, file: File, handle: HandleId) -> fs::Result<Arc<String>> {
+        let user = call.caller.account();
+        let usage = self.0.lock().usage_by_user.get(&user).copied().unwrap_or_default();
+        if user != 0 && (usage.reports >= REPORTS_PER_USER || usage.bytes >= BYTES_PER_USER) {
+            let error = Limit::Reports { count: REPORTS_PER_USER, bytes: BYTES_PER_USER }.into();
+            reports.fs.explain(call, &format!("open .bookie/{}", file.name()), &error);
+            return Err(error);
+        }
+        let text = Arc::new(reports.render(file));
+        let mut texts = self.0.lock();
+        texts.by_handle.insert(handle, (text.clone(), user));
+        let usage = texts.usage_by_user.entry(user).or_default();
+        usage.reports += 1;
+        usage.bytes += text.len() as u64;
+        Ok(text)
     }
 
     fn get(&self, handle: HandleId) -> Option<Arc<String>> {
-        self.0.lock().get(&handle).cloned()
+        self.0.lock().by_handle.get(&handle).map(|(text, _)| text.clone())
     }
 
-    fn remove(&self, handle: HandleId) -> Option<Arc<String>> {
-        self.0.lock().remove(&handle)
+    /// Returns the text and its user.
+    fn close(&self, handle: HandleId) -> Option<(Arc<String>, u32)> {
+        let mut texts = self.0.lock();
+        let (text, user) = texts.by_handle.remove(&handle)?;
+        let usage = texts.usage_by_user.entry(user).or_default();
+        usage.reports -= 1;
+        usage.bytes -= text.len() as u64;
+        Some((text, user))
     }
 }
 
@@ -47,36 +83,44 @@ impl Adapter {
         let dots = [(".", report::DIR), ("..", Ino::ROOT)];
         let files = self.reports.files().map(|file| (file.name(), file.ino()));
         for (position, (name, ino)) in (1..).zip(dots.into_iter().chain(files)) {
-            if position > after && !add(Listed { position, name: name.as_bytes(), attr: self.attr(ino)? }) {
+            if position > after
+                && !add(Listed { position, name: name.as_bytes(), attr: self.attr(&Call::default(), ino)? })
+            {
                 break;
             }
         }
         Ok(())
     }
 
-    pub(super) fn open_report(&self, call: &Call, file: File, mode: OpenMode, reply: ReplyOpen) -> Handled {
+    pub(super) fn open_report(&self, call: Call, file: File, mode: OpenMode, reply: ReplyOpen) -> Handled {
         if (mode.write || mode.truncate) && file != File::Control {
-            reply.error(self.refuse_change_to_reports(call).into());
+            reply.error(self.refuse_change_to_reports(&call).into());
             return Handled::Answered;
         }
         let reports = self.reports.clone();
         let open_reports = self.open_reports.clone();
         let handle = HandleId(call.request);
-        self.lanes.reports.run(move || {
-            open_reports.insert(handle, reports.render(file));
-            reply.opened(FileHandle(handle.0), DIRECT);
+        self.lanes.reports.run(call.caller.account(), move || {
+            match open_reports.open(&reports, &call, file, handle) {
+                Ok(_) => reply.opened(FileHandle(handle.0), DIRECT),
+                Err(error) => reply.error(error.into()),
+            }
         })
     }
 
-    pub(super) fn read_report(&self, file: File, read: Read, reply: ReplyData) -> Handled {
+    pub(super) fn read_report(&self, call: Call, file: File, read: Read, reply: ReplyData) -> Handled {
         let reports = self.reports.clone();
         let open_reports = self.open_reports.clone();
-        self.lanes.reports.run(move || {
+        self.lanes.reports.run(call.caller.account(), move || {
             let text = match open_reports.get(read.handle) {
-                Some(text) => text,
-                None if read.offset == 0 => open_reports.insert(read.handle, reports.render(file)),
+                Some(text) => Ok(text),
+                None if read.offset == 0 => open_reports.open(&reports, &call, file, read.handle),
                 // What an earlier worker rendered is gone, and the rest of a new text would not fit its start.
-                None => return reply.error(Errno::ESTALE),
+                None => Err(Error::Stale),
+            };
+            let text = match text {
+                Ok(text) => text,
+                Err(error) => return reply.error(error.into()),
             };
             let rest = text.as_bytes().get(read.offset as usize..).unwrap_or_default();
             reply.data(&rest[..rest.len().min(read.size as usize)]);
@@ -85,15 +129,18 @@ impl Adapter {
 
     /// A long report is slow to free, so that is not done on the thread that reads requests.
     pub(super) fn release_report(&self, handle: HandleId, reply: ReplyEmpty) -> Handled {
-        let text = self.open_reports.remove(handle);
+        let closed = self.open_reports.close(handle);
         reply.ok();
-        self.lanes.reports.run(move || drop(text))
+        match closed {
+            Some((text, user)) => self.lanes.reports.run(user, move || drop(text)),
+            None => Handled::Answered,
+        }
     }
 
     pub(super) fn write_control(&self, call: Call, data: &[u8], reply: ReplyWrite) -> Handled {
         let reports = self.reports.clone();
         let commands = data.to_vec();
-        self.lanes.control.run(move || {
+        self.lanes.control.run(call.caller.account(), move || {
             reports.control(&call, &commands, |outcome| match outcome {
                 Ok(()) => reply.written(commands.len() as u32),
                 Err(error) => reply.error(error.into()),

@@ -28,7 +28,7 @@ impl Adapter {
         };
         let lane = if matches!(request, Request::Seal) { &self.lanes.seals } else { &self.lanes.reads };
         let fs = self.fs.clone();
-        lane.run(move || {
+        lane.run(call.caller.account(), move || {
             let outcome = fs.until_done(|| fs.stream(&call, handle, &request));
             let response = outcome.unwrap_or_else(|error| Response::Failed(error.to_string()));
             let mut output = Vec::new();

@@ -42,7 +42,7 @@ impl Adapter {
                 let fs = self.fs.clone();
                 let on_full = self.on_full.clone();
                 let data = data.to_vec();
-                self.lanes.parked.run(move || {
+                self.lanes.parked.run(pending.call.caller.account(), move || {
                     let outcome = fs.until_done(|| fs.write(&pending.call, ino, write, &data));
                     pending.finish(&fs, outcome, &on_full);
                 })

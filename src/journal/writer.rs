@@ -105,6 +105,19 @@ impl Writer {
         self.durable == self.at.seq
     }
 
+    /// Whether a record with `len` bytes of changes and data can be written before the next checkpoint.
+    pub fn has_room(&self, len: usize, priority: Priority) -> bool {
+        let segments_taken = if self.fits_in_active(len) { 0 } else { 1 };
+        let segments_kept_back = if priority == Priority::Normal { 1 } else { 0 };
+        self.ready.len() >= segments_taken + segments_kept_back
+    }
+
+    fn fits_in_active(&self, len: usize) -> bool {
+        // Room for the longest head, a sync's padding, and the two short records that may follow.
+        let needed = len as u64 + 192 + 3 * self.active.header.sector;
+        self.at.offset + needed <= self.active.header.capacity
+    }
+
     pub fn write(
         &mut self,
         changes: &[u8],
@@ -112,15 +125,11 @@ impl Writer {
         priority: Priority,
     ) -> Result<(), WriteError> {
         let (entry, data) = entry.map_or((None, &[][..]), |(head, data)| (Some(head), data));
-        // Room for the longest head, a sync's padding, and the two short records that may follow.
-        let needed = (changes.len() + data.len()) as u64 + 192 + 3 * self.active.header.sector;
-        let fits = self.at.offset + needed <= self.active.header.capacity;
-        let segments_taken = if fits { 0 } else { 1 };
-        let segments_kept_back = if priority == Priority::Normal { 1 } else { 0 };
-        if self.ready.len() < segments_taken + segments_kept_back {
+        let len = changes.len() + data.len();
+        if !self.has_room(len, priority) {
             return Err(WriteError::Full);
         }
-        if !fits {
+        if !self.fits_in_active(len) {
             self.next_segment().map_err(WriteError::Failed)?;
         }
         self.put(Kind::Change { changes: changes.len() as u32, entry }, changes, data)

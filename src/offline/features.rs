@@ -60,7 +60,7 @@ mod tests {
         let mut edit = Vec::new();
         Change::encode_all(&[Change::Extension(key, Some(b"value"[..].into()))], &mut edit);
         let (mut catalog, _) = CatalogFile::load(&*medium).unwrap();
-        catalog.commit(&*medium, &edit, false).unwrap();
+        catalog.commit(&*medium, &edit).unwrap();
         tag
     }
 

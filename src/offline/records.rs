@@ -100,10 +100,13 @@ impl Survey {
             self.apply(change);
         }
         let RecordKind::Change { entry: Some(head), .. } = record.head.kind else { return };
-        if self.catalog.ledger(head.ledger).is_none() && !self.deleted.contains(&head.ledger) {
+        if self.catalog.ledger(head.ledger).is_none() {
+            self.findings
+                .push(format!("the journal has entries for ledger {}, which does not exist", head.ledger));
+            self.deleted.remove(&head.ledger);
             self.catalog.apply(Change::Ledger(head.ledger, Some(Ledger::new(Ino(head.ledger.0)))));
         }
-        let Some(time) = self.catalog.append(&head, record.data.len() as u64) else { return };
+        let time = self.catalog.append(&head, record.data.len() as u64).expect("the ledger exists by now");
         let span = Span::of_entry(&head, record.data, time);
         let blocks = self.blocks.entry(head.ledger).or_default();
         if !blocks.last().is_some_and(|last| last.span().can_take(&span)) {

@@ -13,6 +13,7 @@ pub const HELP: &str = "\
 #   read-only on|off    refuse every change, also after the next mount; or stop that
 #   set KEY VALUE       change a setting until the next mount
 #   reload              read the config file again
+#   trust-clock         the clock is right: count the time that its jumps have skipped in ages
 #   seal PATH           end a file's ledger for good
 #   fence PATH          shut out the file's present writers
 #   retire PATH         retire a file's ledger, and give the file a new one
@@ -31,6 +32,7 @@ pub enum Command<'a> {
     ReadOnly(bool),
     Set(&'a str, &'a str),
     Reload,
+    TrustClock,
     Seal(Vec<u8>),
     Fence(Vec<u8>),
     Retire(Vec<u8>),
@@ -71,6 +73,7 @@ fn parse_line(line: &[u8]) -> Option<Command<'_>> {
             Command::Set(key, value.trim_matches([' ', '=', '"']))
         }
         (b"reload", b"") => Command::Reload,
+        (b"trust-clock", b"") => Command::TrustClock,
         (b"seal", [_, ..]) => Command::Seal(text::unescape(rest)),
         (b"fence", [_, ..]) => Command::Fence(text::unescape(rest)),
         (b"retire", [_, ..]) => Command::Retire(text::unescape(rest)),

@@ -57,6 +57,13 @@ impl Reports {
             Command::TestPanic => return self.run(call, |_| panic!("a test has asked for it")),
             Command::Set(key, value) => return self.set(key, value),
             Command::Reload => return self.reload(),
+            Command::TrustClock => {
+                fs.clock.trust();
+                let text =
+                    format!("the clock is trusted, as {} ({}) has said", call.caller.program(), call.caller);
+                fs.bookie.context.events.record(Kind::Notice, text);
+                return Ok(());
+            }
             Command::ReadOnly(on) => self.switch_read_only(call, *on)?,
             Command::Seal(path) => {
                 fs.seal(call, fs.resolve(path)?)?;
@@ -98,7 +105,7 @@ impl Reports {
             .fs
             .bookie
             .committer
-            .commit(Access::Control, vec![Change::ReadOnly(on)], None)
+            .commit(Access::Control, call.caller.uid, vec![Change::ReadOnly(on)], None)
             .map_err(Error::from);
         if let Err(refusal @ Error::Refused(_)) = &outcome {
             self.fs.explain(call, "control", refusal);

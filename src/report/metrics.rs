@@ -201,9 +201,9 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
 /// By inode and user: anyone can read the metrics, and a cursor's name is its user's own.
 fn cursors(metrics: &mut Metrics, fs: &Fs) {
     let catalog = &fs.bookie.catalog;
-    let backlogs = catalog.cursors().map(|(key, cursor)| {
+    let backlogs = catalog.backlogs().map(|(key, _, backlog)| {
         let labels = vec![("inode", key.file.to_string()), ("uid", key.uid.to_string())];
-        (labels, catalog.backlog(key.file, &cursor) as f64)
+        (labels, backlog as f64)
     });
     metrics.gauges(
         "cursor_backlog_entries",

@@ -2,6 +2,7 @@
 //!
 //! A report is made from copies, and a long one page by page, so no writer waits for it.
 
+mod advice;
 mod command;
 mod control;
 mod metrics;
@@ -18,9 +19,10 @@ pub use command::parse as parse_control;
 pub use snapshot::Snapshot;
 pub use status::render as render_status;
 
+use self::advice::Advice;
 use crate::catalog::{Body, Inode};
 use crate::config::Sources;
-use crate::fs::{Attr, Fs};
+use crate::fs::{Attr, Call, Fs};
 use crate::ids::{Ino, LedgerId, Time};
 
 pub const DIR: Ino = Ino(3);
@@ -110,6 +112,7 @@ pub struct Supervision {
 pub struct Reports {
     pub fs: Arc<Fs>,
     pub supervision: Mutex<Supervision>,
+    advice: Advice,
     sources: Mutex<Sources>,
     /// Told of each change to the settings, so that the next worker starts with it.
     on_sources: Box<dyn Fn(&Sources) + Send + Sync>,
@@ -129,6 +132,7 @@ impl Reports {
             has_bookies: fs.bookie.context.medium.cluster().is_some(),
             fs,
             supervision: Mutex::new(supervision),
+            advice: Advice::default(),
             sources: Mutex::new(sources),
             on_sources: Box::new(on_sources),
             started: Time::now(),
@@ -153,7 +157,7 @@ impl Reports {
     /// `retired/` is found by name but never listed, so that nothing that walks the tree meets it.
     pub fn lookup(&self, name: &[u8]) -> Option<Attr> {
         if name == b"retired" {
-            return self.fs.attr(Ino::RETIRED).ok();
+            return self.fs.attr(&Call::default(), Ino::RETIRED).ok();
         }
         let file = self.files().find(|file| file.name().as_bytes() == name)?;
         self.attr(file.ino())
@@ -178,6 +182,9 @@ impl Reports {
 
     fn snapshot(&self) -> Snapshot {
         let supervision = self.supervision.lock().clone();
-        Snapshot::take(&self.fs.bookie, supervision)
+        let mut snapshot = Snapshot::take(&self.fs.bookie, supervision);
+        snapshot.warnings.extend(self.advice.warnings(&self.fs, &self.fs.bookie.monitor.space()));
+        snapshot.notes = advice::notes(&self.fs);
+        snapshot
     }
 }

@@ -8,13 +8,15 @@ use super::Supervision;
 use crate::bookie::{Bookie, GcStatus};
 use crate::format::Features;
 use crate::medium::{BookieState, ClusterReport, Role};
-use crate::space::{Condition, Dir, Limit, Mode, Space};
+use crate::space::{Condition, Dir, Limit, Mode, Share, Space};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub state: Mode,
     pub reason: Option<String>,
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub notes: Vec<String>,
     pub worker_pid: u32,
     #[serde(flatten)]
     pub supervision: Supervision,
@@ -58,6 +60,9 @@ pub struct Disk {
     pub used_bytes: u64,
     pub total_bytes: u64,
     pub limit: Limit,
+    /// If both the device and `capacity` limit the directory, the one that is used less.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_limit: Option<Share>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,6 +94,7 @@ impl Snapshot {
             state: space.state().mode(),
             reason: space.state().reason().map(ToString::to_string),
             warnings: warnings(bookie, &space, cluster.as_ref(), &supervision),
+            notes: Vec::new(),
             worker_pid: std::process::id(),
             supervision,
             version: env!("CARGO_PKG_VERSION").into(),
@@ -150,6 +156,7 @@ impl Disk {
             used_bytes: share.used,
             total_bytes: share.total,
             limit: share.limit,
+            other_limit: dir.shares(&space.settings).find(|other| other.limit != share.limit),
         }
     }
 }
@@ -158,7 +165,9 @@ impl Bytes {
     fn count(bookie: &Bookie, space: &Space) -> Bytes {
         let stats = &bookie.context.stats;
         let overhead_in = |dir: &Dir| match dir.reading.role {
-            Role::Ledger => stats.reserve_bytes.get() as u64 / space.ledger_dirs().count() as u64,
+            Role::Ledger => {
+                dir.catalog + stats.reserve_bytes.get() as u64 / space.ledger_dirs().count() as u64
+            }
             Role::Index => stats.index_bytes.get() as u64,
             Role::Journal => bookie.context.sizes.journal(),
         };

@@ -6,9 +6,8 @@ use console::Style;
 
 use super::Snapshot;
 use super::snapshot::Disk;
-use crate::config::show_time;
 use crate::medium::{BookieState, ClusterReport};
-use crate::space::{Condition, Mode};
+use crate::space::{Condition, Mode, Share};
 use crate::text::{self, percent, size};
 
 const BAR: usize = 20;
@@ -18,7 +17,12 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
     let style = Style::new().bold().force_styling(colour);
     let mut lines = state_lines(snapshot, &style);
     lines.push(String::new());
-    lines.extend(snapshot.disks.iter().map(|disk| disk_line(disk, &style)));
+    for disk in &snapshot.disks {
+        lines.push(disk_line(disk, &style));
+        if let Some(share) = disk.other_limit {
+            lines.push(format!("{:<7} {}", "", gauge(share, &style)).trim_end().into());
+        }
+    }
     if let Some(cluster) = &snapshot.cluster {
         let ClusterReport { role, epoch, ensemble, write_quorum, ack_quorum, .. } = cluster;
         let states = BookieState::ALL.map(|state| format!("{} {state}", cluster.count(state)));
@@ -49,6 +53,7 @@ fn state_lines(snapshot: &Snapshot, style: &Style) -> Vec<String> {
     for warning in &snapshot.warnings {
         lines.push(format!("{} {warning}", style.clone().yellow().apply_to("warning:")));
     }
+    lines.extend(snapshot.notes.iter().map(|note| format!("note: {note}")));
     lines
 }
 
@@ -58,23 +63,32 @@ fn disk_line(disk: &Disk, style: &Style) -> String {
         Condition::Warn => style.clone().yellow(),
         Condition::Full | Condition::Failed => style.clone().red(),
     };
-    let filled = ((disk.usage * BAR as f64).round() as usize).min(BAR);
     format!(
-        "{:<7} [{}{}] {:>6} of {:>9} {:<8} {} {}",
+        "{:<7} {} {} {}",
         disk.role.word(),
-        style.apply_to("#".repeat(filled)),
-        ".".repeat(BAR - filled),
-        percent(disk.usage),
-        size(disk.total_bytes),
-        disk.limit.word(),
+        gauge(Share { used: disk.used_bytes, total: disk.total_bytes, limit: disk.limit }, &style),
         style.apply_to(format!("{:<6}", disk.state.word())),
         text::escape(disk.path.as_bytes()),
     )
 }
 
+fn gauge(share: Share, style: &Style) -> String {
+    let filled = ((share.usage() * BAR as f64).round() as usize).min(BAR);
+    format!(
+        "[{}{}] {:>6} of {:>9} {:<8}",
+        style.apply_to("#".repeat(filled)),
+        ".".repeat(BAR - filled),
+        percent(share.usage()),
+        size(share.total),
+        share.limit.word(),
+    )
+}
+
 fn usage_lines(snapshot: &Snapshot) -> [String; 8] {
     let Snapshot { bytes, ledgers, retired_ledgers, .. } = snapshot;
-    let outlook = snapshot.seconds_to_full.map(|seconds| format!(", full in about {}", roughly(seconds)));
+    let outlook = snapshot
+        .seconds_to_full
+        .map(|seconds| format!(", full in about {}", text::duration(Duration::from_secs(seconds))));
     [
         format!("ledgers         {ledgers} ({retired_ledgers} retired), holding {}", size(bytes.content)),
         format!("live            {} on disk, and {} cached", size(bytes.live), size(bytes.cached)),
@@ -85,11 +99,6 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 8] {
         format!("available       {}", size(bytes.available)),
         format!("fill rate       {}/s{}", size(snapshot.fill_rate as u64), outlook.unwrap_or_default()),
     ]
-}
-
-fn roughly(seconds: u64) -> String {
-    let unit = [86400, 3600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
-    show_time(Duration::from_secs(seconds / unit * unit))
 }
 
 fn wrap(text: &str) -> Vec<String> {

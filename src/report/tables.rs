@@ -4,8 +4,6 @@ use super::Snapshot;
 use super::snapshot::Disk;
 use crate::bookie::{Bookie, SharedCatalog};
 use crate::events::Events;
-use crate::fs::stream::describe_cursor;
-use crate::fs::stream::protocol::CursorInfo;
 use crate::text;
 
 fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
@@ -18,7 +16,7 @@ fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
 }
 
 pub fn disks(snapshot: &Snapshot) -> String {
-    let row = |Disk { path, role, state, usage, used_bytes, total_bytes, limit }: &Disk| {
+    let row = |Disk { path, role, state, usage, used_bytes, total_bytes, limit, .. }: &Disk| {
         let path = text::escape(path.as_bytes());
         format!(
             "{} {} {usage:.4} {used_bytes} {total_bytes} {} {path}",
@@ -66,11 +64,16 @@ pub fn events(events: &Events) -> String {
 }
 
 pub fn cursors(catalog: &SharedCatalog) -> String {
-    let rows = catalog.cursors().map(|(key, cursor)| {
-        let CursorInfo { name, uid, next, holes, backlog } = describe_cursor(catalog, &key, &cursor);
-        let name = text::escape(name.as_bytes());
+    let rows = catalog.backlogs().map(|(key, cursor, backlog)| {
+        let name = text::escape(key.name.as_bytes());
         let path = catalog.last_of_history(key.file).map(|(_, ledger)| catalog.describe(ledger.inode));
-        format!("{name} {uid} {next} {holes} {backlog} {}", path.unwrap_or_default())
+        format!(
+            "{name} {} {} {} {backlog} {}",
+            key.uid,
+            cursor.next,
+            cursor.acked.len(),
+            path.unwrap_or_default()
+        )
     });
     table("name uid next_entry holes backlog path", rows)
 }

@@ -47,6 +47,8 @@ pub struct Dir {
     pub reading: Reading,
     /// The bytes of the entry logs in it.
     pub logs: u64,
+    /// What the catalog takes, if it is here.
+    pub catalog: u64,
     pub condition: Condition,
     /// Set from when it met the threshold until it is below the low-water mark, to the cost of the
     /// write that did not fit. This is all that a directory remembers.
@@ -72,7 +74,7 @@ impl Limit {
 }
 
 /// Bytes in use, out of a total.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Share {
     pub used: u64,
     pub total: u64,
@@ -88,15 +90,15 @@ impl Share {
         (self.total as f64 * ratio) as u64
     }
 
-    /// Stops a little short, for what is not counted byte by byte: the index, the catalog, the log file.
+    /// Stops a little short, for what is not counted byte by byte: the index and the log file.
     fn room(self, threshold: f64) -> u64 {
         self.at(threshold).saturating_sub(self.used + (self.total / 256).min(16 * MIB))
     }
 }
 
 impl Dir {
-    pub(super) fn new(reading: Reading, logs: u64) -> Dir {
-        Dir { reading, logs, condition: Condition::Ok, turned_away: None }
+    pub(super) fn new(reading: Reading) -> Dir {
+        Dir { reading, logs: 0, catalog: 0, condition: Condition::Ok, turned_away: None }
     }
 
     fn device(&self) -> Share {
@@ -104,10 +106,12 @@ impl Dir {
     }
 
     /// The limits that apply: the device's size if it has one, and for a ledger directory `capacity`.
-    fn shares(&self, settings: &Settings) -> impl Iterator<Item = Share> {
+    pub fn shares(&self, settings: &Settings) -> impl Iterator<Item = Share> {
         let device = (self.reading.total() > 0).then(|| self.device());
         let capacity = match (self.reading.role, settings.capacity) {
-            (Role::Ledger, Some(total)) => Some(Share { used: self.logs, total, limit: Limit::Capacity }),
+            (Role::Ledger, Some(total)) => {
+                Some(Share { used: self.logs + self.catalog, total, limit: Limit::Capacity })
+            }
             _ => None,
         };
         device.into_iter().chain(capacity)

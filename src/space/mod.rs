@@ -3,6 +3,7 @@
 //! The state is worked out by one function, [`Space::update_state`], from the present readings. Appends are
 //! charged as they come, so only other programs' bytes depend on how often the disks are read.
 
+mod catalog_room;
 mod dir;
 mod reason;
 mod reserve;
@@ -12,12 +13,14 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use dir::{Condition, Dir, Limit, sum_by_device};
+pub use catalog_room::CatalogRoom;
+pub use dir::{Condition, Dir, Limit, Share, sum_by_device};
 pub use reason::{Cause, Failure, Shortage};
 pub use reserve::{Reserve, Spender};
 pub use state::{Access, Mode, Refusal, State};
 
 use self::reason::Exhaustion;
+use crate::catalog::Allocation;
 use crate::config::{FullOn, Settings, WhenFull};
 use crate::error::Error;
 use crate::medium::{DirId, Reading, Role};
@@ -38,6 +41,7 @@ pub struct Space {
     pub flags: Flags,
     /// What a compaction has taken, or is about to, and will give back.
     pub scratch: u64,
+    pub catalog: Allocation,
     dirs: Vec<Dir>,
     state: State,
     /// What one checkpoint can write and be sure to fit.
@@ -58,6 +62,7 @@ impl Space {
             settings,
             flags: Flags::default(),
             scratch: 0,
+            catalog: Allocation::default(),
             dirs: Vec::new(),
             state: State::Writable,
             budget: 0,
@@ -107,13 +112,15 @@ impl Space {
     /// Takes new readings. `logs` gives the bytes of entry logs in a ledger directory.
     pub fn observe(&mut self, readings: Vec<Reading>, logs: impl Fn(DirId) -> u64) {
         for (position, reading) in readings.into_iter().enumerate() {
-            let logs = if reading.role == Role::Ledger { logs(DirId(position as u16)) } else { 0 };
+            let id = DirId(position as u16);
             match self.dirs.get_mut(position) {
-                Some(dir) => {
-                    dir.reading = reading;
-                    dir.logs = logs;
-                }
-                None => self.dirs.push(Dir::new(reading, logs)),
+                Some(dir) => dir.reading = reading,
+                None => self.dirs.push(Dir::new(reading)),
+            }
+            let dir = &mut self.dirs[position];
+            if dir.reading.role == Role::Ledger {
+                dir.logs = logs(id);
+                dir.catalog = if self.catalog.dir == id { self.catalog.total() } else { 0 };
             }
         }
     }

@@ -26,6 +26,11 @@ pub enum Shortage {
     /// The write fits in none of them, though not all of them count as full.
     #[error("the ledger directories have no room")]
     NoDirHasRoom,
+    #[error("the catalog has no room for more names or cursors, as its directory is full; delete some files")]
+    CatalogFull,
+    /// With why the store is full.
+    #[error("the allowance for new names and cursors in a full store is used up: {0}")]
+    AllowanceSpent(Box<Shortage>),
     #[error("the change is too large for one journal record")]
     RecordTooLarge,
 }
@@ -45,14 +50,23 @@ impl fmt::Display for ThresholdMet {
             Limit::Capacity => (format!("capacity={}", size(self.share.total)), "capacity"),
             Limit::Device => (self.reading.device_title(), "full-threshold"),
         };
+        let title = self.reading.title();
+        let usage = percent(self.share.usage());
+        let threshold = percent(self.full_threshold);
+        if self.share.usage() >= self.full_threshold {
+            write!(out, "{title} is at {usage} of {whole} and has met full-threshold={threshold}")?;
+        } else {
+            write!(
+                out,
+                "{title} has met full-threshold={threshold} of {whole}, counting the write that was refused and a \
+                 margin for the index; without those it is at {usage}"
+            )?;
+        }
+        let low_water_mark = percent(self.low_water_mark);
         write!(
             out,
-            "{} is at {} of {whole} and has met full-threshold={}; free {} to get below low-water-mark={}, or raise {setting}",
-            self.reading.title(),
-            percent(self.share.usage()),
-            percent(self.full_threshold),
-            size(self.to_free),
-            percent(self.low_water_mark),
+            "; free {} to get below low-water-mark={low_water_mark}, or raise {setting}",
+            size(self.to_free)
         )
     }
 }

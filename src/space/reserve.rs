@@ -20,12 +20,14 @@ pub enum Spender {
 
 pub struct Reserve {
     spares: Vec<SegmentId>,
+    /// A spare may be short of its size: other settings made it, or it was a log on a full disk.
+    may_be_small: bool,
     sizes: Sizes,
 }
 
 impl Reserve {
     pub fn open(medium: &dyn Medium, sizes: Sizes) -> Result<Reserve> {
-        Ok(Reserve { spares: medium.list_of(Kind::SpareLog)?, sizes })
+        Ok(Reserve { spares: medium.list_of(Kind::SpareLog)?, may_be_small: true, sizes })
     }
 
     pub fn count(&self, dir: DirId) -> u64 {
@@ -86,23 +88,40 @@ impl Reserve {
             && medium.recycle(log, spare).is_ok()
         {
             self.spares.push(spare);
+            self.may_be_small = true;
             return Ok(());
         }
         medium.delete(log).or_else(Error::unless_not_found)
     }
 
+    /// Renames a spare to `id`, in the same directory. Returns false if there is none to spend.
+    pub fn hand_over(&mut self, medium: &dyn Medium, id: SegmentId) -> Result<bool> {
+        let Some(position) = self.spares.iter().position(|spare| spare.dir == id.dir) else {
+            return Ok(false);
+        };
+        medium.recycle(self.spares[position], id)?;
+        self.spares.remove(position);
+        Ok(true)
+    }
+
     /// Brings each directory's spares to their number, as far as there is room below the threshold.
     pub fn refill(&mut self, medium: &dyn Medium, space: &mut Space) -> Result<()> {
+        let size = self.sizes.spare_log();
+        let has_room = |space: &Space, dir: DirId| {
+            space.dir(dir).takes_appends() && space.dir(dir).device_room(&space.settings) >= 2 * size
+        };
+        if self.may_be_small && self.spares.iter().all(|spare| has_room(space, spare.dir)) {
+            for spare in &self.spares {
+                medium.open(*spare)?.allocate(size)?;
+            }
+            self.may_be_small = false;
+        }
         for dir in (0..space.ledger_dirs().count() as u16).map(DirId) {
             while self.count(dir) > self.sizes.spare_logs {
                 let surplus = self.spares.iter().rposition(|spare| spare.dir == dir).unwrap_or_default();
                 medium.delete(self.spares.remove(surplus))?;
             }
-            let size = self.sizes.spare_log();
-            while self.count(dir) < self.sizes.spare_logs
-                && space.dir(dir).takes_appends()
-                && space.dir(dir).device_room(&space.settings) >= 2 * size
-            {
+            while self.count(dir) < self.sizes.spare_logs && has_room(space, dir) {
                 let id = self.unused_id(dir);
                 if let Err(error) = medium.create(id)?.allocate(size) {
                     medium.delete(id)?;

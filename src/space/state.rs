@@ -26,7 +26,9 @@ pub enum Access {
     Append,
     /// Creating, renaming, opening for writing, changing attributes.
     Alter,
-    /// Deleting, and moving a cursor.
+    /// Moving a cursor. A full store must let its readers move on, or retention could never free anything.
+    Acknowledge,
+    /// Deleting.
     Free,
     /// The operator's switch, and the engine's own records.
     Control,
@@ -87,7 +89,7 @@ impl State {
         match (self, access) {
             (State::Full(shortage), Access::Append) => Err(Refusal::NoSpace(shortage.clone())),
             (State::Writable | State::Full(_), _) => Ok(()),
-            (State::ReadOnly(Cause::Exhausted(..)), Access::Free) => Ok(()),
+            (State::ReadOnly(Cause::Exhausted(..)), Access::Acknowledge | Access::Free) => Ok(()),
             (State::ReadOnly(cause), _) => Err(Refusal::ReadOnly(cause.clone())),
         }
     }

@@ -2,11 +2,11 @@
 //!
 //! Invariants:
 //! - The mark never passes a record that the journal could still lose.
-//! - Blocks are left out only for a deletion that is durable.
+//! - Blocks are left out only for a deletion that is durable, or that their own edit records.
 //! - A journal segment is recycled only once the durable mark has passed it.
-//! - An attempt that finds no room gives back all that it took. Its generation stays frozen, and
-//!   goes first next time.
+//! - An attempt that finds no room gives back all that it took, and its generation too.
 
+mod catalog_size;
 mod output;
 
 use std::sync::Arc;
@@ -78,13 +78,21 @@ impl Checkpointer {
     fn attempt(&self, ring: &mut Ring) -> Result<()> {
         self.monitor.measure();
         self.monitor.allows_upkeep()?;
-        if let Some(left_over) = self.committer.frozen() {
-            self.monitor.fail_store_on_error(self.store(&left_over))?;
+        if let Some(begun) = self.committer.frozen() {
+            self.store_or_thaw(begun)?;
         }
         if let Some(frozen) = self.committer.freeze() {
-            self.monitor.fail_store_on_error(self.store(&frozen))?;
+            self.store_or_thaw(frozen)?;
         }
         self.monitor.fail_store_on_error(self.replenish(ring))
+    }
+
+    fn store_or_thaw(&self, frozen: Arc<Frozen>) -> Result<()> {
+        let outcome = self.monitor.fail_store_on_error(self.store(&frozen));
+        if outcome.as_ref().is_err_and(Error::is_no_space) {
+            self.committer.thaw(frozen);
+        }
+        outcome
     }
 
     fn store(&self, frozen: &Frozen) -> Result<()> {
@@ -92,7 +100,7 @@ impl Checkpointer {
         let ledgers =
             self.catalog.filter(&frozen.ledgers(), |catalog, (id, _)| catalog.ledger(*id).is_some());
         // This makes durable both the records before the mark and the deletions that were just seen.
-        self.committer.sync()?;
+        self.committer.sync_journal()?;
 
         let mut output = Output::new(&self.context, &self.catalog, &mut logs, self.monitor.space());
         match self.write_and_commit(&mut output, &ledgers, frozen) {
@@ -144,7 +152,8 @@ impl Checkpointer {
         refilled.clone().or_else(Error::unless_no_space)?;
         self.committer.begin_run()?;
         let mut logs = self.logs.lock();
-        logs.allocate_ahead(self.monitor.space())?;
+        self.resize_catalog(&mut logs)?;
+        logs.refill_reserve(self.monitor.space())?;
         if is_starved { refilled } else { Ok(()) }
     }
 

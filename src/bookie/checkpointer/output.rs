@@ -113,11 +113,14 @@ impl<'a> Output<'a> {
 
     /// Whether a log of `log_len` bytes in `dir` should take `len` more.
     fn fits(&self, dir: DirId, log_len: u64, len: u64) -> bool {
-        if log_len + len > self.context.sizes.entry_log + entry_log::BLOCK_SIZE / 2 {
-            return false;
+        let sizes = &self.context.sizes;
+        let is_within = |size: u64| log_len + len <= size + entry_log::BLOCK_SIZE / 2;
+        if self.space.has_room(self.space.choose(dir, len), len) {
+            self.space.has_room(dir, len) && is_within(sizes.entry_log)
+        } else {
+            // The log may be made of the one spare that a checkpoint can have.
+            is_within(sizes.spare_log_room())
         }
-        let best_dir = self.space.choose(dir, len);
-        self.space.has_room(dir, len) || !self.space.has_room(best_dir, len)
     }
 
     /// Carries on in the log that the last checkpoint left open, unless it is unfit in any way.

@@ -49,6 +49,9 @@ impl Committer {
 
     /// What to tell someone who asks for a sync, if there is no need or no point in waiting for one.
     fn outcome_without_sync(&self, state: &State) -> Option<Result<()>> {
+        if let Some(stall) = &state.unjournaled {
+            return Some(Err(stall.clone()));
+        }
         match &state.journal {
             Some(journal) if journal.is_durable() => Some(Ok(())),
             Some(_) => self.monitor.outage().map(|outage| Err(Error::unreachable(outage))),
@@ -57,9 +60,16 @@ impl Committer {
         }
     }
 
-    /// Makes all that is committed durable, and answers those who waited for that.
+    /// Makes all that is committed durable.
     #[cfg_attr(test, track_caller)]
     pub fn sync(&self) -> Result<()> {
+        self.sync_journal()?;
+        self.state.lock().unjournaled.clone().map_or(Ok(()), Err)
+    }
+
+    /// Makes all that is in the journal durable, and answers those who waited for that.
+    #[cfg_attr(test, track_caller)]
+    pub(in crate::bookie) fn sync_journal(&self) -> Result<()> {
         #[cfg(test)]
         if self.context.medium.skips_sync() {
             return Ok(());

@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - A change is in the journal's file before anyone can see it, so a worker's death loses nothing
-//!   that was visible. A change that is denied has left no trace.
+//!   that was visible. A change that is denied has left no trace. `last_resort` has the one exception.
 //! - The catalog as of the checkpoint mark, plus the write cache, is the catalog as of the journal's end.
 //! - The first record of a run is durable before another is written. `journal::Writer::resume` says why.
 //! - No id is handed out before a record that reserves it is durable.
@@ -11,8 +11,10 @@
 //! The lock is held across the write to the journal's file, which is what puts changes in one
 //! order. It is never held across a sync.
 
+mod admission;
 mod gather;
 mod group_commit;
+mod last_resort;
 mod sync_queue;
 
 use std::sync::Arc;
@@ -25,15 +27,15 @@ use super::monitor::Monitor;
 use super::replay::{self, Record};
 use super::shared_catalog::SharedCatalog;
 use super::write_cache::{self, Cached, Frozen, WriteCache};
-use crate::catalog::{Catalog, Change, Gap};
+use crate::catalog::{Catalog, Change};
 use crate::config::MAX_ENTRY;
 use crate::entry_log::Span;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::{LedgerId, Seq, Time};
 use crate::journal::format::{EntryHead, MAX_CHANGES};
 use crate::journal::{self, Found, JournalSegment, Priority, WriteError};
 use crate::locks::{Condvar, Mutex, Rank};
-use crate::space::{Access, Admission, Cause, Refusal, Shortage};
+use crate::space::{Access, CatalogRoom, Cause, Refusal, Shortage};
 
 /// Ids are reserved this many ahead.
 const ID_RANGE: u64 = 16384;
@@ -60,13 +62,14 @@ pub trait Receipt {
     fn void(&self);
 }
 
-#[derive(Clone, Copy)]
 pub struct Append<'a> {
     pub ledger: LedgerId,
-    /// The zeros that go before the entry.
-    pub gap: u64,
+    /// Where the entry starts. What lies between the ledger's end and there must be a gap in `changes`.
+    pub offset: u64,
     pub data: &'a [u8],
     pub time: Time,
+    /// They go in the same record, before the entry.
+    pub changes: Vec<Change>,
 }
 
 pub struct Usage {
@@ -92,6 +95,13 @@ struct State {
     /// Absent if the store is open for reading only.
     journal: Option<journal::Writer>,
     cache: WriteCache,
+    catalog_room: CatalogRoom,
+    /// The last checkpoint found no room below the threshold for the catalog to grow.
+    catalog_is_stuck: bool,
+    /// The part of the budget that a checkpoint is allocating for the catalog.
+    claimed: u64,
+    /// Set while the cache has deletions that the journal does not, to why checkpoints found no room.
+    unjournaled: Option<Error>,
     syncs: SyncQueue,
     gather: Gather,
     phase: Phase,
@@ -121,6 +131,10 @@ impl Committer {
         let state = State {
             journal,
             cache,
+            catalog_room: CatalogRoom::new(context.sizes.allowance()),
+            catalog_is_stuck: false,
+            claimed: 0,
+            unjournaled: None,
             syncs: SyncQueue::default(),
             gather: Gather::default(),
             phase: Phase::Starting,
@@ -160,15 +174,16 @@ impl Committer {
         Ok(id)
     }
 
-    /// Journals `changes` as one record, then applies them.
+    /// Journals `changes` as one record, then applies them. In a full store, they are charged to `user`.
     pub fn commit(
         &self,
         access: Access,
+        user: u32,
         changes: Vec<Change>,
         receipt: Option<&dyn Receipt>,
     ) -> Result<(), Denied> {
         let priority = match access {
-            Access::Append | Access::Alter => Priority::Normal,
+            Access::Append | Access::Alter | Access::Acknowledge => Priority::Normal,
             Access::Free | Access::Control => Priority::Urgent,
         };
         let deletes = changes.iter().any(|change| matches!(change, Change::Ledger(_, None)));
@@ -176,8 +191,16 @@ impl Committer {
 
         let state = &mut *self.state.lock();
         self.check_access(state, access)?;
-        self.check_room(state, priority)?;
-        self.write(state, priority, changes, None, receipt)?;
+        let growth = self.check_catalog_room(state, access, user, &changes)?;
+        if access == Access::Free
+            && let Some(stall) = self.stall_that_bars_journal(state, &changes)
+        {
+            self.apply_unjournaled(state, stall, changes, receipt)?;
+        } else {
+            self.check_room(state, priority)?;
+            self.write(state, priority, changes, None, receipt)?;
+        }
+        self.note_growth(state, user, growth);
         if deletes {
             self.context.wakeups.compactor.raise();
         }
@@ -189,19 +212,18 @@ impl Committer {
 
     /// Adds one entry to a ledger, which must exist.
     pub fn append(&self, append: Append, receipt: Option<&dyn Receipt>) -> Result<(), Denied> {
-        let Append { ledger, gap, data, time } = append;
+        let Append { ledger, offset, data, time, changes } = append;
         let state = &mut *self.state.lock();
         self.check_access(state, Access::Append)?;
         self.check_budget(state, write_cache::cost(data.len()))?;
         self.check_room(state, Priority::Normal)?;
-
-        let end = self.catalog.read().ledger(ledger).map(|row| (row.size, row.next_entry));
-        let (size, id) = end.expect("the caller keeps the ledger from being deleted");
-        let head = EntryHead { ledger, id, offset: size + gap, time };
-        let mut changes = Vec::new();
-        if gap > 0 {
-            changes.push(Change::Gap(ledger, size, Gap { end: head.offset, lost: false }));
+        if !changes.is_empty() {
+            self.check_catalog_room(state, Access::Append, 0, &changes)?;
         }
+
+        let id = self.catalog.read().ledger(ledger).map(|row| row.next_entry);
+        let id = id.expect("the caller keeps the ledger from being deleted");
+        let head = EntryHead { ledger, id, offset, time };
         self.write(state, Priority::Normal, changes, Some((head, data)), receipt)?;
         state.syncs.note_entry(ledger, id);
         if data.len() as u64 >= MAX_ENTRY / 2 {
@@ -220,46 +242,6 @@ impl Committer {
             cache_memory: state.cache.memory(),
             journal_bytes: state.journal.as_ref().map_or(0, |journal| journal.bytes_written),
         }
-    }
-
-    fn check_access(&self, state: &State, access: Access) -> Result<(), Denied> {
-        if state.phase == Phase::Closed {
-            return Err(Denied::Wait);
-        }
-        Ok(self.monitor.allows(access)?)
-    }
-
-    /// Whether the ledger directories are sure to have room for `cost` more bytes.
-    fn check_budget(&self, state: &State, cost: u64) -> Result<(), Denied> {
-        let charged = state.cache.charge();
-        match self.monitor.admit(charged, cost) {
-            Admission::Fits => Ok(()),
-            // Only a compaction is in the way, and it will say when it is done.
-            Admission::AfterCheckpoint if charged == 0 => Err(self.wait()),
-            Admission::AfterCheckpoint => Err(self.wait_for_checkpoint()),
-            Admission::TooLarge => Err(Refusal::NoSpace(self.monitor.meet_threshold(cost)).into()),
-        }
-    }
-
-    /// Whether the run has begun, and the write cache can take another record.
-    fn check_room(&self, state: &State, priority: Priority) -> Result<(), Denied> {
-        let cache_is_full = state.cache.is_full(self.context.settings().write_cache);
-        if state.phase == Phase::Starting || cache_is_full && priority == Priority::Normal {
-            return Err(self.wait_for_checkpoint());
-        }
-        Ok(())
-    }
-
-    fn wait_for_checkpoint(&self) -> Denied {
-        self.context.wakeups.checkpointer.raise();
-        match self.monitor.stall() {
-            Some(error) => Refusal::NoSpace(Shortage::CheckpointFailed(error)).into(),
-            None => self.wait(),
-        }
-    }
-
-    fn wait(&self) -> Denied {
-        self.monitor.outage().map_or(Denied::Wait, Denied::Refused)
     }
 
     /// Writes one record and applies it.
@@ -326,7 +308,7 @@ impl Committer {
             Err(Denied::Refused(Refusal::NoSpace(Shortage::WriteFailed(error)))) => return Err(error),
             Err(_) => return Ok(()),
         }
-        self.sync()?;
+        self.sync_journal()?;
         let mut state = self.state.lock();
         if state.phase == Phase::Starting {
             state.phase = Phase::Running;
@@ -356,7 +338,7 @@ impl Committer {
         self.state.lock().journal.as_ref().map_or(0, journal::Writer::ready_segments)
     }
 
-    /// The generation that an earlier checkpoint could not store.
+    /// The generation that a checkpoint has begun with.
     pub(super) fn frozen(&self) -> Option<Arc<Frozen>> {
         self.state.lock().cache.frozen()
     }
@@ -367,14 +349,24 @@ impl Committer {
         let journal = state.journal.as_ref()?;
         let catalog = self.catalog.read();
         let mark = journal.checkpoint_mark();
-        (mark.seq > catalog.mark().seq).then(|| state.cache.freeze(&catalog, mark))
+        let has_news = mark.seq > catalog.mark().seq || state.unjournaled.is_some();
+        has_news.then(|| state.cache.freeze(&catalog, mark))
+    }
+
+    /// Takes back a generation that found no room.
+    pub(super) fn thaw(&self, frozen: Arc<Frozen>) {
+        drop(frozen);
+        self.state.lock().cache.thaw();
     }
 
     /// Lets go of the frozen generation. The catalog must list its blocks, and the monitor must have
     /// measured them, so that readers and the budget find them in one place or the other.
     pub(super) fn release(&self, frozen: &Frozen) {
         assert_eq!(self.catalog.read().mark(), frozen.mark, "the generation has not been stored");
-        self.state.lock().cache.release_frozen();
+        let mut state = self.state.lock();
+        state.cache.release_frozen();
+        state.unjournaled = None;
+        drop(state);
         self.context.progress.announce();
     }
 

@@ -171,7 +171,7 @@ impl Compactor {
         let mut growth = BTreeMap::new();
         let mut throttle = Throttle::new(&self.context);
         while !blocks.is_empty() {
-            let (run, rest) = blocks.split_at(merge::run_length(blocks.iter().map(|block| block.row.span)));
+            let (run, rest) = blocks.split_at(self.run_length(blocks));
             let read: u64 = run.iter().map(|block| u64::from(block.row.len)).sum();
             let written = self.copy_run(run, log, &mut writer)?;
             if written != read {
@@ -186,6 +186,15 @@ impl Compactor {
         let len = writer.finish(self.context.medium.sector())?;
         self.context.medium.sync_names(id)?;
         Ok(Copy { id, file, len, growth })
+    }
+
+    /// How many of `blocks`, from the first on, become one. Within a block, times cannot go back.
+    fn run_length(&self, blocks: &[LiveBlock]) -> usize {
+        let mut spans = blocks.iter().map(|block| block.row.span);
+        let first = spans.next();
+        let rest =
+            spans.take_while(|span| !self.catalog.read().has_time_step_at(span.ledger, span.first_entry));
+        merge::run_length(first.into_iter().chain(rest))
     }
 
     /// Writes `run` as one block of `log`, and returns its length.

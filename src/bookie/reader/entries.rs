@@ -1,4 +1,5 @@
-//! Finds entries by id or by time. Both rise with the offset, so the one index serves for them too.
+//! Finds entries by id or by time. Ids rise with the offset, and within a stretch so do times, so the
+//! one index serves for them too.
 
 use std::sync::Arc;
 
@@ -9,8 +10,12 @@ use crate::ids::{EntryId, LedgerId};
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
     Entry(EntryId),
-    /// In milliseconds.
-    Time(u64),
+    /// A time in milliseconds, among the entries from `start` up to `end`, which lie in one stretch.
+    Time {
+        time: u64,
+        start: EntryId,
+        end: EntryId,
+    },
 }
 
 impl Target {
@@ -18,7 +23,9 @@ impl Target {
     fn is_reached_by(self, span: &Span) -> bool {
         match self {
             Target::Entry(id) => span.end_entry() > id,
-            Target::Time(time) => span.last_time >= time,
+            Target::Time { time, start, end } => {
+                span.end_entry() >= end || span.end_entry() > start && span.last_time >= time
+            }
         }
     }
 

@@ -1,8 +1,9 @@
-//! The filesystem's own threads: retention, and following another host's writes.
+//! The filesystem's own threads: retention, watching the clock, and following another host's writes.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::events::Kind;
 use crate::fs::Fs;
 use crate::ids::Time;
 use crate::sys;
@@ -25,8 +26,24 @@ pub fn start(fs: &Arc<Fs>) {
             }
         });
     }
-    let fs = fs.clone();
-    spawn("housekeeping", move || keep_house(&fs));
+    for (name, work) in [("clock", watch_clock as fn(&Fs)), ("housekeeping", keep_house)] {
+        let fs = fs.clone();
+        spawn(name, move || work(&fs));
+    }
+}
+
+fn watch_clock(fs: &Fs) {
+    fs.look_for_future_times(Time::now());
+    let mut reported = Vec::new();
+    loop {
+        fs.clock.look();
+        let troubles = fs.clock.troubles(Time::now());
+        for trouble in troubles.iter().filter(|trouble| !reported.contains(*trouble)) {
+            fs.bookie.context.events.record(Kind::Notice, trouble.to_string());
+        }
+        reported = troubles;
+        std::thread::sleep(LONGEST_PAUSE);
+    }
 }
 
 /// Errors are left for the next round: they mean that nothing can be deleted just now.

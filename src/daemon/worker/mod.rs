@@ -19,6 +19,7 @@ use signal_hook::iterator::Signals;
 use self::lifecycle::Worker;
 use self::uplink::Uplink;
 use super::protocol::{self, News, Order, Plan};
+use crate::clock::Clock;
 use crate::config::Sources;
 use crate::error::Error;
 use crate::events::Kind;
@@ -69,7 +70,8 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
             .record(Kind::Notice, format!("a new worker has taken over from the last: {why}"));
     }
     bookie.start();
-    let fs = Arc::new(Fs::new(bookie, table));
+    let clock = Clock::watch(plan.mount.store.join("clock"), !bookie.context.settings().read_only);
+    let fs = Arc::new(Fs::new(bookie, table, clock));
     // If this cannot be done now, housekeeping sees to it.
     let _ = fs.delete_orphans(Time::now());
 

@@ -122,9 +122,13 @@ impl World {
 /// Returns the size that the file had before.
 fn append_entries(fs: &Fs, ino: Ino, lens: &[usize]) -> Result<u64, Error> {
     let call = Call::default();
-    let size = fs.attr(ino)?.size;
-    let write =
-        Write { handle: fs.open(&call, ino, READ_WRITE)?.handle, offset: None, drop_privileges: false };
+    let size = fs.attr(&call, ino)?.size;
+    let write = Write {
+        handle: fs.open(&call, ino, READ_WRITE)?.handle,
+        offset: 0,
+        appends: true,
+        drop_privileges: false,
+    };
     for len in lens {
         fs.write(&call, ino, write, &vec![1; *len])?;
     }

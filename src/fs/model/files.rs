@@ -106,7 +106,7 @@ impl World {
         let overwrites =
             at < size && !was_overtaken && self.settings.policy.on_overwrite == OnOverwrite::Refuse;
         let error = (overwrites || node.content.sealed || file.fenced).then_some(FORBIDDEN);
-        let write = Write { handle: file.id, offset, drop_privileges: false };
+        let write = Write { handle: file.id, offset: at, appends: offset.is_none(), drop_privileges: false };
         if self
             .expect_change(Access::Append, error, |fs, call| fs.write(call, file.ino, write, &data))?
             .is_none()
@@ -126,7 +126,7 @@ impl World {
         let may_roll = content.size >= ROLL_SIZE;
         self.remember();
         // A roll may be put off for lack of space, but never comes early.
-        if may_roll && self.fs.attr(file.ino).is_ok_and(|attr| attr.size == 0) {
+        if may_roll && self.fs.attr(&Call::default(), file.ino).is_ok_and(|attr| attr.size == 0) {
             self.start_new_ledger(file.ino);
             self.remember();
         }

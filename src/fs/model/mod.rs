@@ -25,7 +25,7 @@ use crate::medium::sim::{Sim, SyncSite};
 type Verdict<T = ()> = Result<T, String>;
 
 const STEPS: u32 = 1500;
-const READ_WRITE: OpenMode = OpenMode { read: true, write: true, truncate: false };
+const READ_WRITE: OpenMode = OpenMode { read: true, write: true, append: false, truncate: false };
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("BOOKIEFS_SEEDS") else { return default };
@@ -111,8 +111,13 @@ fn a_clock_that_steps_back_does_not_break_the_order_of_entries() {
     let at = |seconds: u64| Call::new(seconds, false, Caller::default(), Time::from_millis(seconds * 1000));
     let (attr, handle) = fs.create(&at(1), Ino::ROOT, b"f", 0o644, READ_WRITE).unwrap();
     for seconds in [10, 30, 20, 40] {
-        fs.write(&at(seconds), attr.ino, Write { handle, offset: None, drop_privileges: false }, b"x")
-            .unwrap();
+        fs.write(
+            &at(seconds),
+            attr.ino,
+            Write { handle, offset: 0, appends: true, drop_privileges: false },
+            b"x",
+        )
+        .unwrap();
     }
     let find = |seconds| match fs.stream(&at(50), handle, &Request::Find(at(seconds).now)) {
         Ok(Response::Found(entry)) => entry,

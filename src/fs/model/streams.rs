@@ -91,7 +91,11 @@ impl World {
             CursorAction::Remove => old.is_some(),
             CursorAction::Move(_) | CursorAction::Ack(_) => old.is_some() && to <= end,
         };
-        let access = if old.is_some() { Access::Free } else { Access::Alter };
+        let access = match (&old, &new) {
+            (None, _) => Access::Alter,
+            (Some(_), Some(_)) => Access::Acknowledge,
+            (Some(_), None) => Access::Free,
+        };
         let request = Request::Cursor { name: char::from(key.1).into(), user: None, action };
         let answer = self
             .expect(access, (!is_valid).then_some(INVALID), |fs, call| fs.stream(call, file.id, &request))?;

@@ -6,7 +6,7 @@ use super::Verdict;
 use super::oracle::{Content, Name, Node, Oracle, PROTECTED_NAME};
 use super::world::FEATURE;
 use crate::bookie::ReadPolicy;
-use crate::catalog::{ExtensionKey, Owner};
+use crate::catalog::ExtensionKey;
 use crate::fs::Fs;
 use crate::ids::{EntryId, Ino};
 
@@ -127,7 +127,7 @@ impl View {
 }
 
 fn extension_of(fs: &Fs, ino: Ino) -> Verdict<Option<u8>> {
-    let key = ExtensionKey { owner: Owner::Inode(ino), tag: FEATURE.tag, name: Box::default() };
+    let key = ExtensionKey::of_inode(ino, FEATURE.tag);
     let value = fs.bookie.catalog.extension(&key).map(|value| value[0]);
     if value.is_some()
         && !fs.bookie.context.medium.features().is_ok_and(|listed| listed.contains(FEATURE.tag))

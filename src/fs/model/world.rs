@@ -10,6 +10,7 @@ use super::oracle::{self, Kind, Name, Node, Oracle};
 use super::view::View;
 use crate::bookie::{self, Bookie, Effort, Options};
 use crate::catalog::Change;
+use crate::clock::Clock;
 use crate::config::{ConfigFile, Settings, Sources};
 use crate::format::{Feature, Need, Tag};
 use crate::fs::{Fs, HandleId, Table};
@@ -120,7 +121,7 @@ pub fn open(sim: &Sim, settings: &Settings, table: Table, warm: bool) -> Verdict
     };
     let bookie = Bookie::open(Arc::new(sim.clone()), options)
         .map_err(|error| format!("the store does not open: {error}"))?;
-    Ok(Fs::new(Arc::new(bookie), table))
+    Ok(Fs::new(Arc::new(bookie), table, Clock::unwatched()))
 }
 
 impl World {
@@ -256,7 +257,7 @@ impl World {
 
     fn switch_read_only(&mut self, on: bool) -> Verdict {
         let switch = |fs: &Fs, _: &_| {
-            Ok(fs.bookie.committer.commit(Access::Control, vec![Change::ReadOnly(on)], None)?)
+            Ok(fs.bookie.committer.commit(Access::Control, 0, vec![Change::ReadOnly(on)], None)?)
         };
         if self.expect(Access::Control, None, switch)?.is_some() {
             self.oracle.read_only = on;

@@ -11,7 +11,7 @@ use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
 use crate::text::MIB;
 
-/// Gaps cost their maker nothing, and hashing them holds up other users' seals.
+/// Gaps cost their maker nothing, and hashing them takes a thread for long.
 const MAX_GAP_BYTES: u64 = 16 << 30;
 
 impl Fs {
@@ -49,8 +49,8 @@ impl Fs {
                 None => self.ledger(ino)?.0,
             };
             let mut ledger = op.catalog.ledger(id).ok_or(Error::Stale)?;
-            let gap_bytes: u64 = op.catalog.gaps_from(id, 0).map(|(start, gap)| gap.end - start).sum();
-            if gap_bytes > MAX_GAP_BYTES {
+            let gaps = op.catalog.gap_totals(id);
+            if gaps.zeros.saturating_add(gaps.lost) > MAX_GAP_BYTES {
                 return Err(Forbidden::TooManyZeros { limit: MAX_GAP_BYTES }.into());
             }
             let info = self.describe(id, &ledger);

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::PAGE;
 use super::protocol::{CursorAction, CursorInfo};
-use crate::bookie::SharedCatalog;
 use crate::catalog::{Change, Cursor, CursorKey, MAX_HOLES};
 use crate::fs::error::CursorScope;
 use crate::fs::op::Subject;
@@ -18,16 +17,6 @@ const PER_USER_AND_FILE: usize = 64;
 const PER_FILE: usize = 512;
 const PER_USER: usize = 16384;
 
-pub fn describe(catalog: &SharedCatalog, key: &CursorKey, cursor: &Cursor) -> CursorInfo {
-    CursorInfo {
-        name: key.name.clone(),
-        uid: key.uid,
-        next: cursor.next,
-        holes: cursor.acked.len(),
-        backlog: catalog.backlog(key.file, cursor),
-    }
-}
-
 impl Fs {
     pub(super) fn cursors(&self, call: &Call, ino: Ino, skip: usize) -> Result<Vec<CursorInfo>> {
         let catalog = &self.bookie.catalog;
@@ -35,7 +24,15 @@ impl Fs {
         let sees_all = call.caller.is_owner_or_root(&self.inode(ino)?);
         let all = catalog.cursors_of(ledger.file);
         let visible = all.iter().filter(|(key, _)| sees_all || key.uid == call.caller.uid);
-        Ok(visible.skip(skip).take(PAGE).map(|(key, cursor)| describe(catalog, key, cursor)).collect())
+        let kept = catalog.kept_entries(ledger.file);
+        let describe = |(key, cursor): &(CursorKey, Cursor)| CursorInfo {
+            name: key.name.clone(),
+            uid: key.uid,
+            next: cursor.next,
+            holes: cursor.acked.len(),
+            backlog: kept.backlog(cursor),
+        };
+        Ok(visible.skip(skip).take(PAGE).map(describe).collect())
     }
 
     pub(super) fn change_cursor(
@@ -65,8 +62,11 @@ impl Fs {
             }
             let new = self.cursor_after(ino, &key, old.clone(), action)?;
             if new != old {
-                // A full store must let its readers move on, or retention could never free anything.
-                let access = if old.is_some() { Access::Free } else { Access::Alter };
+                let access = match (&old, &new) {
+                    (None, _) => Access::Alter,
+                    (Some(_), Some(_)) => Access::Acknowledge,
+                    (Some(_), None) => Access::Free,
+                };
                 op.changes.push(Change::Cursor(key, new.clone()));
                 op.commit(access, 0)?;
             }

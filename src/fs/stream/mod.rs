@@ -4,9 +4,8 @@ mod control;
 mod cursors;
 pub mod protocol;
 mod read;
+mod search;
 mod wait;
-
-pub use cursors::describe as describe_cursor;
 
 use self::protocol::{LedgerInfo, Request, Response};
 use super::table::HandleFlags;
@@ -28,15 +27,27 @@ impl Fs {
                 let info = self.info(ino)?;
                 Ok(Response::Ledgers(vec![if may_read { info } else { info.without_digest() }]))
             }
-            Request::Earlier { after } => self.earlier_ledgers(ino, *after).map(Response::Ledgers),
+            Request::Earlier { after } => self.earlier_ledgers(call, ino, *after).map(Response::Ledgers),
             Request::Seal => self.as_owner(call, ino, || self.seal(call, ino).map(Some)),
             Request::Fence => self.as_owner(call, ino, || self.fence(call, ino).map(Some)),
             Request::Retire => self.as_owner(call, ino, || {
                 let retired = self.retire(call, ino)?;
                 Ok(retired.and_then(|id| Some(self.describe(id, &self.bookie.catalog.ledger(id)?))))
             }),
+            Request::Unprotect { reason } => {
+                let lifted = self.unprotect(call, ino, reason)?;
+                // Where no sync can work, the deletion that this is for must still be able to follow.
+                if !self.bookie.committer.has_unjournaled_deletions() {
+                    self.bookie.committer.wait_for_sync().map_err(|_| Error::Io)?;
+                }
+                Ok(Response::Ledgers(lifted.map(|_| self.info(ino)).into_iter().collect::<Result<_>>()?))
+            }
             _ if !may_read => Err(Invalid::NotOpenForReading.into()),
-            Request::Find(time) => self.find_time(ino, *time).map(Response::Found),
+            Request::Find(time) => self.find_since(call, ino, *time).map(Response::Found),
+            Request::FindWithin { from, since, until } => {
+                let found = self.find_within(call, ino, *from, since.millis()..=until.millis())?;
+                Ok(found.map_or(Response::End { for_good: false }, Response::Found))
+            }
             Request::Read { from, skip } => self.read_entries(call, handle, *from, *skip as usize),
             Request::Cursors { skip } => self.cursors(call, ino, *skip as usize).map(Response::Cursors),
             Request::Cursor { name, user, action } => {
@@ -58,11 +69,17 @@ impl Fs {
         Ok(Response::Ledgers(info.into_iter().collect()))
     }
 
-    /// The digests are left out: they tell of the content, which the caller may have no right to read.
-    fn earlier_ledgers(&self, ino: Ino, after: LedgerId) -> Result<Vec<LedgerInfo>> {
+    fn earlier_ledgers(&self, call: &Call, ino: Ino, after: LedgerId) -> Result<Vec<LedgerInfo>> {
         let (own, ledger) = self.ledger(ino)?;
         let earlier = self.bookie.catalog.history(ledger.file, after).take_while(|(id, _)| *id < own);
-        Ok(earlier.take(PAGE).map(|(id, ledger)| self.describe(id, &ledger).without_digest()).collect())
+        let readable = earlier.filter(|(_, ledger)| self.may_read(call, ino, ledger));
+        Ok(readable.take(PAGE).map(|(id, ledger)| self.describe(id, &ledger).without_digest()).collect())
+    }
+
+    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history.
+    fn may_read(&self, call: &Call, opened: Ino, ledger: &Ledger) -> bool {
+        ledger.inode == opened
+            || self.bookie.catalog.inode(ledger.inode).is_some_and(|inode| call.caller.may_read(&inode))
     }
 
     fn info(&self, ino: Ino) -> Result<LedgerInfo> {

@@ -16,7 +16,7 @@ pub const COMMAND: u32 = nix::request_code_readwrite!(b'B', 0xe1, BUFFER) as u32
 pub enum Request {
     /// The file's own ledger.
     Info,
-    /// A page of its earlier ledgers, oldest first.
+    /// A page of those of its earlier ledgers that the caller may read, oldest first.
     Earlier {
         after: LedgerId,
     },
@@ -40,6 +40,16 @@ pub enum Request {
         name: String,
         user: Option<u32>,
         action: CursorAction,
+    },
+    /// The first entry, from this one on, whose time is from `since` to `until`. With none, the answer is `End`.
+    FindWithin {
+        from: EntryId,
+        since: Time,
+        until: Time,
+    },
+    /// The answer has the file's ledger, unless nothing protected it.
+    Unprotect {
+        reason: String,
     },
 }
 

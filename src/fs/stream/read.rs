@@ -31,24 +31,6 @@ pub(super) enum Whereabouts {
 }
 
 impl Fs {
-    pub(super) fn find_time(&self, ino: Ino, time: Time) -> Result<EntryId> {
-        let (own_id, own) = self.ledger(ino)?;
-        let Some((id, ledger)) =
-            self.bookie.catalog.ledger_reaching_time(own.file, time).filter(|(id, _)| *id <= own_id)
-        else {
-            return Ok(own.next_entry);
-        };
-        match self.bookie.reader.find_block(id, Target::Time(time.millis())) {
-            Ok(Some(block)) => {
-                let first = block.entries().find(|entry| entry.time >= time.millis());
-                Ok(first.map_or(ledger.next_entry, |entry| entry.id))
-            }
-            Ok(None) => Ok(ledger.next_entry),
-            Err(ReadError::Deleted) => Ok(ledger.first_entry),
-            Err(error) => Err(error.into()),
-        }
-    }
-
     pub(super) fn read_entries(
         &self,
         call: &Call,

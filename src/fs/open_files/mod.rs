@@ -1,0 +1,271 @@
+//! Who has what open, and which resent requests were already carried out. A new worker works it out from the table.
+
+mod slots;
+
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::slots::Slots;
+use super::call::Done;
+use super::table::{Handle, HandleFlags, HandleId, ReceiptSlot, Table, Unlinked};
+use super::write_rule::StaleSizes;
+use super::{Caller, Error, Limit, Result, Write};
+use crate::catalog::Inode;
+use crate::config::Policy;
+use crate::ids::Ino;
+
+/// The kernel retries at once. What it retries may be no open, and then nothing tells us that it is done.
+const RETRY_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct OpenInode {
+    handles: u32,
+    readers: u32,
+    writers: u32,
+    /// The kernel's poll tokens for the handles that wait for an entry.
+    waiting_readers: FxHashSet<u64>,
+    /// The path's policy, and the revision of the names that it was worked out for.
+    policy: Option<(Policy, u64)>,
+    stale_sizes: Option<StaleSizes>,
+}
+
+/// A handle that writes at offsets, and has not written yet.
+struct NewWriter {
+    /// What the kernel may give it for the file's end.
+    stale_sizes: Option<RangeInclusive<u64>>,
+    /// Who has opened it, and with which program, if it can read too.
+    updater: Option<(String, Caller)>,
+}
+
+/// A thread that has been given ESTALE, and whose system call the kernel is about to try again.
+#[derive(Clone, Copy)]
+pub struct Retry {
+    pub stale: Ino,
+    /// What it has looked up since. That counts as open for writing.
+    pub held: Option<Ino>,
+    began: Instant,
+}
+
+pub(super) struct OpenFiles {
+    table: Table,
+    slots: Slots,
+    inodes: FxHashMap<Ino, OpenInode>,
+    new_writers: FxHashMap<HandleId, NewWriter>,
+    /// By thread.
+    retries: FxHashMap<u32, Retry>,
+    /// Each with its slot in the table, if it got one.
+    unlinked: FxHashMap<Ino, (Unlinked, Option<usize>)>,
+    /// Where the search for a free receipt slot starts.
+    last_receipt_slot: ReceiptSlot,
+    /// By request: what the last worker did, and may not have answered.
+    pub inherited: FxHashMap<u64, Done>,
+}
+
+impl OpenFiles {
+    pub fn new(table: Table) -> OpenFiles {
+        let inherited = table
+            .receipts()
+            .map(|receipt| (receipt.request, Done { slot: receipt.slot, answer: receipt.answer }));
+        let mut files = OpenFiles {
+            table: table.clone(),
+            slots: Slots::default(),
+            inodes: FxHashMap::default(),
+            new_writers: FxHashMap::default(),
+            retries: FxHashMap::default(),
+            unlinked: FxHashMap::default(),
+            last_receipt_slot: ReceiptSlot::default(),
+            inherited: inherited.collect(),
+        };
+        for slot in table.handle_slots() {
+            if let Some((_, handle)) = table.handle_in(slot) {
+                files.slots.count_taken(handle.user);
+                files.count(handle.ino, handle.flags);
+            } else if let Some(unlinked) = table.unlinked_in(slot) {
+                files.slots.count_taken(unlinked.user);
+                files.unlinked.insert(unlinked.ino, (unlinked, Some(slot)));
+            } else {
+                files.slots.count_free(slot);
+            }
+        }
+        files
+    }
+
+    fn count(&mut self, ino: Ino, flags: HandleFlags) {
+        let inode = self.inodes.entry(ino).or_default();
+        inode.handles += 1;
+        inode.readers += u32::from(flags.contains(HandleFlags::READS));
+        inode.writers += u32::from(flags.contains(HandleFlags::WRITES));
+    }
+
+    fn uncount(&mut self, ino: Ino, flags: HandleFlags) {
+        let inode = self.inodes.get_mut(&ino).expect("each handle has been counted");
+        inode.handles -= 1;
+        inode.readers -= u32::from(flags.contains(HandleFlags::READS));
+        inode.writers -= u32::from(flags.contains(HandleFlags::WRITES));
+        if inode.writers == 0 {
+            inode.stale_sizes = None;
+        }
+        if inode.handles == 0 {
+            self.inodes.remove(&ino);
+        }
+    }
+
+    pub fn is_open(&self, ino: Ino) -> bool {
+        self.inodes.contains_key(&ino)
+    }
+
+    pub fn has_readers(&self, ino: Ino) -> bool {
+        self.inodes.get(&ino).is_some_and(|inode| inode.readers > 0)
+    }
+
+    pub fn has_writers(&self, ino: Ino) -> bool {
+        self.inodes.get(&ino).is_some_and(|inode| inode.writers > 0)
+    }
+
+    pub fn get(&self, id: HandleId) -> Result<Handle> {
+        self.table.handle(id).ok_or(Error::BadHandle)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (HandleId, Handle)> {
+        self.table.handle_slots().filter_map(|slot| self.table.handle_in(slot))
+    }
+
+    /// Makes sure that the next `insert` cannot fail.
+    pub fn reserve(&mut self, user: u32) -> Result<()> {
+        self.slots.reserve(&self.table, user)
+    }
+
+    pub fn insert(&mut self, handle: Handle) -> HandleId {
+        self.count(handle.ino, handle.flags);
+        self.table.put_handle(self.slots.take(handle.user), &handle)
+    }
+
+    pub fn update(&self, id: HandleId, handle: &Handle) {
+        self.table.put_handle(id.slot(), handle);
+    }
+
+    pub fn remove(&mut self, id: HandleId) -> Result<Handle> {
+        let handle = self.get(id)?;
+        self.table.clear_handle(id.slot());
+        self.slots.give_back(id.slot(), handle.user);
+        self.new_writers.remove(&id);
+        if let (Some(token), Some(inode)) = (handle.poll, self.inodes.get_mut(&handle.ino)) {
+            inode.waiting_readers.remove(&token);
+        }
+        self.uncount(handle.ino, handle.flags);
+        Ok(handle)
+    }
+
+    pub fn note_new_writer(&mut self, id: HandleId, ino: Ino, updater: Option<(String, Caller)>) {
+        let stale_sizes = self.inodes[&ino].stale_sizes.as_ref().map(|sizes| sizes.range.clone());
+        self.new_writers.insert(id, NewWriter { stale_sizes, updater });
+    }
+
+    /// `start` is where the `len` bytes of `write` have gone.
+    pub fn note_write(&mut self, write: Write, ino: Ino, start: u64, len: u64) {
+        self.new_writers.remove(&write.handle);
+        let sizes = &mut self.inodes.get_mut(&ino).expect("its handle is open").stale_sizes;
+        *sizes = Some(StaleSizes::after_write(sizes.as_ref(), write.offset, start, len));
+    }
+
+    /// Whether the kernel may have given `offset` as the file's end to a handle that has not written yet.
+    pub fn may_have_been_shown(&self, id: HandleId, offset: u64) -> bool {
+        let sizes = self.new_writers.get(&id).and_then(|writer| writer.stale_sizes.as_ref());
+        sizes.is_some_and(|sizes| sizes.contains(&offset))
+    }
+
+    /// Who has opened a handle for reading and writing at offsets, if nothing has been written through it.
+    pub fn idle_updater(&self, id: HandleId) -> Option<(String, Caller)> {
+        self.new_writers.get(&id)?.updater.clone()
+    }
+
+    pub fn retry(&self, thread: u32) -> Option<Retry> {
+        self.retries.get(&thread).copied()
+    }
+
+    pub fn expect_retry(&mut self, thread: u32, stale: Ino) {
+        self.end_retry(thread);
+        self.retries.insert(thread, Retry { stale, held: None, began: Instant::now() });
+    }
+
+    /// Keeps `ino` from going away, if `thread` has found it in a retry.
+    pub fn hold_for_retry(&mut self, thread: u32, ino: Ino) {
+        let Some(retry) = self.retries.get_mut(&thread) else { return };
+        if let Some(earlier) = retry.held.replace(ino) {
+            self.uncount(earlier, HandleFlags::WRITES);
+        }
+        self.count(ino, HandleFlags::WRITES);
+    }
+
+    pub fn end_retry(&mut self, thread: u32) {
+        if let Some(Retry { held: Some(ino), .. }) = self.retries.remove(&thread) {
+            self.uncount(ino, HandleFlags::WRITES);
+        }
+    }
+
+    pub fn end_old_retries(&mut self) {
+        let old = self.retries.iter().filter(|(_, retry)| retry.began.elapsed() > RETRY_TIME);
+        for thread in old.map(|(thread, _)| *thread).collect::<Vec<_>>() {
+            self.end_retry(thread);
+        }
+    }
+
+    pub fn unlinked(&self, ino: Ino) -> Option<Inode> {
+        self.unlinked.get(&ino).map(|(unlinked, _)| unlinked.inode.clone())
+    }
+
+    /// Keeps a removed inode that is no regular file until the kernel forgets it.
+    pub fn keep_unlinked(&mut self, ino: Ino, inode: Inode, user: u32) {
+        self.forget_unlinked(ino);
+        let unlinked = Unlinked { ino, inode, user };
+        let mut slot = self.reserve(user).is_ok().then(|| self.slots.take(user));
+        if let Some(unused) = slot.take_if(|slot| !self.table.put_unlinked(*slot, &unlinked)) {
+            self.slots.give_back(unused, user);
+        }
+        self.unlinked.insert(ino, (unlinked, slot));
+    }
+
+    pub fn forget_unlinked(&mut self, ino: Ino) {
+        if let Some((unlinked, Some(slot))) = self.unlinked.remove(&ino) {
+            self.table.clear_handle(slot);
+            self.slots.give_back(slot, unlinked.user);
+        }
+    }
+
+    /// It stays free until a receipt is written to it, which must be before the lock is let go.
+    pub fn free_receipt_slot(&mut self) -> Result<ReceiptSlot> {
+        self.last_receipt_slot =
+            self.table.free_receipt_slot(self.last_receipt_slot).ok_or(Limit::Handles)?;
+        Ok(self.last_receipt_slot)
+    }
+
+    pub fn add_waiting_reader(&mut self, ino: Ino, token: u64) {
+        if let Some(inode) = self.inodes.get_mut(&ino) {
+            inode.waiting_readers.insert(token);
+        }
+    }
+
+    pub fn take_waiting_readers(&mut self, ino: Ino) -> FxHashSet<u64> {
+        self.inodes.get_mut(&ino).map(|inode| std::mem::take(&mut inode.waiting_readers)).unwrap_or_default()
+    }
+
+    /// `revision` is that of the catalog's names.
+    pub fn remembered_policy(&self, ino: Ino, revision: u64) -> Option<Policy> {
+        let (policy, as_of) = self.inodes.get(&ino)?.policy?;
+        (as_of == revision).then_some(policy)
+    }
+
+    pub fn remember_policy(&mut self, ino: Ino, revision: u64, policy: Policy) {
+        if let Some(inode) = self.inodes.get_mut(&ino) {
+            inode.policy = Some((policy, revision));
+        }
+    }
+
+    pub fn forget_policies(&mut self) {
+        for inode in self.inodes.values_mut() {
+            inode.policy = None;
+        }
+    }
+}

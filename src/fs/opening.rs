@@ -1,0 +1,152 @@
+//! Opening and closing files.
+//!
+//! The kernel finds a name's inode and then opens it, and the name may go in between. Such an open gets
+//! ESTALE, and the kernel tries once more. What its second lookup finds is held until its open comes.
+
+use super::op::{Op, Subject};
+use super::table::{Handle, HandleFlags};
+use super::{Attr, Call, Error, Forbidden, Fs, HandleId, NewNode, Result};
+use crate::catalog::Ledger;
+use crate::config::OnTruncate;
+use crate::events::Kind;
+use crate::ids::Ino;
+use crate::space::Access;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OpenMode {
+    pub read: bool,
+    pub write: bool,
+    pub append: bool,
+    pub truncate: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Opened {
+    pub handle: HandleId,
+    /// The content can never change again, so the kernel may cache it.
+    pub immutable: bool,
+}
+
+impl Fs {
+    pub fn open(&self, call: &Call, ino: Ino, mode: OpenMode) -> Result<Opened> {
+        let verb = if mode.truncate { "truncate" } else { "open" };
+        self.change(call, verb, Subject::Inode(ino), |op| {
+            let outcome = op.open(ino, mode);
+            match outcome {
+                Err(Error::Stale) => op.files.expect_retry(call.caller.pid, ino),
+                Err(Error::Wait) => {}
+                _ => op.files.end_retry(call.caller.pid),
+            }
+            outcome
+        })
+    }
+
+    pub fn create(
+        &self,
+        call: &Call,
+        dir: Ino,
+        name: &[u8],
+        mode: u16,
+        access: OpenMode,
+    ) -> Result<(Attr, HandleId)> {
+        self.change(call, "create", Subject::Name(dir, name), |op| {
+            op.files.end_retry(call.caller.pid);
+            op.files.reserve(call.caller.account())?;
+            let ino = op.make(dir, name, NewNode::File, mode)?;
+            let handle = op.open_handle(ino, access)?;
+            Ok((op.attr(ino)?, handle))
+        })
+    }
+
+    pub fn release(&self, call: &Call, handle: HandleId) -> Result<()> {
+        self.with_op(call, |op| {
+            let idle_updater = op.files.idle_updater(handle);
+            let Handle { ino, flags, .. } = op.files.remove(handle)?;
+            if flags.contains(HandleFlags::WRITES) {
+                op.wake_waiting_readers(ino);
+            }
+            if let Some((program, caller)) = idle_updater
+                && self.ledger(ino).is_ok_and(|(_, ledger)| ledger.size > 0)
+            {
+                let topic = format!("ENODEV, perhaps: {} by {program}", op.catalog.describe(ino));
+                let text = format!(
+                    "{topic} ({caller}): it opened the file for updating and wrote nothing; if it wanted a shared \
+                     mmap, the kernel has refused that without asking bookiefs, so keep this file elsewhere"
+                );
+                self.bookie.context.events.fold(Kind::Notice, topic, text);
+            }
+            // If this cannot be done now, housekeeping sees to it.
+            let _ = op.delete_if_orphaned(ino);
+            Ok(())
+        })
+    }
+
+    pub fn has_writers(&self, ino: Ino) -> bool {
+        self.files.lock().has_writers(ino)
+    }
+}
+
+impl Op<'_> {
+    fn open(&mut self, ino: Ino, mode: OpenMode) -> Result<Opened> {
+        self.files.reserve(self.call.caller.account())?;
+        let (_, ledger) = self.fs.ledger(ino)?;
+        if (mode.write || mode.truncate) && self.already_done().is_none() {
+            self.allows(Access::Alter)?;
+            let erases = mode.truncate && ledger.size > 0;
+            if ledger.is_retired() {
+                self.check_open_came_before_retirement(ino, &ledger)?;
+                if erases && self.policy(ino).on_truncate == OnTruncate::Refuse {
+                    return Err(Forbidden::Erase.into());
+                }
+            } else if erases {
+                self.truncate(ino, 0)?;
+                self.commit(Access::Alter, 0)?;
+                self.report_truncation(ino, ledger.size);
+            }
+        }
+        // A follower cannot know who still has it open on the holder.
+        let may_have_writers = self.files.has_writers(ino) || self.fs.bookie.follower.is_some();
+        Ok(Opened {
+            handle: self.open_handle(ino, mode)?,
+            immutable: ledger.is_retired() && !may_have_writers,
+        })
+    }
+
+    fn check_open_came_before_retirement(&self, ino: Ino, retired: &Ledger) -> Result<()> {
+        let has_lost_a_name = retired.file == ino;
+        match self.files.retry(self.call.caller.pid) {
+            Some(retry) if retry.held == Some(ino) => Ok(()),
+            // The caller has come to it again, and so not by the name that it has lost.
+            Some(retry) if retry.stale == ino => Err(Forbidden::WriteRetired.into()),
+            _ if has_lost_a_name => Err(Error::Stale),
+            _ => Err(Forbidden::WriteRetired.into()),
+        }
+    }
+
+    fn open_handle(&mut self, ino: Ino, mode: OpenMode) -> Result<HandleId> {
+        let opened_by = self.call.request;
+        if self.call.resent
+            && let Some((id, _)) = self.files.all().find(|(_, handle)| handle.opened_by == opened_by)
+        {
+            return Ok(id);
+        }
+        let (ledger, row) = self.fs.ledger(ino)?;
+        let mut flags = HandleFlags::empty();
+        flags.set(HandleFlags::READS, mode.read);
+        flags.set(HandleFlags::WRITES, mode.write);
+        let caller = self.call.caller;
+        let id = self.files.insert(Handle {
+            ino,
+            ledger,
+            next: row.size,
+            opened_by,
+            user: caller.account(),
+            flags,
+            poll: None,
+        });
+        if mode.write && !mode.append {
+            self.files.note_new_writer(id, ino, mode.read.then(|| (caller.program(), caller)));
+        }
+        Ok(id)
+    }
+}

@@ -1,0 +1,88 @@
+//! Room for the catalog's rows, and who may use the last of it.
+//!
+//! Rows are accepted only into space that the catalog has allocated already, and it allocates only
+//! below `full-threshold`. So names cannot carry a disk past that, and a disk that another program
+//! has filled still takes every catalog edit. From the footprint up, each segment's space is:
+//!
+//! | Part | For |
+//! |---|---|
+//! | headroom | growth until the next checkpoint allocates more |
+//! | the allowance | growth while the store is full |
+//! | overhead | frames, and the rows that checkpoints add |
+
+use rustc_hash::FxHashMap;
+
+use super::Access;
+use crate::catalog::Allocation;
+
+pub struct CatalogRoom {
+    allowance: u64,
+    allocation: Allocation,
+    /// By user, what each has added since the store was last writable.
+    spent: FxHashMap<u32, u64>,
+}
+
+impl CatalogRoom {
+    pub fn new(allowance: u64) -> CatalogRoom {
+        CatalogRoom { allowance, allocation: Allocation::default(), spent: FxHashMap::default() }
+    }
+
+    pub fn set_allocation(&mut self, allocation: Allocation) {
+        self.allocation = allocation;
+    }
+
+    /// The size that each of the two segments should have.
+    pub fn wanted_size(&self, footprint: u64) -> u64 {
+        let rows = footprint + self.headroom(footprint) + self.allowance;
+        (rows + rows / 64 + self.allowance / 4).next_multiple_of(self.allowance / 4)
+    }
+
+    fn headroom(&self, footprint: u64) -> u64 {
+        (footprint / 8).max(self.allowance)
+    }
+
+    /// The largest footprint that the segments are sure to hold.
+    fn limit(&self) -> u64 {
+        let size = self.allocation.smaller();
+        size.saturating_sub(size / 128 + self.allowance / 4)
+    }
+
+    /// Whether half of the headroom is used up.
+    pub fn should_grow(&self, footprint: u64) -> bool {
+        !self.fits(footprint + self.headroom(footprint) / 2)
+    }
+
+    pub fn should_shrink(&self, footprint: u64) -> bool {
+        let wanted = self.wanted_size(footprint);
+        self.allocation.total() / 2 > wanted + (wanted / 64).max(self.allowance / 2)
+    }
+
+    /// Whether this footprint leaves the allowance whole.
+    pub fn fits(&self, footprint: u64) -> bool {
+        footprint + self.allowance <= self.limit()
+    }
+
+    /// Whether the allowance covers `growth` more. Each user has a quarter of it, and together they leave
+    /// half to root. The last eighth is for deletions, which add a little when they retire a file.
+    pub fn allowance_covers(&self, footprint: u64, growth: u64, access: Access, user: u32) -> bool {
+        let left = self.limit().saturating_sub(footprint);
+        if access == Access::Free {
+            growth <= left
+        } else if user == 0 {
+            growth + self.allowance / 8 <= left
+        } else {
+            let spent = self.spent.get(&user).copied().unwrap_or(0);
+            growth + self.allowance / 2 <= left && spent + growth <= self.allowance / 4
+        }
+    }
+
+    /// Counts a change that was made while the store is full. One that frees room gives it back to its user.
+    pub fn spend(&mut self, user: u32, growth: i64) {
+        let spent = self.spent.entry(user).or_default();
+        *spent = spent.saturating_add_signed(growth);
+    }
+
+    pub fn renew_allowance(&mut self) {
+        self.spent.clear();
+    }
+}
