@@ -28,7 +28,7 @@ pub enum Error {
     /// The cluster does not answer.
     #[error("{0}")]
     Unreachable(Reason),
-    /// Another host has the volume now.
+    /// Another host has the volume now, or it is gone.
     #[error("{0}")]
     Superseded(Reason),
 }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 use super::connection::{self, Job};
 use super::wire::{Disk, Request, Response, status};
-use super::{ClusterError, Result, TIMEOUT, ZkSession};
+use super::{ClusterError, Instance, Result, TIMEOUT, ZkSession};
 
 /// A bookie logs each probe, so a healthy one is not asked more often.
 const PROBE_INTERVAL: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ pub struct Bookie {
 }
 
 impl Bookie {
-    fn new(id: &str, runtime: &Handle) -> Bookie {
+    fn new(id: &str, runtime: &Handle, instance: &Arc<Instance>) -> Bookie {
         let health = Arc::new(Mutex::new(Health {
             address: id.into(),
             answers: false,
@@ -55,7 +55,7 @@ impl Bookie {
             probed: None,
         }));
         let (jobs, queue) = unbounded_channel();
-        runtime.spawn(connection::run(health.clone(), queue));
+        runtime.spawn(connection::run(health.clone(), instance.clone(), queue));
         Bookie { id: id.into(), health, jobs }
     }
 
@@ -128,19 +128,21 @@ fn address(registration: &[u8]) -> Option<String> {
 
 pub struct Bookies {
     runtime: Handle,
+    instance: Arc<Instance>,
     /// The node under which they list themselves.
     available: String,
     known: Mutex<BTreeMap<String, Arc<Bookie>>>,
 }
 
 impl Bookies {
-    pub(super) fn new(runtime: Handle, root: &str) -> Bookies {
-        Bookies { runtime, available: format!("{root}/available"), known: Mutex::default() }
+    pub(super) fn new(runtime: Handle, root: &str, instance: Arc<Instance>) -> Bookies {
+        Bookies { runtime, instance, available: format!("{root}/available"), known: Mutex::default() }
     }
 
     /// A ledger may name a bookie that is not listed. It counts as down, and is tried last.
     pub(super) fn get(&self, id: &str) -> Arc<Bookie> {
-        self.known.lock().entry(id.into()).or_insert_with(|| Arc::new(Bookie::new(id, &self.runtime))).clone()
+        let new = || Arc::new(Bookie::new(id, &self.runtime, &self.instance));
+        self.known.lock().entry(id.into()).or_insert_with(new).clone()
     }
 
     /// Every bookie that has been listed or needed, in the order of their ids.

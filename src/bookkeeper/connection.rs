@@ -14,7 +14,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::bookies::Health;
 use super::wire::{Request, Response};
-use super::{ClusterError, Result, TIMEOUT};
+use super::{ClusterError, Instance, Result, TIMEOUT};
 
 /// A little over the largest entry that a bookie takes by default.
 const MAX_FRAME: usize = 6 << 20;
@@ -62,13 +62,22 @@ impl Connection {
     }
 
     /// Returns `Ok` when no more jobs can come.
-    async fn serve(&mut self, address: &str, jobs: &mut UnboundedReceiver<Job>) -> io::Result<()> {
+    async fn serve(
+        &mut self,
+        address: &str,
+        instance: &Instance,
+        jobs: &mut UnboundedReceiver<Job>,
+    ) -> io::Result<()> {
+        instance.check().map_err(io::Error::other)?;
         let mut stream = tokio::time::timeout(TIMEOUT, TcpStream::connect(address)).await??;
         stream.set_nodelay(true)?;
+        // The bookie was running before ZooKeeper gave this answer, so it is none of a later instance.
+        instance.verify_async().await.map_err(io::Error::other)?;
         let (mut from, mut to) = stream.split();
         let mut clock = tokio::time::interval(TIMEOUT / 10);
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            instance.check().map_err(io::Error::other)?;
             self.incoming.reserve(4096);
             tokio::select! {
                 job = jobs.recv() => match job {
@@ -91,12 +100,12 @@ impl Connection {
 }
 
 /// Any error ends the connection and fails all that waits on it. The next job makes a new one.
-pub async fn run(health: Arc<Mutex<Health>>, mut jobs: UnboundedReceiver<Job>) {
+pub async fn run(health: Arc<Mutex<Health>>, instance: Arc<Instance>, mut jobs: UnboundedReceiver<Job>) {
     while let Some(first) = jobs.recv().await {
         let address = health.lock().address.clone();
         let mut connection = Connection::default();
         connection.enqueue(first);
-        let Err(cause) = connection.serve(&address, &mut jobs).await else { return };
+        let Err(cause) = connection.serve(&address, &instance, &mut jobs).await else { return };
         let mut failed: Vec<_> = connection.waiting.into_values().map(|(_, done)| done).collect();
         while let Ok((_, done)) = jobs.try_recv() {
             failed.push(done);
@@ -104,7 +113,9 @@ pub async fn run(health: Arc<Mutex<Health>>, mut jobs: UnboundedReceiver<Job>) {
         if !failed.is_empty() {
             health.lock().answers = false;
         }
-        let error = ClusterError::Unavailable(format!("bookie {address} does not answer ({cause})"));
+        let error = cause.downcast::<ClusterError>().unwrap_or_else(|cause| {
+            ClusterError::Unavailable(format!("bookie {address} does not answer ({cause})"))
+        });
         for done in failed {
             done(Err(error.clone()));
         }

@@ -2,7 +2,8 @@
 
 use prost::Message;
 
-use super::{Client, ClusterError, Commit, EntryEnd, Op, Result};
+use super::instance::COUNTER_NODE;
+use super::{Client, ClusterError, Commit, EntryEnd, Op, Owner, Result};
 use crate::config::Quorums;
 
 /// The message follows this, after its length (`LedgerMetadataSerDe`).
@@ -109,6 +110,10 @@ impl Metadata {
         [HEADER, &self.encode_length_delimited_to_vec()].concat()
     }
 
+    pub fn label(&self, key: &str) -> Option<&[u8]> {
+        self.labels.iter().find(|label| label.key == key).map(|label| &label.value[..])
+    }
+
     /// Where the ledger ends, once it is closed.
     pub fn end(&self) -> Option<EntryEnd> {
         (self.state() == LedgerState::Closed)
@@ -179,42 +184,80 @@ impl Client {
         let mut high =
             counters.iter().filter_map(|name| name.strip_prefix("HOB-")?.parse().ok()).max().unwrap_or(0u64);
         loop {
-            let dir =
-                if high == 0 { format!("{}/idgen", self.root) } else { format!("{long}/HOB-{high:010}") };
+            let dir = if high == 0 {
+                format!("{}/{COUNTER_NODE}", self.root)
+            } else {
+                format!("{long}/HOB-{high:010}")
+            };
             match self.zk.next_sequence_number(&dir, "ID-")? {
-                low @ 0..SHORT_IDS => return Ok(high << 32 | low as u64),
-                _ => high += 1,
+                Some(low @ 0..SHORT_IDS) => return Ok(high << 32 | low as u64),
+                Some(_) => high += 1,
+                None => self.instance.mkdir(&dir)?,
             }
         }
     }
 
-    pub(super) fn metadata(&self, id: u64) -> Result<(Metadata, i32)> {
-        let node = self.zk.get(&self.path(id))?;
-        let (bytes, version) =
-            node.ok_or_else(|| ClusterError::Lost(format!("BookKeeper ledger {id} does not exist")))?;
-        Ok((Metadata::parse(id, &bytes)?, version))
+    /// The metadata, and the version of its node. With an `owner`, a ledger that is not its own counts as lost.
+    pub(super) fn metadata(&self, id: u64, owner: Option<&Owner>) -> Result<(Metadata, i32)> {
+        self.instance.check()?;
+        let outcome = match self.zk.get(&self.path(id))? {
+            None => Err(ClusterError::Lost(format!("BookKeeper ledger {id} does not exist"))),
+            Some((bytes, version)) => match (Metadata::parse(id, &bytes), owner) {
+                (Ok(metadata), Some(owner)) if !owner.owns(&metadata) => Err(foreign(id)),
+                // It is of a kind that this client never makes.
+                (Err(ClusterError::Unusable(_)), Some(_)) => Err(foreign(id)),
+                (parsed, _) => parsed.map(|metadata| (metadata, version)),
+            },
+        };
+        if outcome.is_err() {
+            // Only within one instance is this the loss of a single ledger.
+            self.instance.verify()?;
+        }
+        outcome
+    }
+
+    /// Fails with [`ClusterError::Lost`] unless the ledger exists and is `owner`'s.
+    pub fn check_owner(&self, id: u64, owner: &Owner) -> Result<()> {
+        self.metadata(id, Some(owner)).map(drop)
     }
 
     /// Stores what `change` makes of the metadata, unless the ledger is closed. Returns what is stored.
     /// It reads first, as AutoRecovery rewrites the older fragments of ledgers that are still open.
-    pub(super) fn update(&self, id: u64, change: impl Fn(&mut Metadata) -> Result<()>) -> Result<Metadata> {
+    pub(super) fn update(
+        &self,
+        id: u64,
+        owner: &Owner,
+        change: impl Fn(&mut Metadata) -> Result<()>,
+    ) -> Result<Metadata> {
         loop {
-            let (mut metadata, version) = self.metadata(id)?;
+            let (mut metadata, version) = self.metadata(id, Some(owner))?;
             if metadata.end().is_some() {
                 return Ok(metadata);
             }
             change(&mut metadata)?;
             let set = Op::Set(self.path(id), metadata.to_bytes(), Some(version));
-            if self.zk.commit(&[set])? == Commit::Done {
+            if self.instance.commit(&[set])? == Commit::Done {
                 return Ok(metadata);
             }
         }
     }
 
-    /// The step that deletes a ledger. The bookies free its space when they next collect garbage.
-    pub fn deletion(&self, id: u64) -> Op {
-        Op::Delete(self.path(id))
+    /// The step that deletes a ledger, unless it is not shown to be `owner`'s. The bookies free its
+    /// space when they next collect garbage.
+    pub fn deletion(&self, id: u64, owner: &Owner) -> Result<Option<Op>> {
+        match self.check_owner(id, owner) {
+            Ok(()) => Ok(Some(Op::Delete(self.path(id)))),
+            Err(ClusterError::Lost(why)) => {
+                log::info!("not deleting a ledger: {why}");
+                Ok(None)
+            }
+            Err(other) => Err(other),
+        }
     }
+}
+
+fn foreign(id: u64) -> ClusterError {
+    ClusterError::Lost(format!("BookKeeper ledger {id} does not belong to this volume"))
 }
 
 #[cfg(test)]

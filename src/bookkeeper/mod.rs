@@ -9,7 +9,9 @@ mod bookies;
 mod cache;
 mod connection;
 mod fetch;
+mod instance;
 mod metadata;
+mod owner;
 mod reader;
 mod recovery;
 mod wire;
@@ -20,6 +22,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use bookies::State;
+use instance::Instance;
+pub use owner::Owner;
 pub use reader::LedgerReader;
 #[cfg(any(test, fuzzing))]
 pub use wire::decode_all_ways;
@@ -42,6 +46,9 @@ pub enum ClusterError {
     /// Someone is recovering the ledger, so it takes no more entries.
     #[error("the ledger has been fenced")]
     Fenced,
+    /// The cluster has another instance id, or none. No call will work again.
+    #[error("the cluster has been formatted")]
+    Formatted,
     /// The cluster answers, and does not have it.
     #[error("{0}")]
     Lost(String),
@@ -63,12 +70,11 @@ impl EntryEnd {
 }
 
 pub struct Client {
-    pub zk: ZkSession,
+    pub zk: Arc<ZkSession>,
     pub bookies: bookies::Bookies,
     /// The node under which BookKeeper keeps its own.
     root: String,
-    /// The id changes when the cluster is formatted, after which its ledger ids mean other ledgers.
-    pub instance: String,
+    pub instance: Arc<Instance>,
     cache: cache::Cache,
     _runtime: tokio::runtime::Runtime,
 }
@@ -81,17 +87,18 @@ impl Client {
             .enable_all()
             .build()
             .map_err(|error| ClusterError::Unusable(format!("cannot start a thread: {error}")))?;
-        let zk = ZkSession::new(runtime.handle().clone(), &address.hosts);
+        let zk = Arc::new(ZkSession::new(runtime.handle().clone(), &address.hosts));
         let root = address.root.clone();
         let layout = read_cluster_node(&zk, &root, "LAYOUT")?;
-        let instance = read_cluster_node(&zk, &root, "INSTANCEID")?;
+        let id = read_cluster_node(&zk, &root, instance::ID_NODE)?;
+        let instance = Arc::new(Instance::new(zk.clone(), &root, id));
         // With any other layout, the bookies would not find our ledgers' nodes, and would collect their entries.
         if layout.lines().nth(1).and_then(|line| line.split(':').next()) != Some(LAYOUT) {
             return Err(ClusterError::Unusable(format!(
                 "its layout is {layout:?}, and only the default one, zk+hierarchical, is supported"
             )));
         }
-        let bookies = bookies::Bookies::new(runtime.handle().clone(), &root);
+        let bookies = bookies::Bookies::new(runtime.handle().clone(), &root, instance.clone());
         bookies.refresh(&zk)?;
         bookies.await_probes();
         Ok(Arc::new(Client { zk, bookies, root, instance, cache: Default::default(), _runtime: runtime }))

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::cache::CachedLedger;
 use super::metadata::Metadata;
 use super::wire::Entry;
-use super::{Client, ClusterError, EntryEnd, Result};
+use super::{Client, ClusterError, EntryEnd, Owner, Result};
 
 /// The most entries that are asked for at once.
 const BATCH: i64 = 256;
@@ -18,6 +18,7 @@ const MAX_LOST_PROBES: usize = 8;
 pub struct LedgerReader<'a> {
     client: &'a Client,
     id: u64,
+    owner: Option<&'a Owner>,
     ledger: Arc<Mutex<CachedLedger>>,
     /// Opening has just read the metadata, so the first [`LedgerReader::end`] need not read it again.
     metadata_is_fresh: Cell<bool>,
@@ -51,14 +52,15 @@ impl Bounds {
 }
 
 impl<'a> LedgerReader<'a> {
-    pub fn open(client: &'a Client, id: u64) -> Result<LedgerReader<'a>> {
+    /// With no `owner` it reads anyone's ledger. A client must not be used in both ways, as it caches what it reads.
+    pub fn open(client: &'a Client, id: u64, owner: Option<&'a Owner>) -> Result<LedgerReader<'a>> {
         let cached = client.cache.ledger(id);
         let metadata_is_fresh = Cell::new(cached.is_none());
         let ledger = match cached {
             Some(ledger) => ledger,
-            None => client.cache.add_ledger(id, client.metadata(id)?.0),
+            None => client.cache.add_ledger(id, client.metadata(id, owner)?.0),
         };
-        Ok(LedgerReader { client, id, ledger, metadata_is_fresh })
+        Ok(LedgerReader { client, id, owner, ledger, metadata_is_fresh })
     }
 
     fn metadata(&self) -> Arc<Metadata> {
@@ -67,7 +69,7 @@ impl<'a> LedgerReader<'a> {
 
     /// Writers and AutoRecovery move entries to other bookies.
     fn refresh_metadata(&self) -> Result<Arc<Metadata>> {
-        let metadata = Arc::new(self.client.metadata(self.id)?.0);
+        let metadata = Arc::new(self.client.metadata(self.id, self.owner)?.0);
         self.ledger.lock().metadata = metadata.clone();
         Ok(metadata)
     }
@@ -87,10 +89,10 @@ impl<'a> LedgerReader<'a> {
     }
 
     /// How far a ledger that cannot be recovered can be read, from the last entry that is known to be confirmed.
-    pub fn salvage(client: &Client, id: u64) -> Result<EntryEnd> {
+    pub fn salvage(client: &Client, id: u64, owner: &Owner) -> Result<EntryEnd> {
         let mut end = EntryEnd::START;
         let mut read_until_error = || {
-            let reader = LedgerReader::open(client, id)?;
+            let reader = LedgerReader::open(client, id, Some(owner))?;
             end = reader.end()?;
             loop {
                 let entries = reader.entries(end.entry + 1, end.entry + BATCH)?;

@@ -6,7 +6,7 @@ use std::sync::mpsc::channel;
 
 use super::metadata::{LedgerState, Metadata};
 use super::wire::{Entry, LAST, ReadOutcome, Request};
-use super::{Client, ClusterError, EntryEnd, Result, Writer};
+use super::{Client, ClusterError, EntryEnd, Owner, Result, Writer};
 
 impl Client {
     /// Reads `entry` from these slots of the last ensemble at once. The answers come as they arrive.
@@ -77,9 +77,9 @@ impl Client {
 
     /// Closes a ledger after every entry that its writer can have confirmed, and returns where it
     /// ends (`LedgerRecoveryOp`). Any number of clients may be at it, and they agree.
-    pub fn recover(self: &Arc<Client>, id: u64) -> Result<EntryEnd> {
+    pub fn recover(self: &Arc<Client>, id: u64, owner: &Owner) -> Result<EntryEnd> {
         // From here on the writer cannot move to bookies that are not fenced.
-        let metadata = self.update(id, |metadata| {
+        let metadata = self.update(id, owner, |metadata| {
             metadata.set_state(LedgerState::InRecovery);
             Ok(())
         })?;
@@ -88,7 +88,7 @@ impl Client {
         }
         let last_confirmed = self.last_confirmed(id, &metadata, true)?;
         let confirmed = self.end_of(id, &metadata, last_confirmed)?;
-        let mut writer = Writer::for_recovery(self, id, metadata.clone(), confirmed);
+        let mut writer = Writer::for_recovery(self, id, owner, metadata.clone(), confirmed);
         // An entry that is found may be on one bookie only, so each is written again.
         while let Some(entry) = self.read_fencing(id, &metadata, writer.end().entry + 1)? {
             writer.push_entry(entry);

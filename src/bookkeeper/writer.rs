@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::bookies::{Bookie, State};
 use super::metadata::{Fragment, LedgerState, Metadata};
 use super::wire::{Entry, Request, Response, status};
-use super::{Client, ClusterError, EntryEnd, Op, Result, TIMEOUT};
+use super::{Client, ClusterError, EntryEnd, Op, Owner, Result, TIMEOUT};
 use crate::config::Quorums;
 
 /// How many bytes may be unconfirmed, and about how far one bookie may fall behind the others.
@@ -50,6 +50,7 @@ struct Reply {
 pub struct Writer {
     client: Arc<Client>,
     pub id: u64,
+    owner: Owner,
     /// Only its quorums are up to date: the fragments are `ensemble` and `unsaved`.
     metadata: Metadata,
     ensemble: Vec<Arc<Bookie>>,
@@ -71,27 +72,35 @@ pub struct Writer {
 
 impl Writer {
     /// Prepares a ledger. It exists once the caller has committed the step, and not before may the writer be used.
-    pub fn create(client: &Arc<Client>, quorums: Quorums, labels: &[(&str, &str)]) -> Result<(Writer, Op)> {
-        let metadata = Metadata::new(quorums, client.bookies.choose(quorums.ensemble)?, labels);
+    pub fn create(
+        client: &Arc<Client>,
+        quorums: Quorums,
+        owner: &Owner,
+        segment: &str,
+    ) -> Result<(Writer, Op)> {
+        let labels = [&owner.labels()[..], &[("segment", segment)]].concat();
+        let metadata = Metadata::new(quorums, client.bookies.choose(quorums.ensemble)?, &labels);
         let id = client.new_id()?;
         let creation = Op::Create(client.path(id), metadata.to_bytes());
-        Ok((Writer::new(client, id, metadata, EntryEnd::START), creation))
+        Ok((Writer::new(client, id, owner, metadata, EntryEnd::START), creation))
     }
 
     pub(super) fn for_recovery(
         client: &Arc<Client>,
         id: u64,
+        owner: &Owner,
         metadata: Metadata,
         confirmed: EntryEnd,
     ) -> Writer {
-        Writer { recovering: true, ..Writer::new(client, id, metadata, confirmed) }
+        Writer { recovering: true, ..Writer::new(client, id, owner, metadata, confirmed) }
     }
 
-    fn new(client: &Arc<Client>, id: u64, metadata: Metadata, confirmed: EntryEnd) -> Writer {
+    fn new(client: &Arc<Client>, id: u64, owner: &Owner, metadata: Metadata, confirmed: EntryEnd) -> Writer {
         let (reply_sender, replies) = channel();
         Writer {
             client: client.clone(),
             id,
+            owner: owner.clone(),
             ensemble: metadata.last_fragment().ensemble.iter().map(|id| client.bookies.get(id)).collect(),
             metadata,
             unsaved: Vec::new(),
@@ -309,7 +318,7 @@ impl Writer {
     }
 
     fn save(&self, also: impl Fn(&mut Metadata)) -> Result<Metadata> {
-        self.client.update(self.id, |metadata| {
+        self.client.update(self.id, &self.owner, |metadata| {
             if metadata.state() != LedgerState::Open && !self.recovering {
                 return Err(ClusterError::Fenced);
             }

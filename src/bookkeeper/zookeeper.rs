@@ -1,5 +1,5 @@
-//! Blocking calls to ZooKeeper, each with a deadline. Nothing here lives in a session, so one that
-//! has expired is simply replaced.
+//! Blocking calls to ZooKeeper, each with a deadline. Nothing that must last lives in a session, so
+//! one that has expired is simply replaced. Changes are made through [`super::Instance`].
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -63,9 +63,19 @@ impl ZkSession {
         Ok(self.session.lock().get_or_insert(client).clone())
     }
 
+    pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
     fn call<T>(&self, request: impl AsyncFnOnce(&Client) -> std::result::Result<T, Error>) -> Result<T> {
-        let attempt = async { request(&self.client().await?).await };
-        let outcome = self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, attempt).await });
+        self.block_on(self.with_deadline(async { request(&self.client().await?).await }))
+    }
+
+    async fn with_deadline<T>(
+        &self,
+        attempt: impl Future<Output = std::result::Result<T, Error>>,
+    ) -> Result<T> {
+        let outcome = tokio::time::timeout(TIMEOUT, attempt).await;
         outcome.unwrap_or(Err(Error::Timeout)).map_err(|error| match error {
             Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => ClusterError::Unusable(format!(
                 "ZooKeeper at {} wants authentication, which is not supported",
@@ -82,9 +92,14 @@ impl ZkSession {
         })
     }
 
-    /// Makes sure that the next read sees every write that has completed, whoever made it.
-    pub fn catch_up(&self) -> Result<()> {
-        self.call(async |client| client.sync("/").await)
+    /// A node's data. This read, and so the next, sees every write that has completed, whoever made it.
+    pub(super) async fn get_latest(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        self.with_deadline(async {
+            let client = self.client().await?;
+            client.sync("/").await?;
+            Ok(unless_missing(client.get_data(path).await)?.map(|(data, _)| data))
+        })
+        .await
     }
 
     /// A node's data and version.
@@ -120,32 +135,34 @@ impl ZkSession {
     }
 
     /// Creates what is missing of `path`.
-    pub fn mkdir(&self, path: &str) -> Result<()> {
+    pub(super) fn mkdir(&self, path: &str) -> Result<()> {
         self.call(async |client| client.mkdir(path, &PERSISTENT).await)
     }
 
-    /// The next number of the counter in `dir`.
-    pub(super) fn next_sequence_number(&self, dir: &str, prefix: &str) -> Result<i64> {
+    /// Creates an empty node that lasts as long as the session.
+    pub(super) fn create_ephemeral(&self, path: &str) -> Result<()> {
+        let options = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
+        self.call(async |client| client.create(path, &[], &options).await.map(drop))
+    }
+
+    /// The next number of the counter in `dir`, unless there is no such node.
+    pub(super) fn next_sequence_number(&self, dir: &str, prefix: &str) -> Result<Option<i64>> {
         self.call(async |client| {
             let options = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
             let path = format!("{dir}/{prefix}");
-            let (_, number) = match client.create(&path, &[], &options).await {
-                Err(Error::NoNode) => {
-                    client.mkdir(dir, &PERSISTENT).await?;
-                    client.create(&path, &[], &options).await?
-                }
-                created => created?,
+            let Some((_, number)) = unless_missing(client.create(&path, &[], &options).await)? else {
+                return Ok(None);
             };
             client.delete(&format!("{path}{number}"), None).await?;
-            Ok(number.into_i64())
+            Ok(Some(number.into_i64()))
         })
     }
 
-    /// Makes all of `ops` or none, and says which one stood in the way. After an error it may have
-    /// made them, or may do so yet.
-    pub fn commit(&self, ops: &[Op]) -> Result<Commit> {
+    /// Makes all of `ops` or none. Returns `None` if there is no node at `guard`.
+    pub(super) fn commit_if_exists(&self, guard: &str, ops: &[Op]) -> Result<Option<Commit>> {
         self.call(async |client| {
             let mut writer = client.new_multi_writer();
+            writer.add_check_version(guard, 0)?;
             for op in ops {
                 match op {
                     Op::Create(path, data) => writer.add_create(path, data, &PERSISTENT)?,
@@ -154,10 +171,12 @@ impl ZkSession {
                 }
             }
             match writer.commit().await {
-                Ok(_) => Ok(Commit::Done),
+                Ok(_) => Ok(Some(Commit::Done)),
                 Err(MultiWriteError::OperationFailed { index, source }) => match source {
-                    Error::NoNode => Ok(Commit::Missing(index)),
-                    Error::NodeExists | Error::BadVersion | Error::NotEmpty => Ok(Commit::Conflict(index)),
+                    Error::NoNode => Ok(index.checked_sub(1).map(Commit::Missing)),
+                    Error::NodeExists | Error::BadVersion | Error::NotEmpty => {
+                        Ok(index.checked_sub(1).map(Commit::Conflict))
+                    }
                     other => Err(other),
                 },
                 Err(other) => Err(other.into()),

@@ -166,6 +166,11 @@ pub trait Medium: Send + Sync {
         None
     }
 
+    /// Fails once the medium is known to have lost all that it had made durable. It waits for nothing.
+    fn check_not_wiped(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether space can be set aside ahead of its use.
     fn can_preallocate(&self) -> bool {
         true

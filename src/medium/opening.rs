@@ -39,8 +39,8 @@ pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<
 }
 
 /// Fails if a new worker would have to wait for the store's cluster, or would be refused its volume.
-pub fn probe(settings: &Settings) -> Result<()> {
-    if settings.cluster.is_some() { volume::probe(settings) } else { Ok(()) }
+pub fn probe(layout: &Layout, settings: &Settings) -> Result<()> {
+    if settings.cluster.is_some() { volume::probe(layout, settings) } else { Ok(()) }
 }
 
 /// Refuses every volume, in a build that has none.
@@ -57,7 +57,7 @@ mod volume {
         Err(Error::unusable(NoClusterSupport))
     }
 
-    pub fn probe(_: &Settings) -> Result<()> {
+    pub fn probe(_: &Layout, _: &Settings) -> Result<()> {
         Err(Error::unusable(NoClusterSupport))
     }
 }

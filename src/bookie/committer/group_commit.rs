@@ -50,7 +50,7 @@ impl Committer {
     /// What to tell someone who asks for a sync, if there is no need or no point in waiting for one.
     fn outcome_without_sync(&self, state: &State) -> Option<Result<()>> {
         match &state.journal {
-            Some(journal) if journal.is_durable() => Some(Ok(())),
+            Some(journal) if journal.is_durable() => Some(self.context.medium.check_not_wiped()),
             Some(_) => self.monitor.outage().map(|outage| Err(Error::unreachable(outage))),
             // What an earlier worker failed to sync, this one cannot vouch for.
             None => Some(self.monitor.failure().map_or(Ok(()), |failure| Err(Error::unusable(failure)))),

@@ -47,8 +47,8 @@ pub fn run() -> Result<()> {
 }
 
 fn probe(plan: &Plan, uplink: &Uplink) -> Result<()> {
-    let (settings, _) = store::inspect(plan)?;
-    medium::probe(&settings)?;
+    let (settings, layout) = store::inspect(plan)?;
+    medium::probe(&layout, &settings)?;
     uplink.send(News::Ready);
     Ok(())
 }

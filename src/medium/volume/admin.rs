@@ -70,7 +70,7 @@ pub fn read_ledger<E: From<Error>>(
     mut visit: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
     let (cluster, retry) = connect(address)?;
-    let reader = retry.read(|| LedgerReader::open(&cluster, id)).map_err(without_advice)?;
+    let reader = retry.read(|| LedgerReader::open(&cluster, id, None)).map_err(without_advice)?;
     let last = retry.read(|| reader.end()).map_err(without_advice)?.entry;
     let mut next = 0;
     while next <= last {
@@ -105,7 +105,7 @@ pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> 
         check_holder(&client, record, &me, Intent::Repair, takeover)
     })?;
     // On a cluster that has been formatted since, the ids are those of other people's ledgers.
-    let has_ledgers = record.instance == client.cluster.instance;
+    let has_ledgers = record.instance == client.cluster.instance.id;
     if has_ledgers && record.holder.is_some() && !record.destroying {
         Chain::recover_all(&lease)?;
     }

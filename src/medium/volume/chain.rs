@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use super::client::VolumeClient;
+use super::error::Unusable;
 use super::lease::Lease;
 use super::parallel;
 use super::record::{self, FENCED, Node, Part, SET_ASIDE, encode};
@@ -45,7 +46,7 @@ impl Chain {
             lease: lease.clone(),
             is_inherited: !node.parts.is_empty(),
             open_ledger: Mutex::new(None),
-            view: Mutex::new(SegmentView::new(&lease.client, id, node, EntryEnd::START)),
+            view: Mutex::new(SegmentView::new(&lease.client, &lease.owner, id, node, EntryEnd::START)),
         })
     }
 
@@ -124,9 +125,9 @@ impl Chain {
     fn begin_part(&self) -> Result<Writer> {
         let client = self.client();
         let name = self.id.name();
-        let labels = [("application", "bookiefs"), ("volume", &client.name), ("segment", &name)];
-        let (writer, creation) =
-            client.retry.write(|| Writer::create(&client.cluster, self.lease.quorums(), &labels))?;
+        let (writer, creation) = client
+            .retry
+            .write(|| Writer::create(&client.cluster, self.lease.quorums(), &self.lease.owner, &name))?;
         let part = Part { ledger: writer.id, start: self.confirmed_len(), end: None };
         self.update_node(vec![creation], |node| node.parts.push(part))?;
         Ok(writer)
@@ -140,8 +141,9 @@ impl Chain {
     fn recover(&self) -> Result<()> {
         let Some(part) = self.open_part() else { return Ok(()) };
         let cluster = &self.client().cluster;
-        let (end, is_whole) = self.client().retry.write(|| match cluster.recover(part.ledger) {
-            Err(ClusterError::Lost(_)) => Ok((LedgerReader::salvage(cluster, part.ledger)?, false)),
+        let owner = &self.lease.owner;
+        let (end, is_whole) = self.client().retry.write(|| match cluster.recover(part.ledger, owner) {
+            Err(ClusterError::Lost(_)) => Ok((LedgerReader::salvage(cluster, part.ledger, owner)?, false)),
             recovered => Ok((recovered?, true)),
         })?;
         if is_whole {
@@ -158,10 +160,13 @@ impl Chain {
     /// Repeats `step` until it works, on a new ledger if this one has been fenced.
     fn run_step(&self, writer: &mut Writer, step: fn(&mut Writer) -> bookkeeper::Result<()>) -> Result<()> {
         loop {
-            let is_fenced = self.client().retry.write(|| match step(writer) {
-                Ok(()) => Ok(false),
-                Err(ClusterError::Fenced) => Ok(true),
-                Err(other) => Err(other),
+            let is_fenced = self.client().retry.write(|| {
+                self.lease.renew_if_expired()?;
+                match step(writer) {
+                    Ok(()) => Ok(false),
+                    Err(ClusterError::Fenced) => Ok(true),
+                    Err(other) => Err(other),
+                }
             })?;
             self.view.lock().confirmed = writer.confirmed();
             if !is_fenced {
@@ -176,7 +181,7 @@ impl Chain {
     fn replace_fenced(&self, fenced: &Writer) -> Result<Writer> {
         let recovered = self.client().retry.write(|| {
             self.lease.renew()?;
-            self.client().cluster.recover(fenced.id)
+            self.client().cluster.recover(fenced.id, &self.lease.owner)
         })?;
         // The recovery may have found more than was confirmed here, and followers may have seen that.
         let end = recovered.max(fenced.confirmed());
@@ -212,6 +217,23 @@ impl Chain {
         }
     }
 
+    /// Stops all writes if the open ledger has been deleted, or has become someone else's. Bookies take
+    /// entries for such a ledger all the same.
+    pub fn check_open_ledger(&self) {
+        let Some(part) = self.open_part() else { return };
+        let client = self.client();
+        let Err(cause @ ClusterError::Lost(_)) = client.cluster.check_owner(part.ledger, &self.lease.owner)
+        else {
+            return;
+        };
+        // This process may have deleted it meanwhile, or a later holder, which renewing then reports.
+        let is_still_open =
+            self.open_ledger.lock().as_ref().is_some_and(|open| open.writer.id == part.ledger);
+        if is_still_open && self.lease.renew().is_ok() {
+            client.retry.stop_writes(Unusable::OpenLedgerLost { url: client.url.clone(), cause }.into());
+        }
+    }
+
     /// Closes the open ledger. A later append starts another.
     pub fn close_ledger(&self) -> Result<()> {
         self.close_locked(&mut self.open_ledger.lock())
@@ -243,7 +265,7 @@ impl Chain {
             let path = format!("{}/{}-{}", client.child(dir), self.id.name(), first.ledger);
             ops.push(Op::Create(path, encode(&*self.node())));
         } else {
-            ops.extend(node.parts.iter().map(|part| client.cluster.deletion(part.ledger)));
+            ops.extend(self.lease.ledger_deletions(&node)?);
         }
         *open = None;
         self.lease.commit(ops)

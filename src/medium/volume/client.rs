@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::error::{Superseded, Unreachable, Unusable};
 use super::record::Record;
 use super::retry::{self, Retry};
-use crate::bookkeeper::{self, Client, ClusterError};
+use crate::bookkeeper::{self, Client, ClusterError, Owner};
 use crate::config::{Address, Settings};
 use crate::error::{Error, Location, Result};
 use crate::medium::{Kind, SegmentId};
@@ -100,6 +100,11 @@ impl VolumeClient {
         self.child(&format!("epoch-{}-{}", record.epoch, record.token))
     }
 
+    /// What the ledgers of the volume that has `record` are labelled with.
+    pub fn owner(&self, record: &Record) -> Arc<Owner> {
+        Arc::new(Owner::new(&self.name, record.id))
+    }
+
     pub fn location_of(&self, id: SegmentId) -> Location {
         Location::from(&format!("{}/{}", self.url, id.name()))
     }
@@ -111,7 +116,7 @@ impl VolumeClient {
 
     /// One attempt to read the record, with the version of its node.
     pub fn try_record(&self) -> bookkeeper::Result<Option<(Record, i32)>> {
-        self.cluster.zk.catch_up()?;
+        self.cluster.instance.verify()?;
         let Some((bytes, version)) = self.cluster.zk.get(&self.path)? else { return Ok(None) };
         Ok(Some((Record::decode(&self.path, &bytes)?, version)))
     }

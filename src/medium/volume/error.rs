@@ -39,6 +39,11 @@ pub enum Unusable {
     Held { name: String, holder: Holder },
     #[error("the volume {name} is held by {holder}; unmount it there, or use --force")]
     HeldAgainstDestroy { name: String, holder: Holder },
+    #[error(
+        "{url} has lost a ledger that it was writing ({cause}): it was deleted, or the cluster is being \
+         formatted; unmount the volume, and run `bookiefs check`"
+    )]
+    OpenLedgerLost { url: String, cause: ClusterError },
     #[error("{url} is closed")]
     Closed { url: String },
 }
@@ -53,6 +58,11 @@ pub enum Superseded {
     Destroyed { name: String },
     #[error("the volume {name} has been destroyed, or is about to be, by {holder}; unmount it here")]
     BeingDestroyed { name: String, holder: Holder },
+    #[error(
+        "the cluster of {url} has been formatted: its instance id has changed, and its ledgers are gone; \
+         unmount the volume here, and remove it with `bookiefs volume destroy`"
+    )]
+    ClusterFormatted { url: String },
 }
 
 impl From<Unreachable> for Error {

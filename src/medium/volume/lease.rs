@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::client::{self, VolumeClient};
 use super::error::Unusable;
 use super::record::{self, FENCED, Holder, Node, Record, encode};
-use crate::bookkeeper::{self, ClusterError, Commit, Op};
+use crate::bookkeeper::{self, ClusterError, Commit, Op, Owner};
 use crate::config::Quorums;
 use crate::error::Result;
 
@@ -25,6 +25,7 @@ fn now() -> Duration {
 
 pub struct Lease {
     pub client: Arc<VolumeClient>,
+    pub owner: Arc<Owner>,
     token: Uuid,
     epoch_node: String,
     /// The version of the epoch's node, which each transaction raises. It is locked throughout one.
@@ -75,6 +76,7 @@ impl Lease {
         })??;
         Ok(Arc::new(Lease {
             client: client.clone(),
+            owner: client.owner(&record),
             token,
             epoch_node: client.epoch_node(&record),
             version: Mutex::new(0),
@@ -99,39 +101,56 @@ impl Lease {
 
     fn commit_at(&self, version: &mut i32, mut ops: Vec<Op>) -> Result<()> {
         ops.insert(0, Op::Set(self.epoch_node.clone(), Vec::new(), Some(*version)));
-        self.client.retry.write(|| self.try_commit(&mut ops))?;
+        self.client.retry.write(|| self.try_commit(*version, &mut ops))?;
         *version = version.wrapping_add(1);
         Ok(())
     }
 
-    /// The first of `ops` checks the epoch. Deletions of nodes that are gone already are dropped from them.
-    fn try_commit(&self, ops: &mut Vec<Op>) -> bookkeeper::Result<()> {
-        let zk = &self.client.cluster.zk;
+    /// The first of `ops` checks that the epoch's node has `version`. Deletions of nodes that are gone
+    /// already are dropped from them.
+    fn try_commit(&self, version: i32, ops: &mut Vec<Op>) -> bookkeeper::Result<()> {
+        let instance = &self.client.cluster.instance;
         let changed = |op: &Op| {
             let (Op::Create(path, _) | Op::Set(path, ..) | Op::Delete(path)) = op;
             ClusterError::Unusable(format!("someone else has changed the node {path}"))
         };
         loop {
-            match zk.commit(ops)? {
-                // Only this process raises the version, so an attempt whose answer was lost has gone through.
-                Commit::Done | Commit::Conflict(0) => return Ok(()),
-                Commit::Missing(0) => {
-                    // This finds out who has the volume now, which is the better reason to give.
-                    self.renew()?;
-                    return Err(ClusterError::Fenced);
-                }
+            match instance.commit(ops)? {
+                Commit::Done => return Ok(()),
+                Commit::Conflict(0) => return self.check_went_through(version),
+                Commit::Missing(0) => return self.fail_as_superseded(),
                 Commit::Missing(step) => match &ops[step] {
                     Op::Delete(_) => {
                         ops.remove(step);
                     }
                     Op::Create(path, _) => {
-                        zk.mkdir(path.rsplit_once('/').map_or("/", |(parent, _)| parent))?
+                        instance.mkdir(path.rsplit_once('/').map_or("/", |(parent, _)| parent))?
                     }
                     set @ Op::Set(..) => return Err(changed(set)),
                 },
                 Commit::Conflict(step) => return Err(changed(&ops[step])),
             }
         }
+    }
+
+    /// Only this process raises the version of the epoch's node. So if that is one above `version`, an
+    /// attempt whose answer was lost has gone through.
+    fn check_went_through(&self, version: i32) -> bookkeeper::Result<()> {
+        match self.client.cluster.zk.get(&self.epoch_node)? {
+            Some((_, found)) if found == version.wrapping_add(1) => Ok(()),
+            Some(_) => Err(ClusterError::Unusable(
+                "ZooKeeper has forgotten changes that it had confirmed, as when it is restored from a backup; \
+                 unmount the volume, and run `bookiefs check`"
+                    .into(),
+            )),
+            None => self.fail_as_superseded(),
+        }
+    }
+
+    fn fail_as_superseded(&self) -> bookkeeper::Result<()> {
+        // This finds out who has the volume now, which is the better reason to give.
+        self.renew()?;
+        Err(ClusterError::Fenced)
     }
 
     pub fn update_record(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
@@ -158,21 +177,39 @@ impl Lease {
             *self.renewed_at.lock() = asked_at;
             return Ok(());
         }
+        // The volume's name may have gone to another volume.
+        let found = found.filter(|record| record.id == self.record.lock().id);
         self.client.retry.stop_writes(self.client.superseded(found.as_ref()));
         Err(ClusterError::Fenced)
     }
 
+    pub fn has_expired(&self) -> bool {
+        now() - *self.renewed_at.lock() >= DURATION
+    }
+
+    /// A writer calls this before it sends entries to the bookies.
+    pub fn renew_if_expired(&self) -> bookkeeper::Result<()> {
+        self.client.cluster.instance.check()?;
+        if self.has_expired() { self.renew() } else { Ok(()) }
+    }
+
     /// A writer calls this after the bookies have acknowledged a write, and before it tells anyone so.
     pub fn check(&self) -> Result<()> {
-        self.client.retry.write(|| {
-            let has_expired = now() - *self.renewed_at.lock() >= DURATION;
-            if has_expired { self.renew() } else { Ok(()) }
-        })
+        self.client.retry.write(|| self.renew_if_expired())
     }
 
     /// Whether an earlier holder may still believe its own lease.
     pub fn may_overlap_previous(&self) -> bool {
         now() - self.claimed_at < 2 * DURATION
+    }
+
+    /// The steps that delete those of the node's ledgers that are shown to be the volume's.
+    pub fn ledger_deletions(&self, node: &Node) -> Result<Vec<Op>> {
+        let mut ops = Vec::new();
+        for part in &node.parts {
+            ops.extend(self.client.retry.write(|| self.client.cluster.deletion(part.ledger, &self.owner))?);
+        }
+        Ok(ops)
     }
 
     /// Deletes the nodes in one of the volume's directories, and if told to their ledgers.
@@ -182,7 +219,7 @@ impl Lease {
             let path = format!("{dir}/{name}");
             let mut ops = Vec::new();
             if with_ledgers && let Ok(node) = record::decode::<Node>(&path, &bytes) {
-                ops.extend(node.parts.iter().map(|part| cluster.deletion(part.ledger)));
+                ops = self.ledger_deletions(&node)?;
             }
             ops.push(Op::Delete(path));
             self.commit(ops)?;
@@ -203,17 +240,17 @@ fn begin_epoch(
     version: Option<i32>,
     new: &Record,
 ) -> bookkeeper::Result<bool> {
-    let zk = &client.cluster.zk;
+    let instance = &client.cluster.instance;
     let mut ops = Vec::new();
     if version.is_some() {
         ops.push(Op::Set(client.path.clone(), encode(new), version));
         ops.push(Op::Delete(client.epoch_node(old)));
     } else {
-        zk.mkdir(&client::volumes_dir(&client.address))?;
+        instance.mkdir(&client::volumes_dir(&client.address))?;
         ops.push(Op::Create(client.path.clone(), encode(new)));
     }
     ops.push(Op::Create(client.epoch_node(new), Vec::new()));
-    match zk.commit(&ops)? {
+    match instance.commit(&ops)? {
         Commit::Done => Ok(true),
         Commit::Missing(0) | Commit::Conflict(0) => Ok(false),
         _ => Err(ClusterError::Unusable(format!("the node {} is gone", client.epoch_node(old)))),

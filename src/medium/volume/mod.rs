@@ -99,13 +99,15 @@ impl Volume {
     }
 
     fn open_as_follower(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
-        let view = SegmentView::latest(&self.client, id)?;
-        // A feature is listed before its first row is written, so a record that is read after the
-        // view names the features of all that is in the view. Entry logs are reached only through rows.
+        let view = SegmentView::latest(&self.client, &self.client.owner(&self.record), id);
+        // A record that is read after the view shows that the view is of this volume, and not of a namesake.
+        let record = self.latest_record()?;
+        // It also names the features of all that is in the view, as a feature is listed before its first
+        // row is written. Entry logs are reached only through rows.
         if id.kind != Kind::EntryLog {
-            self.latest_record()?.features().check_support(false)?;
+            record.features().check_support(false)?;
         }
-        Ok(Arc::new(view))
+        Ok(Arc::new(view?))
     }
 }
 
@@ -202,6 +204,10 @@ impl Medium for Volume {
 
     fn cluster(&self) -> Option<ClusterReport> {
         Some(self.report())
+    }
+
+    fn check_not_wiped(&self) -> Result<()> {
+        self.client.cluster.instance.check().map_err(|cause| self.client.retry.to_error(cause))
     }
 
     fn has_other_writer(&self) -> bool {

@@ -8,7 +8,7 @@ use super::Volume;
 use crate::bookkeeper::State;
 use crate::error::{Action, During, Error, Location, Result};
 use crate::medium::reading::BookieReport;
-use crate::medium::{BookieState, ClusterReport, Full, Kind, Outage, Reading, Role, VolumeRole};
+use crate::medium::{BookieState, ClusterReport, Full, Kind, Medium, Outage, Reading, Role, VolumeRole};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,6 +23,7 @@ impl Volume {
         let Some(lease) = self.lease.clone() else { return Ok(()) };
         let mut may_have_fenced_ledgers = true;
         self.repeat("cleanup", CLEANUP_INTERVAL, move |volume| {
+            volume.check_open_ledgers();
             // An error has stopped all writes, and the readings say so.
             let _ = volume.close_idle_logs();
             if may_have_fenced_ledgers && !lease.may_overlap_previous() {
@@ -59,16 +60,35 @@ impl Volume {
         } else {
             self.too_few_bookies_since.lock().get_or_insert_with(Instant::now);
         }
-        if let Some(lease) = &self.lease
-            && !self.client.retry.is_stopped()
-        {
-            let _ = lease.renew();
+        let _ = match &self.lease {
+            Some(lease) if !self.client.retry.is_stopped() => lease.renew(),
+            _ => cluster.instance.verify(),
+        };
+        if let Err(error) = self.check_not_wiped() {
+            self.client.retry.stop_writes(error);
+        }
+    }
+
+    /// Formatting deletes the ledgers before the instance id, so the first reason may not be the best.
+    fn stop_reason(&self) -> Option<Error> {
+        self.check_not_wiped().err().or_else(|| self.client.retry.stop_reason().cloned())
+    }
+
+    fn may_send_entries(&self) -> bool {
+        !self.client.retry.is_stopped() && self.lease.as_ref().is_some_and(|lease| !lease.has_expired())
+    }
+
+    fn check_open_ledgers(&self) {
+        for chain in Kind::ALL.into_iter().flat_map(|kind| self.open_chains(kind)) {
+            if self.may_send_entries() {
+                chain.check_open_ledger();
+            }
         }
     }
 
     fn announce(&self) {
         for chain in self.open_chains(Kind::Journal) {
-            if !self.client.retry.is_stopped() {
+            if self.may_send_entries() {
                 chain.announce();
             }
         }
@@ -100,11 +120,11 @@ impl Volume {
             available: disk.free,
             ..Reading::new(Role::Ledger, self.client.url.clone().into())
         };
-        if self.lease.is_none() {
+        if let Some(reason) = self.stop_reason() {
+            reading.outage = Some(Arc::new(Outage::Permanent(reason)));
             return reading;
         }
-        if let Some(reason) = self.client.retry.stop_reason() {
-            reading.outage = Some(Arc::new(Outage::Permanent(reason.clone())));
+        if self.lease.is_none() {
             return reading;
         }
         let writable = best.iter().filter(|(state, _)| *state == State::Writable).count();
@@ -139,7 +159,7 @@ impl Volume {
             used_bytes: bookie.disk().used(),
             total_bytes: bookie.disk().total,
         });
-        let role = match (&self.lease, self.client.retry.stop_reason()) {
+        let role = match (&self.lease, self.stop_reason()) {
             (None, _) => VolumeRole::Follower,
             (_, Some(Error::Superseded(_))) => VolumeRole::Superseded,
             _ => VolumeRole::Holder,

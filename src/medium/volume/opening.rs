@@ -34,9 +34,10 @@ pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<
 }
 
 /// Fails if a new worker could not open the volume now.
-pub fn probe(settings: &Settings) -> Result<()> {
+pub fn probe(layout: &Layout, settings: &Settings) -> Result<()> {
     let (address, name) = volume_in(settings);
-    let (client, record) = VolumeClient::find(address, name, settings.cluster_timeout)?;
+    let client = VolumeClient::connect(address, name, settings.cluster_timeout, false)?;
+    let record = find_or_make_record(&client, layout.volume_id(), settings, Intent::Resume)?;
     record.features().check_support(!settings.read_only)?;
     if settings.read_only { Ok(()) } else { client.await_bookies(record.quorums.ensemble) }
 }
@@ -55,14 +56,14 @@ fn find_or_make_record(
         return Err(Unusable::Replaced { name, address }.into());
     }
     match found {
-        Some(record) if record.instance != client.cluster.instance => {
+        Some(record) if record.instance != client.cluster.instance.id => {
             Err(Unusable::ClusterFormatted { name, address }.into())
         }
         Some(record) if record.destroying => Err(Unusable::HalfDestroyed { name }.into()),
         Some(record) if record.formatted || intent == Intent::Mount => Ok(record),
         // With `takeover`, a name that is mistyped must not make an empty volume.
         None if intent == Intent::Mount && !settings.takeover => {
-            Ok(Record::new(client.cluster.instance.clone(), settings.quorums(None)))
+            Ok(Record::new(client.cluster.instance.id.clone(), settings.quorums(None)))
         }
         _ => Err(client.missing()),
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::error::{Unreachable, Unusable};
+use super::error::{Superseded, Unreachable, Unusable};
 use crate::bookkeeper::{self, ClusterError};
 use crate::error::{Damage, Error, Result};
 
@@ -92,6 +92,7 @@ impl Retry {
             ClusterError::Unavailable(_) => {
                 Unreachable::TimedOut { url, timeout: self.timeout, cause }.into()
             }
+            ClusterError::Formatted => Superseded::ClusterFormatted { url }.into(),
             ClusterError::Lost(_) => Error::damaged(&url, Damage::LostByCluster(Arc::new(cause))),
             ClusterError::Fenced | ClusterError::Unusable(_) => Unusable::Cluster { url, cause }.into(),
         }

@@ -7,13 +7,14 @@ use nix::errno::Errno;
 
 use super::client::VolumeClient;
 use super::record::{self, Node, Part};
-use crate::bookkeeper::{self, EntryEnd, LedgerReader};
+use crate::bookkeeper::{self, EntryEnd, LedgerReader, Owner};
 use crate::error::{Action, Error, Location, Result};
 use crate::medium::{Segment, SegmentId};
 
 #[derive(Clone)]
 pub struct SegmentView {
     client: Arc<VolumeClient>,
+    owner: Arc<Owner>,
     id: SegmentId,
     location: Location,
     pub node: Arc<Node>,
@@ -22,9 +23,16 @@ pub struct SegmentView {
 }
 
 impl SegmentView {
-    pub fn new(client: &Arc<VolumeClient>, id: SegmentId, node: Node, confirmed: EntryEnd) -> SegmentView {
+    pub fn new(
+        client: &Arc<VolumeClient>,
+        owner: &Arc<Owner>,
+        id: SegmentId,
+        node: Node,
+        confirmed: EntryEnd,
+    ) -> SegmentView {
         SegmentView {
             client: client.clone(),
+            owner: owner.clone(),
             id,
             location: client.location_of(id),
             node: Arc::new(node),
@@ -33,16 +41,16 @@ impl SegmentView {
     }
 
     /// The segment as the cluster has it now. A follower sees what comes later by asking again.
-    pub fn latest(client: &Arc<VolumeClient>, id: SegmentId) -> Result<SegmentView> {
+    pub fn latest(client: &Arc<VolumeClient>, owner: &Arc<Owner>, id: SegmentId) -> Result<SegmentView> {
         let path = client.node(id);
         let found = client.retry.read(|| {
             let Some((bytes, _)) = client.cluster.zk.get(&path)? else { return Ok(None) };
             let node: Node = record::decode(&path, &bytes)?;
             let confirmed = match node.open_part() {
-                Some(part) => LedgerReader::open(&client.cluster, part.ledger)?.end()?,
+                Some(part) => LedgerReader::open(&client.cluster, part.ledger, Some(owner))?.end()?,
                 None => EntryEnd::START,
             };
-            Ok(Some(SegmentView::new(client, id, node, confirmed)))
+            Ok(Some(SegmentView::new(client, owner, id, node, confirmed)))
         })?;
         found.ok_or_else(|| Error::Deleted(client.location_of(id)))
     }
@@ -58,7 +66,7 @@ impl SegmentView {
     /// Fills `buffer` from one of the parts. `offset` counts from the start of its ledger.
     fn read_part(&self, position: usize, offset: u64, buffer: &mut [u8]) -> bookkeeper::Result<()> {
         let ledger = self.node.parts[position].ledger;
-        let reader = LedgerReader::open(&self.client.cluster, ledger)?;
+        let reader = LedgerReader::open(&self.client.cluster, ledger, Some(&self.owner))?;
         let is_last = position + 1 == self.node.parts.len();
         if is_last && self.confirmed != EntryEnd::START {
             return reader.read(self.confirmed, offset, buffer);
@@ -66,7 +74,7 @@ impl SegmentView {
         let mut end = reader.end()?;
         if end.length < offset + buffer.len() as u64 {
             // Its recovery failed, so the ledger itself does not say how far it goes.
-            end = LedgerReader::salvage(&self.client.cluster, ledger)?;
+            end = LedgerReader::salvage(&self.client.cluster, ledger, &self.owner)?;
         }
         reader.read(end, offset, buffer)
     }

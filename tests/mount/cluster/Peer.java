@@ -7,12 +7,14 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Map;
 import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import java.util.regex.Pattern;
 import org.apache.bookkeeper.client.BKException;
 import org.apache.bookkeeper.client.BookKeeper;
 import org.apache.bookkeeper.client.BookKeeperAdmin;
+import org.apache.bookkeeper.client.api.LedgerMetadata;
 import org.apache.bookkeeper.client.api.WriteFlag;
 import org.apache.bookkeeper.conf.ClientConfiguration;
 import org.apache.bookkeeper.net.BookieId;
@@ -40,6 +42,8 @@ public class Peer {
                 case "write" -> write(client, words.next());
                 case "read" -> read(client, Long.parseLong(words.next()), words.next());
                 case "delete" -> client.deleteLedger(Long.parseLong(words.next()));
+                case "usurp" -> usurp(client, Long.parseLong(words.next()));
+                case "delete-open" -> deleteOpen(client, Long.parseLong(words.next()));
                 case "recover" -> client.openLedger(
                     Long.parseLong(words.next()), BookKeeper.DigestType.CRC32C, new byte[0]).close();
                 case "upgrade" -> upgrade(zooKeeper, words.next());
@@ -82,6 +86,23 @@ public class Peer {
                 copy.write(entry.getEntryBytes());
             }
         }
+    }
+
+    /** Gives a ledger's id to an open ledger of another volume, which has the same name. */
+    static void usurp(BookKeeper client, long id) throws Exception {
+        client.deleteLedger(id);
+        var labels = Map.of("application", "bookiefs".getBytes(), "volume", System.getenv("VOLUME").getBytes(),
+            "volume-id", "another".getBytes());
+        client.createLedgerAdv(id, 3, 3, 2, BookKeeper.DigestType.CRC32C, new byte[0], labels);
+    }
+
+    /** Fails unless the ledger is there, and nobody has begun to recover it. */
+    static void deleteOpen(BookKeeper client, long id) throws Exception {
+        var state = client.getLedgerMetadata(id).get().getState();
+        if (state != LedgerMetadata.State.OPEN) {
+            throw new IllegalStateException("ledger " + id + " is " + state);
+        }
+        client.deleteLedger(id);
     }
 
     static void awaitCollected(BookKeeper client, long id) throws Exception {
@@ -146,15 +167,18 @@ public class Peer {
         }
     }
 
-    /** Puts DIR/nodes and DIR/ledgers on this cluster, on which they get other ids. */
+    /** Puts DIR/nodes and DIR/ledgers on this cluster, on which they get other ids, and the first release's labels. */
     static void restore(BookKeeper client, ZooKeeper zooKeeper, Path dir) throws Exception {
         var instance = new String(zooKeeper.getData("/ledgers/INSTANCEID", false, null));
         for (Path node : Files.walk(dir.resolve("nodes")).filter(Files::isDirectory).toList()) {
             var data = Files.readString(node.resolve("data")).replaceAll("(?<=\"instance\":\")[^\"]*", instance);
+            var segment = node.getFileName() + "." + node.getParent().getFileName();
+            var labels = Map.of("application", "bookiefs".getBytes(), "volume", System.getenv("VOLUME").getBytes(),
+                "segment", segment.getBytes());
             var restored = new StringBuilder();
             var id = Pattern.compile("(?<=\"ledger\":)\\d+").matcher(data);
             while (id.find()) {
-                try (var ledger = client.createLedger(3, 3, 2, BookKeeper.DigestType.CRC32C, new byte[0])) {
+                try (var ledger = client.createLedger(3, 3, 2, BookKeeper.DigestType.CRC32C, new byte[0], labels)) {
                     ledger.addEntry(Files.readAllBytes(dir.resolve("ledgers/" + id.group())));
                     id.appendReplacement(restored, Long.toString(ledger.getId()));
                 }

@@ -12,6 +12,7 @@ mod load;
 mod spool;
 mod takeover;
 mod tools;
+mod wipes;
 
 use std::any::Any;
 use std::net::TcpListener;
@@ -37,7 +38,7 @@ struct Cluster {
     /// The bookies' disk, which as root is a small one of its own.
     disk: PathBuf,
     port: u16,
-    /// Ends the cluster when its stdin closes, which is when the tests end, in whatever way.
+    /// Ends the cluster when its stdin closes, which is when this is dropped, or the tests end in whatever way.
     _cleanup: Child,
 }
 
@@ -46,10 +47,11 @@ static CLUSTER: OnceLock<Cluster> = OnceLock::new();
 static TURNS: RwLock<()> = RwLock::new(());
 
 impl Cluster {
-    fn start() -> Cluster {
+    fn start(bookies: u16) -> Cluster {
         let disk = tempfile::Builder::new().prefix("bookiefs-cluster-").tempdir().unwrap().keep();
         // Below the ports that the kernel hands out, so that none is taken while its bookie is down.
-        let is_free = |port: &u16| (0..5).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
+        let is_free =
+            |port: &u16| (0..=bookies).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free).unwrap();
         let mut cleanup =
             shell("trap '' INT TERM; read -r || :; \"$0\" down; ((EUID)) || umount -l \"$1\"; rmdir \"$1\"");
@@ -57,7 +59,8 @@ impl Cluster {
         let cleanup =
             cleanup.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let cluster = Cluster { disk, port, _cleanup: cleanup };
-        cluster.sh("((EUID)) || mount -t tmpfs -o size=$SIZE tmpfs \"$DISK\"; \"$DEV\" up");
+        cluster
+            .sh(&format!("((EUID)) || mount -t tmpfs -o size=$SIZE tmpfs \"$DISK\"; \"$DEV\" up {bookies}"));
         cluster
     }
 
@@ -86,7 +89,7 @@ impl Cluster {
 }
 
 fn cluster() -> &'static Cluster {
-    CLUSTER.get_or_init(Cluster::start)
+    CLUSTER.get_or_init(|| Cluster::start(4))
 }
 
 /// Kills a mount that was spawned in the foreground, as if its host had died.
