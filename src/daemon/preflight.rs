@@ -106,10 +106,11 @@ pub fn mount(store: &Path, mountpoint: &Path, sources: &Sources) -> Result<Mount
         fs::create_dir_all(&mountpoint)
             .with_context(|| format!("cannot use {} as a mount point", text::path(&mountpoint)))?;
         Layout::create_private(&store)?;
-        let lock = match lock {
+        let mut lock = match lock {
             Some(lock) => lock,
             None => StoreLock::take(&store)?,
         };
+        lock.extend_to_other_hosts(&layout, !settings.read_only)?;
         let (device, mount) = mounts::mount(device, &store, &mountpoint, &settings, sources.no_exec)?;
         Ok(Mounted { mount, device, lock, created: created.clone() })
     };

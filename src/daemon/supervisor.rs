@@ -1,4 +1,4 @@
-//! Keeps the FUSE connection open, and a worker on it. It never touches the mount or the store.
+//! Keeps the FUSE connection open, and a worker on it. It never touches the mount, and only locks the store.
 
 use std::fs::File;
 use std::net::Shutdown;
@@ -308,6 +308,9 @@ impl Supervisor {
     fn accept(&mut self, worker: &mut Worker) {
         worker.is_ready = true;
         self.has_served = true;
+        if let Err(error) = self.mounted.lock.extend_to_new_dirs() {
+            log::warn!("other hosts are kept out only while a worker runs: {error}");
+        }
         if self.is_trying_installed {
             self.is_trying_installed = false;
             self.plan.supervision.restarts += 1;

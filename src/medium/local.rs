@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::cookie::Cookie;
 use super::{
-    Advice, DirId, Fault, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie,
+    Advice, DirId, Fault, Kind, Layout, Medium, Reading, Role, Segment, SegmentId, StoreLock, cookie, pool,
 };
 use crate::error::{Action, During, Error, Location, Result};
 use crate::format::Features;
@@ -37,15 +37,21 @@ struct Dir {
     /// Segments are reached through this, so that nothing lands in whatever takes over `path`.
     /// Absent for the index, whose files are sled's, and for a directory that a check finds missing.
     handle: Option<StoreLock>,
+    /// Equal for directories that share their free space.
+    pool: u64,
     /// The device and inode that its cookie had when the store was opened.
     cookie: Option<(u64, u64)>,
 }
 
 impl Local {
     pub fn new(layout: &Layout, writable: bool) -> Result<Local> {
+        let dirs: Vec<_> = layout.dirs().collect();
+        let pools = pool::number_pools(&dirs.iter().map(|(_, path)| path.as_path()).collect::<Vec<_>>());
+        let dirs =
+            dirs.into_iter().zip(pools).map(|((role, path), pool)| Dir::open(role, path, pool, writable));
         Ok(Local {
             store: layout.store().to_owned(),
-            dirs: layout.dirs().map(|(role, path)| Dir::open(role, path, writable)).collect::<Result<_>>()?,
+            dirs: dirs.collect::<Result<_>>()?,
             writable,
             features: Mutex::new(layout.features().clone()),
         })
@@ -101,15 +107,15 @@ fn link_or_copy(file: &Path, link: &Path) -> io::Result<()> {
 }
 
 impl Dir {
-    fn open(role: Role, path: PathBuf, writable: bool) -> Result<Dir> {
+    fn open(role: Role, path: PathBuf, pool: u64, writable: bool) -> Result<Dir> {
         // A copy of STORE names the same outside directories, so each has a lock of its own.
         let has_segments = role != Role::Index && (writable || path.exists());
-        let handle = if has_segments { Some(StoreLock::take(&path)?) } else { None };
-        Ok(Dir { role, handle, cookie: cookie_identity(&path).ok(), path })
+        let handle = if has_segments { Some(StoreLock::take_for_segments(&path, writable)?) } else { None };
+        Ok(Dir { role, handle, pool, cookie: cookie_identity(&path).ok(), path })
     }
 
     fn reading(&self) -> Reading {
-        let mut reading = Reading::new(self.role, self.path.clone());
+        let mut reading = Reading { device: self.pool, ..Reading::new(self.role, self.path.clone()) };
         if let Err(fault) = self.measure(&mut reading) {
             reading.fault = Some(Arc::new(fault));
         }
@@ -128,7 +134,6 @@ impl Dir {
         }
         let stats = nix::sys::statvfs::statvfs(path).map_err(|errno| Fault::Unreadable(errno.into()))?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
-        reading.device = fs::metadata(path).map_err(Fault::Unreadable)?.dev();
         reading.used = bytes(stats.blocks().saturating_sub(stats.blocks_free()));
         reading.available = bytes(stats.blocks_available());
         reading.free_inodes = (stats.files() > 0).then(|| stats.files_available());

@@ -5,6 +5,7 @@ mod layout;
 mod local;
 mod lock;
 mod opening;
+mod pool;
 mod reading;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]

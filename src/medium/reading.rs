@@ -15,7 +15,7 @@ use crate::text;
 pub struct Reading {
     pub role: Role,
     pub path: PathBuf,
-    /// Equal for directories that share a device.
+    /// Equal for directories that share their free space, whatever their device numbers.
     pub device: u64,
     pub used: u64,
     pub available: u64,
@@ -123,7 +123,7 @@ impl ClusterReport {
 pub enum VolumeRole {
     Holder,
     Follower,
-    /// It was the holder until another host took the volume over.
+    /// It was the holder until the volume was taken over or destroyed, or its cluster formatted.
     Superseded,
 }
 

@@ -36,8 +36,11 @@ impl UnmountedStore {
         if is_volume && intent.writes() {
             Layout::create_private(store)?;
         }
-        let lock = if is_volume && !store.exists() { None } else { Some(StoreLock::take(store)?) };
+        let mut lock = if is_volume && !store.exists() { None } else { Some(StoreLock::take(store)?) };
         let (mut layout, bad_cookies) = Layout::salvage(store, settings, intent.writes())?;
+        if let Some(lock) = &mut lock {
+            lock.extend_to_other_hosts(&layout, intent.writes())?;
+        }
         // A volume must be held before it is read. A local store is changed only once all has been read.
         let medium = open(&mut layout, settings, if is_volume { intent } else { Intent::Inspect })?;
         let claim = is_volume.then(|| VolumeClaim(medium.clone()));

@@ -17,6 +17,7 @@ mod power_cuts;
 mod reports;
 mod retention;
 mod service;
+mod shared_storage;
 mod soak;
 mod stalls;
 mod streams;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::fixture::*;
+use crate::shared_storage::{IN_USE, SEE_FROM_ANOTHER_HOST};
 
 /// The release that brought format 1.
 const FIRST_RELEASE: &str = "388c425";
@@ -90,6 +91,26 @@ fn build_release(commit: &str) -> String {
     );
     assert!(shell(&script).arg(&dir).status().unwrap().success(), "cannot build {commit}");
     format!("{}/target/debug/bookiefs", dir.display())
+}
+
+#[test]
+#[ignore = "builds the first release; run by tests/run.sh --soak"]
+fn the_first_release_and_this_one_keep_each_other_out_of_a_store() {
+    if !can_run(&["git"]) {
+        return;
+    }
+    let released = build_release(FIRST_RELEASE);
+    let s = scratch!();
+    for [holder, other] in [[BINARY, &released], [&released, BINARY]] {
+        s.sh(&format!("{holder} mount store m"));
+        s.fails(&format!("{other} mount store m2"), "is in use");
+        s.fails(&format!("{other} check --repair store"), "is in use");
+        s.unmount();
+    }
+    // The old supervisor locks nothing that another host sees, and its new worker does.
+    s.sh(&format!("cp {released} installed; ./installed mount store m; cp {BINARY} new; mv new installed"));
+    s.sh(&format!("./installed restart m; {SEE_FROM_ANOTHER_HOST}"));
+    s.fails("bookiefs mount remote m2", IN_USE);
 }
 
 #[test]
