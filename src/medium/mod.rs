@@ -5,6 +5,7 @@ mod layout;
 mod local;
 mod lock;
 mod opening;
+mod pool;
 mod reading;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]
@@ -164,6 +165,11 @@ pub trait Medium: Send + Sync {
 
     fn cluster(&self) -> Option<ClusterReport> {
         None
+    }
+
+    /// Fails once the medium is known to have lost all that it had made durable. It waits for nothing.
+    fn check_not_wiped(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Whether space can be set aside ahead of its use.
