@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
-use nix::sys::time::{TimeSpec, TimeValLike};
+use nix::fcntl::{AtFlags, OFlag, open, openat};
+use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, mkdirat, utimensat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{fchownat, linkat, mkfifoat, symlinkat};
 
 use super::{Progress, Survey};
 use crate::catalog::{Body, Inode};
 use crate::error::{Action, During, Result};
-use crate::ids::{Ino, LedgerId};
+use crate::ids::{Ino, LedgerId, Time};
 
 impl Survey {
     /// `target` must be new or empty. Lost bytes are left as holes. Returns the names that could
@@ -34,13 +37,12 @@ impl Survey {
             for (_, name, ino) in self.catalog.names().list(dir, 0) {
                 let Some(inode) = self.catalog.inode(ino) else { continue };
                 let path = dir_path.join(OsStr::from_bytes(name));
-                let outcome = match (exported.get(&ino), &inode.body) {
-                    (Some(first), _) => fs::hard_link(first, &path),
-                    (_, Body::Directory) => DirBuilder::new().mode(0o700).create(&path),
-                    (_, Body::File(ledger)) => self.export_ledger(*ledger, &path, &mut advance),
-                    (_, Body::Symlink(to)) => std::os::unix::fs::symlink(OsStr::from_bytes(to), &path),
-                    (_, Body::Fifo) => nix::unistd::mkfifo(&path, Mode::S_IRUSR).map_err(io::Error::from),
-                    (_, Body::Socket) => continue,
+                if matches!(inode.body, Body::Socket) {
+                    continue;
+                }
+                let outcome = match exported.get(&ino) {
+                    Some(first) => link(first, &path),
+                    None => self.create(&inode.body, &path, &mut advance),
                 };
                 match outcome.during(Action::Write, &path) {
                     Err(error) if error.is_no_space() => return Err(error),
@@ -92,8 +94,23 @@ impl Survey {
         failures
     }
 
-    fn export_ledger(&self, ledger: LedgerId, path: &Path, advance: &mut impl FnMut(u64)) -> io::Result<()> {
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    fn create(&self, body: &Body, path: &Path, advance: &mut impl FnMut(u64)) -> io::Result<()> {
+        let (dir, name) = open_parent(path)?;
+        match body {
+            Body::Directory => mkdirat(dir, name, Mode::S_IRWXU)?,
+            Body::File(ledger) => {
+                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+                let file = openat(dir, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
+                self.export_ledger(*ledger, &file.into(), advance)?;
+            }
+            Body::Symlink(to) => symlinkat(OsStr::from_bytes(to), dir, name)?,
+            Body::Fifo => mkfifoat(dir, name, Mode::S_IRUSR)?,
+            Body::Socket => unreachable!("sockets are not exported"),
+        }
+        Ok(())
+    }
+
+    fn export_ledger(&self, ledger: LedgerId, file: &File, advance: &mut impl FnMut(u64)) -> io::Result<()> {
         for source in self.sources(ledger) {
             let block = source.load(&*self.medium).map_err(io::Error::other)?;
             file.write_all_at(&block.data, block.span.offset)?;
@@ -107,15 +124,42 @@ fn create_private_dirs(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).during(Action::Create, path)
 }
 
+/// The directory that has `path`, and its name there. A tree can be deeper than PATH_MAX, so the way
+/// to it is taken in steps.
+fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    const NAMES_PER_STEP: usize = libc::PATH_MAX as usize / 256 - 1;
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+    let mut names: Vec<_> = path.iter().collect();
+    let name = names.pop().unwrap_or_default();
+    let mut dir = open(if path.is_absolute() { "/" } else { "." }, flags, Mode::empty())?;
+    for step in names.chunks(NAMES_PER_STEP) {
+        dir = openat(dir, &PathBuf::from_iter(step), flags, Mode::empty())?;
+    }
+    Ok((dir, name))
+}
+
+fn link(first: &Path, path: &Path) -> io::Result<()> {
+    let (first_dir, first_name) = open_parent(first)?;
+    let (dir, name) = open_parent(path)?;
+    Ok(linkat(first_dir, first_name, dir, name, AtFlags::empty())?)
+}
+
 fn set_attributes(path: &Path, inode: &Inode) -> io::Result<()> {
+    let (dir, name) = open_parent(path)?;
     if nix::unistd::geteuid().is_root() {
-        std::os::unix::fs::lchown(path, Some(inode.uid), Some(inode.gid))?;
+        fchownat(&dir, name, Some(inode.uid.into()), Some(inode.gid.into()), AtFlags::AT_SYMLINK_NOFOLLOW)?;
     }
     if !matches!(inode.body, Body::Symlink(_)) {
         // The mount was nosuid, and the target may not be.
         let mode = if inode.is_dir() { inode.mode } else { inode.mode & 0o777 };
-        fs::set_permissions(path, fs::Permissions::from_mode(mode.into()))?;
+        fchmodat(&dir, name, Mode::from_bits_truncate(mode.into()), FchmodatFlags::FollowSymlink)?;
     }
-    let [atime, mtime] = [inode.atime, inode.mtime].map(|time| TimeSpec::nanoseconds(time.0));
-    Ok(utimensat(nix::fcntl::AT_FDCWD, path, &atime, &mtime, UtimensatFlags::NoFollowSymlink)?)
+    let [atime, mtime] = [inode.atime, inode.mtime].map(timespec);
+    Ok(utimensat(&dir, name, &atime, &mtime, UtimensatFlags::NoFollowSymlink)?)
+}
+
+/// `TimeSpec::nanoseconds` would panic at both ends of a [`Time`]'s range.
+fn timespec(time: Time) -> TimeSpec {
+    const SECOND: i64 = 1_000_000_000;
+    TimeSpec::new(time.0.div_euclid(SECOND), time.0.rem_euclid(SECOND))
 }

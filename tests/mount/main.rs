@@ -9,6 +9,7 @@ mod basics;
 mod cluster;
 mod compatibility;
 mod damage;
+mod exporting;
 mod full_disk;
 mod installing;
 mod interruptions;
