@@ -1,5 +1,6 @@
 # Prometheus alert rules. To collect the metrics, have a timer copy MOUNTPOINT/.bookie/metrics
-# into node_exporter's textfile directory.
+# into node_exporter's textfile directory, as docs/service.md shows. With several mounts on a host,
+# give each its own metrics-label, or node_exporter drops the series of all but one.
 groups:
   - name: bookiefs
     rules:
@@ -8,7 +9,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Appends are refused. .bookie/status says why, and what to do.
+          summary: "Appends to {{ or $labels.mount \"the mount\" }} are refused. .bookie/status says why, and what to do."
       - alert: BookiefsDirectoryFailed
         expr: bookiefs_dir_state{state="failed"} == 1
         labels: {severity: critical}
@@ -18,7 +19,7 @@ groups:
         expr: bookiefs_damage_reports_total > 0
         labels: {severity: critical}
         annotations:
-          summary: Stored data is damaged. .bookie/events names the files and the ranges.
+          summary: "Data on {{ or $labels.mount \"the mount\" }} is damaged. .bookie/events names the files and the ranges."
       - alert: BookiefsDirectoryFilling
         expr: bookiefs_dir_state{state=~"warn|full"} == 1
         for: 15m
@@ -30,15 +31,15 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: At this rate, appends will be refused within four hours.
+          summary: "At this rate, appends to {{ or $labels.mount \"the mount\" }} will be refused within four hours."
       - alert: BookiefsNoSpareBookie
         expr: bookiefs_bookies{state="writable"} <= ignoring(state, quorum) bookiefs_quorum_bookies{quorum="ensemble"}
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: If one more bookie fails or fills, this volume will refuse writes.
+          summary: "If one more bookie fails or fills, {{ or $labels.mount \"the mount\" }} will refuse writes."
       - alert: BookiefsWorkerDying
         expr: increase(bookiefs_worker_deaths_total[1h]) > 2
         labels: {severity: warning}
         annotations:
-          summary: The worker keeps dying and being replaced. The log says why.
+          summary: "The worker of {{ or $labels.mount \"the mount\" }} keeps dying and being replaced. The log says why."

@@ -10,6 +10,7 @@ mod manual;
 mod mount;
 mod read;
 mod restart;
+mod rules;
 mod seal;
 mod status;
 mod stream;
@@ -18,6 +19,8 @@ mod unmount;
 #[cfg(feature = "cluster")]
 mod volume;
 
+use std::ffi::OsString;
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -54,6 +57,7 @@ enum Command {
     Unmount(unmount::Args),
     Restart(restart::Args),
     Status(status::Args),
+    Rules(rules::Args),
     Gc(gc::Args),
     Info(info::Args),
     Read(read::Args),
@@ -93,6 +97,7 @@ impl Command {
             Command::Mount(args) => mount::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
             Command::Restart(args) => restart::run(args)?,
+            Command::Rules(args) => rules::run(args)?,
             Command::Gc(args) => gc::run(args)?,
             Command::Info(args) => info::run(args)?,
             Command::Read(args) => read::run(args)?,
@@ -112,7 +117,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::try_parse().unwrap_or_else(|error| exit_with_usage(&error)).command;
+    let command = Cli::try_parse_from(arguments()).unwrap_or_else(|error| exit_with_usage(&error)).command;
     let failure_code = command.failure_code();
     let is_mount = matches!(command, Command::Mount(_));
     match command.run() {
@@ -129,6 +134,24 @@ pub fn main() -> ExitCode {
             failure_code.into()
         }
     }
+}
+
+/// For `mount -t fuse.bookiefs`, FUSE's helper runs `bookiefs STORE MOUNTPOINT -o OPTIONS`. The `/` in
+/// STORE tells that from a command that was mistyped.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if let [_, store, _, flag, _] = &arguments[..]
+        && flag == "-o"
+        && store.as_encoded_bytes().contains(&b'/')
+    {
+        arguments.insert(1, "mount".into());
+    }
+    arguments
+}
+
+fn warn(warning: impl Display) {
+    // A command does not fail because nobody reads its warnings.
+    let _ = writeln!(std::io::stderr(), "bookiefs: warning: {warning}");
 }
 
 /// Writes to stderr, and waits a second at most. A mount in the foreground has to exit even if nobody

@@ -37,8 +37,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut sources = Sources::default();
     sources.file = args.config.as_deref().map(ConfigFile::read).transpose()?;
-    for options in &args.options {
-        sources.add_options(options)?;
+    sources.add_options(&args.options.join(","))?;
+    for warning in crate::daemon::mount(&args.store, &args.mountpoint, sources, args.foreground)? {
+        super::warn(warning);
     }
-    crate::daemon::mount(&args.store, &args.mountpoint, sources, args.foreground)
+    Ok(())
 }

@@ -81,7 +81,10 @@ fn rule(table: &toml::Table) -> Result<Rule, BadSetting> {
         return Err(BadSetting("a [[rule]] lacks a line such as path = \"nginx/*.log\"".into()));
     };
     let (_, pattern) = assignments.remove(path_index);
-    Rule::new(&pattern, &assignments)
+    let mut rule = Rule::new(&pattern, &assignments)?;
+    let is_list = |value: &toml::Value| value.as_array().is_some_and(|items| items.len() > 1);
+    rule.was_list = table.iter().any(|(name, value)| normalize(name) == "path" && is_list(value));
+    Ok(rule)
 }
 
 /// A table's values as they would be written after `-o`.

@@ -5,10 +5,12 @@ use std::time::Duration;
 use super::cluster::{Address, bookie_count, volume_name};
 use super::suggest::explain_unknown;
 use super::value::{
-    flag, log_to, optional, path, paths, rate, ratio, show, show_log_to, show_optional, show_path,
-    show_paths, show_ratio, show_size, show_time, size, time,
+    flag, label, log_to, optional, path, paths, rate, ratio, show, show_log_to, show_optional, show_path,
+    show_paths, show_ratio, show_size, size, time,
 };
-use super::{BadSetting, Compression, FullOn, OnDelete, OnOverwrite, OnTruncate, Policy, Settings, WhenFull};
+use super::{
+    BadSetting, Compression, FullOn, OnDelete, OnOverwrite, OnTruncate, Policy, Settings, WhenFull, show_time,
+};
 use crate::text::MIB;
 
 const GIB: u64 = 1024 * MIB;
@@ -86,6 +88,7 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Live, "compaction-rate", compaction_rate or "none", |text| rate(text, 1024, MAX_SIZE), show_size),
     key!(Live, "scrub-interval", scrub_interval or "none", interval, show_time),
     key!(Live, "hide-bookie", hide_bookie, flag, show),
+    key!(Live, "metrics-label", metrics_label or "none", label, show),
     key!(Mount, "ro", read_only, flag, show),
     key!(Mount, "allow-other", allow_other, flag, show),
     key!(Mount, "log-file", log_to, log_to, show_log_to),

@@ -1,8 +1,12 @@
 //! The settings: one set of names for `-o`, the TOML file and the `set` command.
 
 mod cluster;
+mod doubts;
+mod duration;
 mod file;
 mod keys;
+mod options;
+mod origin;
 mod render;
 mod rules;
 mod sizes;
@@ -18,11 +22,13 @@ use std::time::Duration;
 
 #[cfg(feature = "cluster")]
 pub use cluster::{Address, Quorums, volume_name};
+pub use doubts::{Doubt, NameKind, Tree};
+pub use duration::{BadDuration, parse_duration, show_time};
 pub use file::ConfigFile;
+pub use options::GenericOptions;
 pub use rules::{Policy, Rule};
 pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
 pub use source::Sources;
-pub use value::show_time;
 
 use crate::text::MIB;
 
@@ -91,6 +97,7 @@ pub struct Settings {
     pub compaction_rate: Option<u64>,
     pub scrub_interval: Option<Duration>,
     pub hide_bookie: bool,
+    pub metrics_label: Option<String>,
     pub read_only: bool,
     pub allow_other: bool,
     pub log_to: LogTo,
@@ -136,6 +143,7 @@ impl Default for Settings {
             compaction_rate: Some(32 * MIB),
             scrub_interval: Some(Duration::from_secs(7 * 24 * 3600)),
             hide_bookie: false,
+            metrics_label: None,
             read_only: false,
             allow_other: nix::unistd::geteuid().is_root(),
             log_to: LogTo::Auto,

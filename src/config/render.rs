@@ -3,6 +3,9 @@
 use super::Settings;
 use super::keys::{KEYS, PATH_KEYS, Scope};
 
+/// The first release refuses these, so they are comments while they have their defaults.
+const NEWER_KEYS: &[&str] = &["metrics-label"];
+
 impl Settings {
     /// The defaults that follow another setting are shown as the values that they come to.
     pub fn to_toml(&self) -> String {
@@ -12,7 +15,11 @@ impl Settings {
 
         let mut text = String::new();
         for key in KEYS {
-            text += &line(key.name, &key.value_in(&resolved));
+            let value = key.value_in(&resolved);
+            if NEWER_KEYS.contains(&key.name) && value == key.value_in(&Settings::default()) {
+                text.push('#');
+            }
+            text += &line(key.name, &value);
         }
         for key in PATH_KEYS.iter().filter(|key| key.scope != Scope::RuleOnly) {
             text += &line(key.name, &key.value_in(&self.policy));

@@ -8,6 +8,9 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use super::{BadSetting, OnDelete, OnOverwrite, OnTruncate, Settings, keys};
 
+/// The characters of a glob that do not stand for themselves.
+pub(super) const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Policy {
     pub on_truncate: OnTruncate,
@@ -24,6 +27,8 @@ pub struct Policy {
 pub struct Rule {
     pub(super) pattern: String,
     pub(super) settings: Vec<RuleSetting>,
+    /// Its path was a TOML list, whose items are now one pattern.
+    pub(super) was_list: bool,
     matcher: GlobMatcher,
 }
 
@@ -49,7 +54,7 @@ impl Rule {
         };
         let glob = GlobBuilder::new(&glob).literal_separator(true).build();
         let matcher = glob.map_err(|error| in_rule(error.kind().to_string()))?.compile_matcher();
-        let mut rule = Rule { pattern: pattern.to_owned(), settings: Vec::new(), matcher };
+        let mut rule = Rule { pattern: pattern.to_owned(), settings: Vec::new(), was_list: false, matcher };
         for (name, value) in assignments {
             let key = keys::path_key(name).map_err(in_rule)?;
             key.apply(&mut Policy::default(), value).map_err(in_rule)?;
@@ -58,7 +63,51 @@ impl Rule {
         Ok(rule)
     }
 
-    fn apply(&self, policy: &mut Policy) {
+    /// The pattern as it is matched against a whole path below the root.
+    pub(super) fn glob(&self) -> &str {
+        self.matcher.glob().glob()
+    }
+
+    pub(super) fn matches(&self, path: &[u8]) -> bool {
+        self.matcher.is_match(OsStr::from_bytes(path))
+    }
+
+    /// What every path that it matches starts with.
+    pub(super) fn literal_start(&self) -> &str {
+        self.glob().split(WILDCARDS).next().unwrap_or_default()
+    }
+
+    /// Whether it is sure to match every path that starts with `start`.
+    fn matches_all_from(&self, start: &[u8]) -> bool {
+        let dir = self.literal_start();
+        let is_whole_dir = dir.ends_with('/') && &self.glob()[dir.len()..] == "**";
+        matches!(self.glob(), "**" | "**/*" | "**/**") || (is_whole_dir && start.starts_with(dir.as_bytes()))
+    }
+
+    /// Whether it is sure to match every path that `other` does.
+    pub(super) fn covers(&self, other: &Rule) -> bool {
+        let has_same_name = other.glob().rsplit('/').next() == Some(&self.pattern);
+        has_same_name
+            || self.glob() == other.glob()
+            || self.matches_all_from(other.literal_start().as_bytes())
+    }
+
+    /// Whether it is sure to match the same paths below both directories, which end in `/`.
+    fn is_same_below(&self, dirs: [&[u8]; 2]) -> bool {
+        // A class such as `[!x]` matches a `/` too, and so can reach beyond the name.
+        let goes_by_name = !self.pattern.contains(['/', '[']);
+        let start = self.literal_start().as_bytes();
+        let matches_none = |dir: &[u8]| !dir.starts_with(start) && !start.starts_with(dir);
+        goes_by_name
+            || dirs.into_iter().all(matches_none)
+            || dirs.iter().all(|dir| self.matches_all_from(dir))
+    }
+
+    pub(super) fn sets(&self, name: &str) -> bool {
+        self.settings.iter().any(|setting| setting.key.name == name)
+    }
+
+    pub(super) fn apply(&self, policy: &mut Policy) {
         for RuleSetting { key, value } in &self.settings {
             // `new` has seen each of these values parse.
             let _ = key.apply(policy, value);
@@ -74,12 +123,19 @@ impl Settings {
         if !self.rules.is_empty() {
             let path = path();
             for rule in &self.rules {
-                if rule.matcher.is_match(OsStr::from_bytes(&path)) {
+                if rule.matches(&path) {
                     rule.apply(&mut policy);
                 }
             }
         }
         policy
+    }
+
+    /// False only if every path below the directory `old` is sure to have the same `min-age` as that
+    /// path below `new`. Both are below the root.
+    pub fn min_age_may_differ_below(&self, old: &[u8], new: &[u8]) -> bool {
+        let [old, new] = [old, new].map(|dir| [dir, b"/"].concat());
+        self.rules.iter().any(|rule| rule.sets("min-age") && !rule.is_same_below([&old, &new]))
     }
 
     /// The general policy, and the one that each rule makes of it.

@@ -6,13 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::normalize;
 use super::value::flag;
-use super::{BadSetting, ConfigFile, Settings};
+use super::{BadSetting, ConfigFile, GenericOptions, Settings, options};
 use crate::text;
-
-/// Options that mount(8) and fstab pass to any filesystem, and that change nothing here.
-const GENERIC_OPTIONS: &str = "defaults auto noauto nofail _netdev user nouser users owner group dev nodev suid nosuid \
-    exec atime noatime relatime norelatime strictatime nostrictatime diratime nodiratime lazytime nolazytime \
-    async silent loud comment default_permissions";
 
 /// Names of settings, each with its value as text. The supervisor's protocol carries them as pairs.
 pub type Assignments = Vec<(String, String)>;
@@ -24,27 +19,28 @@ pub struct Sources {
     remembered: Assignments,
     pub file: Option<ConfigFile>,
     options: Assignments,
-    /// `noexec` was among the options.
-    pub no_exec: bool,
+    #[serde(flatten)]
+    pub generic: GenericOptions,
     takeover: bool,
 }
 
 impl Sources {
     /// Takes one `-o` argument.
     pub fn add_options(&mut self, options: &str) -> Result<(), BadSetting> {
-        for option in options.split(',').map(str::trim).filter(|option| !option.is_empty()) {
-            let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            match name.trim() {
+        let options = options::split(options)?;
+        for (index, &(name, value)) in options.iter().enumerate() {
+            if self.generic.take(name, value) {
+                continue;
+            }
+            match name {
                 "config" => self.file = Some(ConfigFile::read(Path::new(value))?),
                 "rw" => self.set("ro", "false"),
+                "sync" if options[index..].contains(&("async", "")) => {}
                 "sync" => self.set("sync-interval", "0s"),
-                "noexec" => self.no_exec = true,
                 name if normalize(name) == "takeover" => {
                     self.takeover =
                         flag(value.trim()).map_err(|why| BadSetting(format!("takeover={value:?} {why}")))?
                 }
-                name if name.starts_with("x-")
-                    || GENERIC_OPTIONS.split(' ').any(|generic| generic == name) => {}
                 name => self.set(name, value),
             }
         }

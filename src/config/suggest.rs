@@ -60,13 +60,32 @@ pub fn explain_unknown(name: &str) -> String {
     if wanted == "takeover" {
         return "takeover is for one mount only, so it is no setting; give it with -o".into();
     }
+    if wanted == "remount" {
+        return "there is no remount; write `set KEY VALUE` or `read-only on` to .bookie/control".into();
+    }
     for (system, names) in [("BookKeeper", BOOKKEEPER), ("RocketMQ", ROCKETMQ)] {
         if let Some((theirs, ours)) = names.iter().find(|(theirs, _)| normalize(theirs) == wanted) {
             return format!("{theirs} is {system}'s name; here the setting is {ours}");
         }
     }
-    let our_names = KEYS.iter().map(|key| key.name).chain(PATH_KEYS.iter().map(|key| key.name));
-    let similarity = |ours: &str| strsim::jaro_winkler(&normalize(ours), &wanted);
-    let nearest = our_names.max_by(|a, b| similarity(a).total_cmp(&similarity(b))).unwrap_or_default();
-    format!("there is no setting {name:?}; the nearest is {nearest}")
+    match nearest(&wanted) {
+        Some(nearest) => format!("there is no setting {name:?}; the nearest is {nearest}"),
+        None => format!("there is no setting {name:?}; docs/settings.md lists them, as does .bookie/config"),
+    }
+}
+
+/// The setting of which `wanted` is a slip of the keyboard, or else the only one that it is the start of.
+fn nearest(wanted: &str) -> Option<&'static str> {
+    if wanted == "readonly" {
+        return Some("ro");
+    }
+    let names = || KEYS.iter().map(|key| key.name).chain(PATH_KEYS.iter().map(|key| key.name));
+    let slips = |name: &str| strsim::damerau_levenshtein(&normalize(name), wanted);
+    let is_near = |name: &&str| slips(name) <= (normalize(name).len() / 4).min(2);
+    let longer: Vec<_> = names().filter(|name| normalize(name).starts_with(wanted)).collect();
+    let completed = match longer[..] {
+        [only] if wanted.len() >= 4 => Some(only),
+        _ => None,
+    };
+    names().filter(is_near).min_by_key(|name| slips(name)).or(completed)
 }

@@ -8,7 +8,7 @@ fn from_options(options: &str) -> Result<Settings, BadSetting> {
     sources.settings()
 }
 
-fn from_file(bytes: &[u8]) -> Result<Settings, BadSetting> {
+pub(super) fn from_file(bytes: &[u8]) -> Result<Settings, BadSetting> {
     let mut sources = Sources::default();
     sources.file = Some(ConfigFile::from_bytes("/etc/b.toml".into(), bytes)?);
     sources.settings()
@@ -34,6 +34,11 @@ fn values_read_as_people_write_them() {
 fn a_bad_setting_is_refused_by_name_with_the_way_out() {
     for (options, expected) in [
         ("capacty=1G", "the nearest is capacity"),
+        ("capacity=\"1G", "must enclose its whole value"),
+        ("capacity=\"1\"G", "must enclose its whole value"),
+        ("metrics-label", "is not a name such as apps"),
+        ("remount", "write `set KEY VALUE`"),
+        ("min-age=1M15d", "minutes or months"),
         ("capacity=1MiB", "the least is 64MiB"),
         ("capacity=lots", "such as 64MiB"),
         ("full-threshold=95", "write 95%"),
@@ -139,4 +144,108 @@ fn quorums_that_are_not_given_fit_around_those_that_are() {
         quorums("write-quorum=2", Some(cluster::Quorums { ensemble: 5, write: 4, ack: 3 })),
         [5, 2, 2]
     );
+}
+
+#[test]
+fn a_hint_is_given_only_if_it_is_near() {
+    let hint = |name: &str| {
+        let message = from_options(&format!("{name}=1")).unwrap_err().to_string();
+        message.split_once("the nearest is ").map(|(_, hint)| hint.to_owned())
+    };
+    for (typed, meant) in [
+        ("rate-limit", None),
+        ("max-size", None),
+        ("uid", None),
+        ("rx", None),
+        ("threshold", None),
+        ("ful-treshold", Some("full-threshold")),
+        ("min-aeg", Some("min-age")),
+        ("ledger-dir", Some("ledger-dirs")),
+        ("compress", Some("compression")),
+        ("read-only", Some("ro")),
+    ] {
+        assert_eq!(hint(typed).as_deref(), meant, "{typed}");
+    }
+}
+
+#[test]
+fn options_read_as_fstab_has_them() {
+    let settings = from_options(
+        "dirsync,iversion,nomand,X-mount.mkdir,context=\"u:r:t:s0:c1,c2\",capacity=\"1G\",max-age='2d', \
+         cluster=\"zk://a,b/ledgers\",volume=v,index-dir=/a\"b,sync-interval=5s,sync,async",
+    )
+    .unwrap();
+    assert_eq!((settings.capacity, settings.sync_interval), (Some(1 << 30), Duration::from_secs(5)));
+    assert_eq!(settings.policy.max_age, Some(Duration::from_secs(2 * 86400)));
+    assert_eq!(settings.cluster.unwrap().hosts, ["a:2181", "b:2181"]);
+    assert_eq!(settings.index_dir, Some("/a\"b".into()));
+    assert_eq!(from_options("async,sync").unwrap().sync_interval, Duration::ZERO);
+
+    let generic = |options| {
+        let mut sources = Sources::default();
+        sources.add_options(options).unwrap();
+        sources.generic
+    };
+    assert_eq!(generic("noexec,nosymfollow,exec,symfollow"), GenericOptions::default());
+    let strict = generic("exec,noexec,nosymfollow,context=\"a,b\"");
+    assert!(strict.no_exec && strict.no_symfollow && strict.contexts == ["context=\"a,b\""]);
+}
+
+#[test]
+fn sources_travel_as_the_first_supervisor_knows_them() {
+    let released = r#"{"remembered":[],"file":null,"options":[["ro",""]],"no_exec":true,"takeover":false}"#;
+    let sources: Sources = serde_json::from_str(released).unwrap();
+    assert!(sources.generic.no_exec);
+    assert_eq!(serde_json::to_string(&sources).unwrap(), released);
+}
+
+#[test]
+fn a_setting_that_the_first_release_lacks_is_a_comment_until_it_is_set() {
+    assert!(Settings::default().to_toml().contains("\n#metrics-label = \"none\"\n"));
+    assert!(from_options("metrics-label=apps").unwrap().to_toml().contains("\nmetrics-label = \"apps\"\n"));
+}
+
+#[test]
+fn an_ordinary_rename_needs_no_look_below_the_directory() {
+    let text = "[[rule]]\npath = '*.log'\nmin-age = '1d'\n[[rule]]\npath = 'audit/'\nmin-age = '9d'\n\
+                [[rule]]\npath = 'tmp/'\nmax-age = '1d'";
+    let settings = from_file(text.as_bytes()).unwrap();
+    let may_differ =
+        |(old, new): (&str, &str)| settings.min_age_may_differ_below(old.as_bytes(), new.as_bytes());
+    assert_eq!([("a", "b/c"), ("tmp", "audit2"), ("audit/a", "audit/b")].map(may_differ), [false; 3]);
+    assert_eq!([("audit", "a"), ("a", "audit/b")].map(may_differ), [true; 2]);
+}
+
+#[test]
+fn min_age_never_differs_below_directories_where_it_is_said_not_to() {
+    const NAMES: &[&str] = &["a", "b", "ab", "a.log", "*"];
+    const GLOBS: &[&str] =
+        &["a", "b", "ab", "*", "**", "a*", "*.log", "?", "{a,b}", "{**,a}", "a[!x]b", "\\*"];
+    fn path(rng: &mut fastrand::Rng, parts: &[&str]) -> String {
+        (0..rng.usize(1..=3)).map(|_| parts[rng.usize(..parts.len())]).collect::<Vec<_>>().join("/")
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut said_not_to = 0;
+    for _ in 0..500 {
+        let mut text = String::new();
+        for days in 1..=rng.u32(1..=3) {
+            let [start, end] = [0; 2].map(|_| if rng.u8(..3) == 0 { "/" } else { "" });
+            let key = if rng.u8(..4) == 0 { "max-age" } else { "min-age" };
+            text += &format!("[[rule]]\npath = '{start}{}{end}'\n{key} = '{days}d'\n", path(&mut rng, GLOBS));
+        }
+        let settings = from_file(text.as_bytes()).unwrap();
+        for _ in 0..20 {
+            let [old, new] = [0; 2].map(|_| path(&mut rng, NAMES));
+            if settings.min_age_may_differ_below(old.as_bytes(), new.as_bytes()) {
+                continue;
+            }
+            said_not_to += 1;
+            for _ in 0..30 {
+                let rest = path(&mut rng, NAMES);
+                let min_age = |dir: &str| settings.policy_for(|| format!("{dir}/{rest}").into()).min_age;
+                assert_eq!(min_age(&old), min_age(&new), "{rest} below {old} and {new}, with\n{text}");
+            }
+        }
+    }
+    assert!(said_not_to > 1000, "{said_not_to}");
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::LogTo;
+use super::{LogTo, parse_duration, show_time};
 use crate::text;
 
 /// The error completes a sentence whose subject is the value: "is too small".
@@ -41,12 +41,7 @@ pub fn show_size(bytes: u64) -> String {
 
 pub fn time(value: &str, least: Duration) -> Parsed<Duration> {
     const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
-    // humantime would read `5M` as five months.
-    if value.ends_with('M') {
-        return Err("is ambiguous: write 5m for minutes or 5months".into());
-    }
-    let span = humantime::parse_duration(&value.to_lowercase())
-        .map_err(|_| "is not a time such as 500ms, 30s or 7d")?;
+    let span = parse_duration(value).map_err(|why| why.to_string())?;
     if span < least {
         return Err(format!("is too short: the least is {}", show_time(least)));
     }
@@ -54,14 +49,6 @@ pub fn time(value: &str, least: Duration) -> Parsed<Duration> {
         return Err("is too long: the most is 100years".into());
     }
     Ok(span)
-}
-
-pub fn show_time(span: Duration) -> String {
-    const DAY: u64 = 24 * 3600;
-    if span.as_secs() >= DAY && span == Duration::from_secs(span.as_secs() / DAY * DAY) {
-        return format!("{}d", span.as_secs() / DAY);
-    }
-    humantime::format_duration(span).to_string().replace(' ', "")
 }
 
 pub fn ratio(value: &str) -> Parsed<f64> {
@@ -87,6 +74,13 @@ pub fn flag(value: &str) -> Parsed<bool> {
         "false" | "no" | "off" | "0" => Ok(false),
         _ => Err("is neither true nor false".into()),
     }
+}
+
+pub fn label(value: &str) -> Parsed<String> {
+    if value.is_empty() || value.len() > 255 || value.contains(char::is_control) {
+        return Err("is not a name such as apps: use 1 to 255 bytes of text, on one line".into());
+    }
+    Ok(value.into())
 }
 
 pub fn path(value: &str) -> Result<PathBuf, String> {

@@ -6,12 +6,13 @@ use std::io::{PipeWriter, Read, Write};
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::{self, ForkResult};
 
-const SERVING: &str = "serving";
+/// The warnings follow it, one a line.
+const SERVING: &str = "serving\n";
 
 /// Which of the two processes `detach` has returned in.
 pub enum Side {
-    /// The command that the user ran, with what the daemon reported of its start.
-    Parent(Result<()>),
+    /// The command that the user ran, with what the daemon reported of its start: warnings, or an error.
+    Parent(Result<Vec<String>>),
     Daemon(WaitingParent),
 }
 
@@ -19,8 +20,8 @@ pub enum Side {
 pub struct WaitingParent(PipeWriter);
 
 impl WaitingParent {
-    pub fn report_serving(self) {
-        self.report(SERVING);
+    pub fn report_serving(self, warnings: &[String]) {
+        self.report(&format!("{SERVING}{}", warnings.join("\n")));
     }
 
     pub fn report_failure(self, error: &anyhow::Error) {
@@ -40,10 +41,12 @@ pub fn detach() -> Result<Side> {
         drop(writer);
         let mut report = String::new();
         reader.read_to_string(&mut report)?;
-        return Ok(Side::Parent(match report.as_str() {
-            SERVING => Ok(()),
-            "" => Err(anyhow!("the daemon died as it started; run it with --foreground to see why")),
-            _ => Err(anyhow!(report)),
+        return Ok(Side::Parent(match report.strip_prefix(SERVING) {
+            Some(warnings) => Ok(warnings.lines().map(String::from).collect()),
+            None if report.is_empty() => {
+                Err(anyhow!("the daemon died as it started; run it with --foreground to see why"))
+            }
+            None => Err(anyhow!(report)),
         }));
     }
     unistd::setsid()?;

@@ -4,6 +4,7 @@
 mod detach;
 pub mod logging;
 pub mod mounts;
+mod outcome;
 mod preflight;
 mod protocol;
 mod supervisor;
@@ -13,21 +14,23 @@ use std::path::Path;
 
 use anyhow::Result;
 
+pub use outcome::OutcomeFile;
 pub use preflight::resolve;
 
 use self::detach::Side;
 use crate::config::Sources;
 use crate::medium::Layout;
 
-/// Mounts `store`. In the foreground this returns once it is unmounted, and otherwise once it serves.
-pub fn mount(store: &Path, mountpoint: &Path, mut sources: Sources, foreground: bool) -> Result<()> {
+/// Mounts `store`. In the foreground this returns once it is unmounted, and otherwise once it serves,
+/// with the warnings for the operator. In the foreground those go to the log alone.
+pub fn mount(store: &Path, mountpoint: &Path, mut sources: Sources, foreground: bool) -> Result<Vec<String>> {
     Layout::recall(store, &mut sources);
     let mounted = preflight::mount(store, mountpoint, &sources)?;
     if foreground {
-        return supervisor::supervise(mounted, sources, None);
+        return supervisor::supervise(mounted, sources, None).map(|()| Vec::new());
     }
     match detach::detach().inspect_err(|_| mounted.undo())? {
         Side::Parent(outcome) => outcome,
-        Side::Daemon(parent) => supervisor::supervise(mounted, sources, Some(parent)),
+        Side::Daemon(parent) => supervisor::supervise(mounted, sources, Some(parent)).map(|()| Vec::new()),
     }
 }

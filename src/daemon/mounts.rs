@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, IoSliceMut};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,21 +14,27 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::stat::{major, minor};
 use nix::unistd::{getegid, geteuid};
 use procfs::process::MountInfo;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Settings;
+use crate::config::{GenericOptions, Settings};
 use crate::{process, text};
 
 const TYPE: &str = "fuse.bookiefs";
+/// nix has no name for it.
+const MS_NOSYMFOLLOW: MsFlags = MsFlags::from_bits_retain(libc::MS_NOSYMFOLLOW);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     /// `major:minor`, which tells this mount from a later one on the same mount point.
-    device: String,
+    pub(super) device: String,
     pub mountpoint: PathBuf,
     pub store: PathBuf,
+    /// The directory of the tree that is mounted here: `/`, unless this is a bind mount of a part.
+    #[serde(default)]
+    pub root: PathBuf,
 }
 
 /// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`, and procfs leaves them so.
@@ -58,6 +65,7 @@ pub fn parse_table(table: &[u8]) -> Vec<Mount> {
         device: info.majmin,
         mountpoint: unescape(info.mount_point.as_os_str().as_bytes()),
         store: unescape(info.mount_source.unwrap_or_default().as_bytes()),
+        root: unescape(info.root.as_bytes()),
     });
     ours.collect()
 }
@@ -72,15 +80,29 @@ pub fn mount(
     store: &Path,
     mountpoint: &Path,
     settings: &Settings,
-    no_exec: bool,
+    generic: &GenericOptions,
 ) -> Result<(File, Mount)> {
     let mut options = vec!["default_permissions"];
     if settings.allow_other {
         options.push("allow_other");
     }
+    // As in mount(8), a host without SELinux ignores the labels, which its kernel would refuse.
+    if Path::new("/sys/fs/selinux/enforce").exists() {
+        options.extend(generic.contexts.iter().map(String::as_str));
+    }
+    let restrictions = [
+        (settings.read_only, MsFlags::MS_RDONLY, "ro"),
+        (generic.no_exec, MsFlags::MS_NOEXEC, "noexec"),
+        (generic.no_symfollow, MS_NOSYMFOLLOW, "nosymfollow"),
+    ];
     let mut flags = MsFlags::MS_NODEV | MsFlags::MS_NOSUID;
-    flags.set(MsFlags::MS_RDONLY, settings.read_only);
-    flags.set(MsFlags::MS_NOEXEC, no_exec);
+    let mut flag_names = Vec::new();
+    for (is_wanted, flag, name) in restrictions {
+        if is_wanted {
+            flags |= flag;
+            flag_names.push(name);
+        }
+    }
     let data = format!(
         "fd={},rootmode=40000,user_id={},group_id={},{}",
         device.as_raw_fd(),
@@ -91,13 +113,7 @@ pub fn mount(
     let device = match nix::mount::mount(Some(store), mountpoint, Some(TYPE), flags, Some(data.as_str())) {
         Ok(()) => device,
         Err(Errno::EPERM) => {
-            if settings.read_only {
-                options.push("ro");
-            }
-            if no_exec {
-                options.push("noexec");
-            }
-            mount_unprivileged(store, mountpoint, &options.join(","))?
+            mount_unprivileged(store, mountpoint, &[options, flag_names].concat().join(","))?
         }
         Err(errno) => bail!("cannot mount on {}: {}", text::path(mountpoint), errno.desc()),
     };
@@ -154,7 +170,7 @@ fn fusermount(mut command: Command, mountpoint: &Path) -> Result<()> {
 impl Mount {
     /// With `lazy`, the mount leaves the tree now, and ends when its last file is closed.
     pub fn unmount(&self, lazy: bool) -> Result<()> {
-        if at(&self.mountpoint)?.as_ref() != Some(self) {
+        if !at(&self.mountpoint)?.is_some_and(|there| self.shares_daemon_with(&there)) {
             return Ok(());
         }
         let flags = if lazy { MntFlags::MNT_DETACH } else { MntFlags::empty() };
@@ -166,6 +182,29 @@ impl Mount {
             }
             outcome => Ok(outcome?),
         }
+    }
+
+    fn shares_daemon_with(&self, other: &Mount) -> bool {
+        self.device == other.device && self.store == other.store
+    }
+
+    /// Whether `file` is in the tree that this mount shows.
+    pub fn holds(&self, file: &fs::Metadata) -> bool {
+        self.device == format!("{}:{}", major(file.dev()), minor(file.dev()))
+    }
+
+    /// The places in this mount namespace where its tree, or a part of it, is mounted now.
+    pub fn binds(&self) -> Result<Vec<Mount>> {
+        Ok(all()?.into_iter().filter(|other| self.shares_daemon_with(other)).collect())
+    }
+
+    /// A process that has its tree mounted, in whichever namespace, and that mount as it sees it.
+    pub fn bind_in_any_namespace(&self) -> Option<(u32, Mount)> {
+        procfs::process::all_processes().ok()?.flatten().find_map(|process| {
+            let table = fs::read(format!("/proc/{}/mountinfo", process.pid())).ok()?;
+            let bind = parse_table(&table).into_iter().find(|other| self.shares_daemon_with(other))?;
+            Some((process.pid() as u32, bind))
+        })
     }
 
     /// Whether its daemon is gone.
@@ -189,8 +228,12 @@ mod tests {
         let table = b"21 1 8:1 / /media/caf\xe9 rw - vfat /dev/sda1 rw\n\
             22 1 0:45 / /my\\040logs\\134 rw,nosuid shared:7 master:2 - fuse.bookiefs /a\\012b rw,user_id=0\n\
             23 1 0:46 / /other rw - fuse.sshfs fuse.bookiefs rw\n";
-        let expected =
-            Mount { device: "0:45".into(), mountpoint: "/my logs\\".into(), store: "/a\nb".into() };
+        let expected = Mount {
+            device: "0:45".into(),
+            mountpoint: "/my logs\\".into(),
+            store: "/a\nb".into(),
+            root: "/".into(),
+        };
         assert_eq!(parse_table(table), [expected]);
     }
 }

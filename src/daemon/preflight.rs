@@ -18,10 +18,25 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How many symbolic links in a row [`resolve`] follows.
 const MAX_LINKS: u32 = 8;
 
+/// What is no reason to refuse a mount, but may not be what the operator expects.
+#[derive(Debug, thiserror::Error)]
+pub enum Warning {
+    #[error(
+        "{} is not empty, and the mount hides what is in it; to keep that in sight, unmount, move it away, and copy it into the mount",
+        text::path(.0)
+    )]
+    HidesFiles(PathBuf),
+    #[error(
+        "dirsync has no effect: a change of names is durable within sync-interval, or once its directory is synced"
+    )]
+    Dirsync,
+}
+
 pub struct Mounted {
     pub mount: Mount,
     pub device: File,
     pub lock: StoreLock,
+    pub warnings: Vec<Warning>,
     /// The directories that were made for it, innermost first.
     created: Vec<PathBuf>,
 }
@@ -110,10 +125,23 @@ pub fn mount(store: &Path, mountpoint: &Path, sources: &Sources) -> Result<Mount
             Some(lock) => lock,
             None => StoreLock::take(&store)?,
         };
-        let (device, mount) = mounts::mount(device, &store, &mountpoint, &settings, sources.no_exec)?;
-        Ok(Mounted { mount, device, lock, created: created.clone() })
+        let warnings = warnings(&mountpoint, sources);
+        let (device, mount) = mounts::mount(device, &store, &mountpoint, &settings, &sources.generic)?;
+        Ok(Mounted { mount, device, lock, warnings, created: created.clone() })
     };
     create_and_mount().inspect_err(|_| remove_empty(&created))
+}
+
+fn warnings(mountpoint: &Path, sources: &Sources) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    let mut entries = fs::read_dir(mountpoint).into_iter().flatten().flatten();
+    if entries.any(|entry| entry.file_name() != "lost+found") {
+        warnings.push(Warning::HidesFiles(mountpoint.into()));
+    }
+    if sources.generic.dirsync {
+        warnings.push(Warning::Dirsync);
+    }
+    warnings
 }
 
 /// The worker would wait for itself if it needed anything on its own mount.

@@ -69,6 +69,8 @@ pub enum News {
     Fatal(String),
     /// The store is closed, or could not be for this reason.
     Closed(Option<String>),
+    /// The operator who is mounting should hear of this. It comes before `Ready`.
+    Warning(String),
 }
 
 /// Returns whether the other side is still there.

@@ -16,6 +16,7 @@ use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
 use super::detach::WaitingParent;
+use super::outcome::OutcomeFile;
 use super::preflight::Mounted;
 use super::protocol::{self, News, Order, Plan};
 use crate::config::Sources;
@@ -92,6 +93,8 @@ struct Supervisor {
     /// The present worker is of the installed binary, and has yet to show that it serves.
     is_trying_installed: bool,
     parent: Option<WaitingParent>,
+    /// What the parent is told along with the news that the mount serves.
+    warnings: Vec<String>,
     has_served: bool,
     crashes_in_a_row: u32,
 }
@@ -103,6 +106,11 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
         .inspect_err(|_| mounted.undo())?;
     // A daemon must not keep the directory that it was started in from being unmounted.
     std::env::set_current_dir("/")?;
+    let warnings: Vec<_> = mounted.warnings.iter().map(ToString::to_string).collect();
+    for warning in &warnings {
+        log::warn!("{warning}");
+    }
+    let outcome_file = OutcomeFile::create(&mounted.mount)?;
     let table = Table::create()?;
     for inherited in [mounted.device.as_fd(), mounted.lock.as_fd(), table.as_fd()] {
         fcntl(inherited, FcntlArg::F_SETFD(FdFlag::empty()))?;
@@ -130,6 +138,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
         stopping: None,
         is_trying_installed: false,
         parent,
+        warnings,
         has_served: false,
         crashes_in_a_row: 0,
     };
@@ -141,6 +150,9 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
     } else if let Err(error) = &outcome {
         log::error!("unmounting {}: {error:#}", text::path(&supervisor.plan.mount.mountpoint));
         let _ = supervisor.mounted.mount.unmount(true);
+    }
+    if let Err(error) = outcome_file.write(&outcome) {
+        log::warn!("cannot tell `bookiefs unmount` how the mount ended: {error}");
     }
     crate::logging::flush();
     // Whoever waits for the outcome may mount again at once, so the lock goes first.
@@ -300,6 +312,9 @@ impl Supervisor {
                 worker.has_closed = true;
                 worker.error = error;
             }
+            News::Warning(warning) if self.parent.is_some() => self.warnings.push(warning),
+            // The worker has logged it.
+            News::Warning(_) => {}
             News::Ready => self.accept(worker),
         }
     }
@@ -317,7 +332,7 @@ impl Supervisor {
         }
         notify(&[NotifyState::Ready, NotifyState::Status("serving")]);
         if let Some(parent) = self.parent.take() {
-            parent.report_serving();
+            parent.report_serving(&self.warnings);
         }
     }
 

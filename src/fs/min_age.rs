@@ -67,11 +67,14 @@ impl Op<'_> {
         }
         let old_top = self.catalog.path_in(from.0, from.1);
         let new_top = self.catalog.path_in(to.0, to.1);
+        let may_differ_below = settings.min_age_may_differ_below(&old_top, &new_top);
         // Each with the rest of its path, below the top.
         let mut pending = vec![(top, Vec::new())];
         while let Some((ino, rest)) = pending.pop() {
-            for child in self.catalog.children(ino, 0) {
-                pending.push((child.ino, [&rest, &b"/"[..], &child.name].concat()));
+            if may_differ_below {
+                for child in self.catalog.children(ino, 0) {
+                    pending.push((child.ino, [&rest, &b"/"[..], &child.name].concat()));
+                }
             }
             let min_age_under = |top: &[u8]| settings.policy_for(|| [top, &rest].concat()).min_age;
             if min_age_under(&old_top) > min_age_under(&new_top) {

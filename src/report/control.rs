@@ -135,6 +135,7 @@ impl Reports {
             "settings".into(),
             "the settings have changed; see .bookie/config".into(),
         );
+        self.record_doubts();
         Ok(())
     }
 }

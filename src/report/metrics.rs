@@ -58,7 +58,9 @@ fn ratio(part: u64, whole: u64) -> f64 {
 }
 
 pub fn render(snapshot: &Snapshot, fs: &Fs) -> String {
-    let mut metrics = Metrics(Registry::with_prefix("bookiefs"));
+    let mount = fs.bookie.context.settings().metrics_label.clone();
+    let labels = mount.map(|name| ("mount".into(), name.into()));
+    let mut metrics = Metrics(Registry::with_prefix_and_labels("bookiefs", labels.into_iter()));
     space(&mut metrics, snapshot);
     activity(&mut metrics, snapshot, fs);
     cursors(&mut metrics, fs);

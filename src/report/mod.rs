@@ -5,10 +5,12 @@
 mod command;
 mod control;
 mod metrics;
+mod rules;
 mod snapshot;
 mod status;
 mod tables;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -115,6 +117,8 @@ pub struct Reports {
     on_sources: Box<dyn Fn(&Sources) + Send + Sync>,
     /// The medium has bookies to report on.
     has_bookies: bool,
+    /// The mount point and the store.
+    host_paths: [PathBuf; 2],
     started: Time,
 }
 
@@ -123,6 +127,7 @@ impl Reports {
         fs: Arc<Fs>,
         supervision: Supervision,
         sources: Sources,
+        host_paths: [PathBuf; 2],
         on_sources: impl Fn(&Sources) + Send + Sync + 'static,
     ) -> Reports {
         Reports {
@@ -131,6 +136,7 @@ impl Reports {
             supervision: Mutex::new(supervision),
             sources: Mutex::new(sources),
             on_sources: Box::new(on_sources),
+            host_paths,
             started: Time::now(),
         }
     }
@@ -178,6 +184,10 @@ impl Reports {
 
     fn snapshot(&self) -> Snapshot {
         let supervision = self.supervision.lock().clone();
-        Snapshot::take(&self.fs.bookie, supervision)
+        let mut snapshot = Snapshot::take(&self.fs.bookie, supervision);
+        snapshot
+            .warnings
+            .extend(self.doubts().iter().filter(|doubt| !doubt.is_guess()).map(ToString::to_string));
+        snapshot
     }
 }

@@ -85,7 +85,11 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
             uplink.send(News::Handshake(handshake));
         }
     };
-    let reports = Arc::new(Reports::new(fs.clone(), plan.supervision, plan.sources, on_sources));
+    let host_paths = [plan.mount.mountpoint.clone(), plan.mount.store.clone()];
+    let reports = Arc::new(Reports::new(fs.clone(), plan.supervision, plan.sources, host_paths, on_sources));
+    for doubt in reports.record_doubts() {
+        uplink.send(News::Warning(doubt.to_string()));
+    }
     let worker = Arc::new(Worker::new(reports.clone(), uplink.clone(), plan.mount.clone()));
     let on_full = {
         let worker = worker.clone();

@@ -1,0 +1,108 @@
+//! `bookiefs rules`
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::config::{ConfigFile, NameKind, Sources, Tree};
+use crate::daemon::mounts::{self, Mount};
+use crate::daemon::resolve;
+use crate::text;
+
+/// Show each setting in force for a path, and the rule that it comes from
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file or a directory on a mount. It need not exist
+    path: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (mount, mut path) = locate(&resolve(&args.path)?)?;
+    ensure!(
+        !path.starts_with(".bookie"),
+        "no rule applies in .bookie; a retired ledger follows the rules of the path that it had, so name that"
+    );
+    let mut sources = Sources::default();
+    sources.file = Some(ConfigFile::read(&mount.mountpoint.join(".bookie/config"))?);
+    let settings = sources.settings()?;
+
+    let mut out = std::io::stdout().lock();
+    let metadata = fs::metadata(&args.path).ok();
+    if metadata.as_ref().is_some_and(|found| found.is_dir())
+        || args.path.as_os_str().as_bytes().ends_with(b"/")
+    {
+        path.push("*");
+        writeln!(out, "/{}, for a file there that no rule picks by its name", text::path(&path))?;
+    } else {
+        writeln!(out, "/{}", text::path(&path))?;
+    }
+    for setting in settings.in_force(path.as_os_str().as_bytes()) {
+        writeln!(out, "{:<16} {:<8} {}", setting.name, setting.value, setting.origin)?;
+    }
+    if let Some(file) = metadata.filter(|found| found.is_file() && found.nlink() > 1) {
+        writeln!(
+            out,
+            "The file has {} names, and the strictest of their rules applies. The above is for this name.",
+            file.nlink()
+        )?;
+    }
+    let tree = WayTo { mountpoint: &mount.mountpoint, path: &path };
+    for doubt in settings.doubts(&tree, &[&mount.mountpoint, &mount.store]) {
+        if !doubt.is_guess() {
+            super::warn(doubt);
+        }
+    }
+    Ok(())
+}
+
+/// A mount of the whole tree that `path` is in, and the path below its root.
+fn locate(path: &Path) -> Result<(Mount, PathBuf)> {
+    let shown = text::path(path);
+    let nearest = path.ancestors().find_map(|ancestor| fs::metadata(ancestor).ok());
+    let mounts: Vec<_> = mounts::all()?
+        .into_iter()
+        .filter(|mount| nearest.as_ref().is_some_and(|it| mount.holds(it)))
+        .collect();
+    // `path` may lead through a bind mount of a part of the tree.
+    let below_root = mounts
+        .iter()
+        .rev()
+        .find_map(|mount| Some(mount.root.join(path.strip_prefix(&mount.mountpoint).ok()?)))
+        .with_context(|| {
+            format!("{shown} is not on a bookiefs mount that you can reach; name a path on one")
+        })?;
+    let whole = mounts.into_iter().find(|mount| mount.root == Path::new("/")).with_context(|| {
+        format!(
+            "{shown} is on a part of a mount whose .bookie is out of sight; run this where it was mounted"
+        )
+    })?;
+    Ok((whole, below_root.components().skip(1).collect()))
+}
+
+/// The mount, of which only the file that was asked about and its directories are listed.
+struct WayTo<'a> {
+    mountpoint: &'a Path,
+    path: &'a Path,
+}
+
+impl Tree for WayTo<'_> {
+    fn kind_of(&self, path: &str) -> Option<NameKind> {
+        let found = fs::symlink_metadata(self.mountpoint.join(path)).ok()?;
+        Some(if found.is_dir() {
+            NameKind::Directory
+        } else if found.is_file() {
+            NameKind::File
+        } else {
+            NameKind::Other
+        })
+    }
+
+    fn sample(&self) -> Vec<(Vec<u8>, NameKind)> {
+        let kinds = std::iter::once(NameKind::File).chain(std::iter::repeat(NameKind::Directory));
+        self.path.ancestors().map(|path| path.as_os_str().as_bytes().to_vec()).zip(kinds).collect()
+    }
+}
