@@ -3,13 +3,17 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 
+use crate::daemon::OutcomeFile;
+use crate::daemon::mounts::Mount;
 use crate::medium::StoreLock;
-use crate::text;
+use crate::{process, text};
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
+/// After this long, the command says what it is waiting for.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 /// Unmount, and wait until the store is closed
 #[derive(clap::Args)]
@@ -22,8 +26,27 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mount = super::find_mount(&args.mountpoint)?;
+    if args.lazy || mount.is_dead() {
+        return unmount(&mount, true);
+    }
+    let outcome = open_outcome(&mount);
+    unmount(&mount, false)?;
+    wait_until_closed(&mount)?;
+    outcome.map_or(Ok(()), OutcomeFile::read).map_err(|error| {
+        anyhow!(
+            "{} is unmounted, but {error}; what was not synced may be lost, and the next mount recovers the rest",
+            text::path(&mount.mountpoint)
+        )
+    })
+}
+
+fn open_outcome(mount: &Mount) -> Option<OutcomeFile> {
+    let snapshot = super::Reports::of(&mount.mountpoint).and_then(|reports| reports.snapshot()).ok()?;
+    OutcomeFile::open(mount, snapshot.supervision.supervisor_pid?)
+}
+
+fn unmount(mount: &Mount, lazy: bool) -> Result<()> {
     let shown = text::path(&mount.mountpoint);
-    let lazy = args.lazy || mount.is_dead();
     match mount.unmount(lazy) {
         Err(error) if error.downcast_ref() == Some(&Errno::EBUSY) => match &mount.holders()[..] {
             [] => bail!(
@@ -31,19 +54,43 @@ pub fn run(args: Args) -> Result<()> {
             ),
             holders => bail!("{shown} is busy, held by {}; stop them, or use --lazy", holders.join(", ")),
         },
-        outcome => outcome.with_context(|| format!("cannot unmount {shown}"))?,
+        outcome => outcome.with_context(|| format!("cannot unmount {shown}")),
     }
-    if lazy {
+}
+
+/// The daemon holds the store's lock until it has closed the store, and it begins to do so only
+/// when the last bind mount has gone.
+fn wait_until_closed(mount: &Mount) -> Result<()> {
+    let still_open = format!("{} is unmounted, but its store is still open", text::path(&mount.mountpoint));
+    let binds: Vec<_> = mount.binds()?.iter().map(|bind| text::path(&bind.mountpoint)).collect();
+    ensure!(binds.is_empty(), "{still_open}: it is also mounted on {}; unmount that too", binds.join(", "));
+    if closes_within(mount, SILENT_WAIT) {
         return Ok(());
     }
-    // The daemon holds the store's lock until it has closed the store.
+    // Another namespace often ends by itself, with the command that made it, so that is waited for.
+    super::warn(format!("{still_open}: {}; waiting up to {} s", obstacle(mount), CLOSE_TIMEOUT.as_secs()));
+    ensure!(closes_within(mount, CLOSE_TIMEOUT), "{still_open}: {}", obstacle(mount));
+    Ok(())
+}
+
+fn closes_within(mount: &Mount, limit: Duration) -> bool {
     let started = Instant::now();
     while matches!(StoreLock::try_take(&mount.store), Ok(None)) {
-        ensure!(
-            started.elapsed() < CLOSE_TIMEOUT,
-            "{shown} is unmounted, but its store is still open; is it mounted elsewhere too?"
-        );
+        if started.elapsed() > limit {
+            return false;
+        }
         std::thread::sleep(Duration::from_millis(2));
     }
-    Ok(())
+    true
+}
+
+fn obstacle(mount: &Mount) -> String {
+    match mount.bind_in_any_namespace() {
+        Some((pid, bind)) => format!(
+            "{} (pid {pid}) has it in another mount namespace; end that, or run `nsenter -t {pid} -m umount {}`",
+            process::program_name(pid),
+            text::path(&bind.mountpoint)
+        ),
+        None => "the daemon is still writing, or a mount that is out of sight here still uses it".into(),
+    }
 }

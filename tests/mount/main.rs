@@ -14,6 +14,7 @@ mod full_disk;
 mod installing;
 mod interruptions;
 mod monitoring;
+mod mounting;
 mod operations;
 mod power_cuts;
 mod reports;

@@ -58,7 +58,11 @@ fn a_host_that_is_paused_and_resumed_confirms_and_deletes_nothing_more() {
         kill(paused, Signal::SIGCONT).unwrap();
         confirmed.extend(std::mem::replace(&mut old, new).await_refusal());
         assert_has(&s, &now, &confirmed);
-        let status = s.sh(&format!("cat {was}/.bookie/status; bookiefs unmount {was}"));
+        let status = s.sh(&format!("cat {was}/.bookie/status"));
+        // Whether it can still close cleanly depends on whether it had anything left to sync.
+        let unmounted = s.run(&format!("bookiefs unmount {was}"));
+        let said = String::from_utf8_lossy(&unmounted.stderr);
+        assert!(unmounted.status.success() || said.contains("the store was not closed cleanly"), "{said}");
         assert!(
             status.starts_with("state: read-only") && status.contains("has been taken over by"),
             "{status}"
