@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "N", group = "action")]
     to_entry: Option<u64>,
     /// Move it to the first entry at or after this time
-    #[arg(long, value_name = "TIME", group = "action", value_parser = super::time::parse)]
+    #[arg(long, value_name = "TIME", group = "action", allow_hyphen_values = true, value_parser = super::time::argument)]
     to_time: Option<Time>,
     #[arg(long, group = "action")]
     remove: bool,
@@ -32,6 +32,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let stream = Stream::open(&args.file)?;
     let action = if let Some(time) = args.to_time {
+        super::time::warn_if_future("--to-time", time);
         CursorAction::Move(stream.find(time)?)
     } else if let Some(entry) = args.to_entry {
         CursorAction::Move(EntryId(entry))

@@ -34,11 +34,11 @@ pub struct Args {
     /// Start at this entry
     #[arg(long, value_name = "N")]
     from_entry: Option<u64>,
-    /// Start at this time: 10:15, "2026-12-25 10:15", RFC 3339, "15m ago", yesterday
-    #[arg(long, value_name = "TIME", value_parser = super::time::parse)]
+    /// Start at this time: 10:15, "2026-12-25 10:15", "15m ago", -1h, yesterday, or as `date` or a log has it
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = super::time::argument)]
     since: Option<Time>,
     /// Stop after this time
-    #[arg(long, value_name = "TIME", value_parser = super::time::parse)]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = super::time::argument)]
     until: Option<Time>,
     /// Wait for more, until the file is sealed or gone
     #[arg(long, short)]
@@ -89,6 +89,12 @@ impl Json<'_> {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if let (Some(since), Some(until)) = (args.since, args.until) {
+        super::time::check_span(since, until)?;
+    }
+    if let Some(since) = args.since.filter(|_| !args.follow) {
+        super::time::warn_if_future("--since", since);
+    }
     let stream = Stream::open(&args.file)?;
     let end = stream.ledger(&Request::Info)?.entries.end;
     // If this fails, what was confirmed before is still worth reading.

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::rng_for;
 use crate::cli::parse_time;
-use crate::config::{ConfigFile, LogTo, Settings, Sources};
+use crate::config::{ConfigFile, LogTo, NameKind, Settings, Sources, Tree};
 use crate::daemon::mounts;
 use crate::fs::stream::protocol::{Request, Response};
 use crate::ids::Time;
@@ -56,9 +56,30 @@ fn settings_from_file(bytes: &[u8]) -> Option<Settings> {
     sources.settings().ok()
 }
 
+struct OnlyDirectories;
+
+impl Tree for OnlyDirectories {
+    fn kind_of(&self, path: &str) -> Option<NameKind> {
+        (!path.contains('/')).then_some(NameKind::Directory)
+    }
+
+    fn sample(&self) -> Vec<(Vec<u8>, NameKind)> {
+        Vec::new()
+    }
+}
+
+/// Any value that has no quote comes through `-o` whole, if it is in quotes.
+fn check_quoted_option(value: &str) {
+    let mut sources = Sources::default();
+    sources.add_options(&format!("noexec,context=\"{value}\",exec")).unwrap();
+    assert_eq!(sources.generic.contexts, [format!("context=\"{value}\"")]);
+    assert!(!sources.generic.no_exec);
+}
+
 /// Settings that are shown read back as themselves, and a file means the same in UTF-16.
 pub fn settings(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
+    check_quoted_option(&text.replace('"', ""));
     let mut options = Sources::default();
     // `config=` would read whichever file the fuzzer names.
     if !text.contains("config") {
@@ -67,6 +88,9 @@ pub fn settings(bytes: &[u8]) {
     let as_table = |settings: &Settings| settings.to_toml().parse::<toml::Table>().unwrap();
     for settings in [options.settings().ok(), settings_from_file(bytes)].into_iter().flatten() {
         settings.policy_for(|| bytes.to_vec());
+        for doubt in settings.doubts(&OnlyDirectories, &[Path::new("/var/log"), Path::new("/a")]) {
+            assert!(!doubt.to_string().contains(char::is_control), "{doubt:?}");
+        }
         if can_be_shown_exactly(&settings) {
             let again =
                 settings_from_file(settings.to_toml().as_bytes()).expect("shown settings were refused");
@@ -100,7 +124,7 @@ pub fn time(bytes: &[u8]) {
 
     let mut rng = rng_for(bytes);
     let second = i64::from(rng.u32(..));
-    let expected = Ok(Time(second * 1_000_000_000));
+    let expected = Ok((Time(second * 1_000_000_000), None));
     assert_eq!(parse_time(&format!("@{second}")), expected);
 
     let offset_minutes = rng.i64(-14 * 60..=14 * 60);
@@ -110,6 +134,13 @@ pub fn time(bytes: &[u8]) {
     let local = as_if_utc.trim_end_matches('Z');
     assert_eq!(parse_time(&format!("{local}{offset}")), expected);
     assert_eq!(parse_time(&format!("{} {offset}", local.replace('T', " "))), expected);
+    let civil: jiff::civil::DateTime = local.parse().unwrap();
+    for layout in
+        ["%a %b %e %T ZONE %Y", "%a, %d %b %Y %T ZONE", "[%d/%b/%Y:%T ZONE]", "%Y/%m/%d %I:%M:%S %p ZONE"]
+    {
+        let pasted = civil.strftime(layout).to_string().replace("ZONE", &offset.replace(':', ""));
+        assert_eq!(parse_time(&pasted), expected, "{pasted}");
+    }
 }
 
 /// Any name is shown as one printable word, which leads back to it.

@@ -1,4 +1,4 @@
-//! What `mount` refuses: each with one sentence, and with nothing changed.
+//! What `mount` and the other commands refuse: each with one sentence, and with nothing changed.
 
 use crate::fixture::*;
 
@@ -56,6 +56,8 @@ fn a_bad_setting_is_refused() {
     let s = scratch!();
     refused(&s, "bookiefs mount store m -o capacty=1G", "the nearest is capacity");
     refused(&s, "bookiefs mount store m -o diskUsageThreshold=0.9", "here the setting is full-threshold");
+    refused(&s, "bookiefs mount store m -o rate-limit=1M", "\"rate-limit\"; docs/settings.md lists them");
+    refused(&s, "bookiefs mount store m -o min-age=1M15d", "minutes or months");
     refused(&s, "bookiefs mount store m --config missing.toml", "cannot read missing.toml");
     s.sh("echo 'capacity = 64MiB' > bad.toml");
     refused(&s, "bookiefs mount store m --config bad.toml", "line 1");
@@ -79,4 +81,29 @@ fn no_fuse_or_no_permission_is_refused() {
         &private("mknod -m 666 /dev/fuse c 10 229;", &format!("{NOBODY} env PATH=/nowhere")),
         "install fusermount3",
     );
+}
+
+#[test]
+fn a_time_that_may_be_misread_is_refused_or_warned_of() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("echo line >> m/log; bookiefs read m/log --cursor c");
+    let berlin = "export TZ=CET-1CEST,M3.5.0,M10.5.0/3;";
+    let read = |setup: &str, flags: &str| s.sh(&format!("{setup} bookiefs read m/log {flags} 2>&1"));
+    for flags in ["--since -1h", "--since 1h --until tomorrow", r#"--since "$(date -d '1 hour ago')""#] {
+        assert_eq!(read(berlin, flags), "line", "{flags}");
+    }
+    assert_eq!(read("bookiefs cursor m/log c --to-time -1h;", "--cursor c"), "line");
+    for (setup, flags, warning) in [
+        (berlin, "--since '2021-03-28 02:30'", "the clocks skipped"),
+        (berlin, "--since '2021-10-31 02:30'", "came twice"),
+        ("TZ=Europe/Berln", "--since yesterday", "TZ=\"Europe/Berln\" is no time zone"),
+    ] {
+        let said = read(setup, flags);
+        assert!(said.contains(warning) && said.ends_with("\nline") && said.lines().count() == 2, "{said}");
+    }
+    assert_eq!(read("TZ=Europe/Berln", "--since 2021-01-01T00:00Z"), "line");
+    assert!(read("", "--since +1h").contains("is in the future"));
+    s.fails("bookiefs read m/log --since 23:00 --until 01:00", "is after --until");
+    s.fails("bookiefs read m/log --since '1M ago'", "minutes or months");
 }
