@@ -142,6 +142,7 @@ impl Reports {
             "settings".into(),
             "the settings have changed; see .bookie/config".into(),
         );
+        self.record_doubts();
         Ok(())
     }
 }

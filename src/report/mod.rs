@@ -6,10 +6,12 @@ mod advice;
 mod command;
 mod control;
 mod metrics;
+mod rules;
 mod snapshot;
 mod status;
 mod tables;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -118,6 +120,8 @@ pub struct Reports {
     on_sources: Box<dyn Fn(&Sources) + Send + Sync>,
     /// The medium has bookies to report on.
     has_bookies: bool,
+    /// The mount point and the store.
+    host_paths: [PathBuf; 2],
     started: Time,
 }
 
@@ -126,6 +130,7 @@ impl Reports {
         fs: Arc<Fs>,
         supervision: Supervision,
         sources: Sources,
+        host_paths: [PathBuf; 2],
         on_sources: impl Fn(&Sources) + Send + Sync + 'static,
     ) -> Reports {
         Reports {
@@ -135,6 +140,7 @@ impl Reports {
             advice: Advice::default(),
             sources: Mutex::new(sources),
             on_sources: Box::new(on_sources),
+            host_paths,
             started: Time::now(),
         }
     }
@@ -185,6 +191,9 @@ impl Reports {
         let mut snapshot = Snapshot::take(&self.fs.bookie, supervision);
         snapshot.warnings.extend(self.advice.warnings(&self.fs, &self.fs.bookie.monitor.space()));
         snapshot.notes = advice::notes(&self.fs);
+        snapshot
+            .warnings
+            .extend(self.doubts().iter().filter(|doubt| !doubt.is_guess()).map(ToString::to_string));
         snapshot
     }
 }
