@@ -2,14 +2,18 @@
 
 mod fixture;
 
+mod advice;
 mod apps;
+mod attributes;
 mod bad_input;
 mod basics;
+mod clocks;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod compatibility;
 mod damage;
 mod exporting;
+mod floods;
 mod full_disk;
 mod installing;
 mod interruptions;
@@ -17,6 +21,8 @@ mod monitoring;
 mod mounting;
 mod operations;
 mod power_cuts;
+mod protection;
+mod races;
 mod reports;
 mod retention;
 mod rules;
@@ -26,6 +32,7 @@ mod soak;
 mod stalls;
 mod streams;
 mod upgrades;
+mod users;
 
 fn new_scratch() -> Option<fixture::Scratch> {
     Some(fixture::Scratch::new())

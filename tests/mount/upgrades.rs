@@ -9,8 +9,8 @@ use crate::fixture::*;
 use crate::shared_storage::{IN_USE, SEE_FROM_ANOTHER_HOST};
 
 /// The release that brought format 1.
-const FIRST_RELEASE: &str = "388c425";
-const FINGERPRINT: &str = "find store -type f ! -name 'bookiefs.log*' | sort | xargs sha256sum";
+pub const FIRST_RELEASE: &str = "388c425";
+const FINGERPRINT: &str = "find store -type f ! -name 'bookiefs.log*' ! -name clock | sort | xargs sha256sum";
 
 fn mount_with_hooks(s: &Scratch) {
     s.sh("BOOKIEFS_TEST_HOOKS=1 bookiefs mount store m");
@@ -83,7 +83,7 @@ fn an_upgrade_that_finds_the_disk_full_is_refused_and_works_later() {
 }
 
 /// Builds a release from the repository's history, and returns its binary.
-fn build_release(commit: &str) -> String {
+pub fn build_release(commit: &str) -> String {
     let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("release-{commit}"));
     let script = format!(
         "mkdir -p \"$0\"; git -C '{}' archive {commit} | tar -x -C \"$0\"; cd \"$0\"; cargo build --locked --target-dir target",

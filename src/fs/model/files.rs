@@ -1,10 +1,14 @@
 //! Operations on a file's bytes. Each is made on the store, and worked out on the oracle.
 
+use std::time::Duration;
+
 use super::names::FORBIDDEN;
 use super::oracle::{Content, Node, ROLL_SIZE};
-use super::world::{OpenFile, World};
+use super::world::{Milestone, OpenFile, World};
 use super::{READ_WRITE, Verdict, view};
+use crate::clock::LARGE_STEP;
 use crate::config::{OnOverwrite, OnTruncate};
+use crate::format::TIME_STEPS;
 use crate::fs::{Call, Error, OpenMode, SetAttr, Write};
 use crate::ids::Ino;
 use crate::space::Access;
@@ -93,9 +97,25 @@ impl World {
         line
     }
 
+    pub fn write_with_the_clock_behind(&mut self, file: OpenFile) -> Verdict {
+        // The oracle knows the last entry's time only if that is the latest.
+        let content = self.oracle.nodes[&file.ino].content;
+        if content.entries == 0 || self.fs.ledger(file.ino).unwrap().1.last_time != content.aged_from {
+            return Ok(());
+        }
+        self.clock_error = 10 * LARGE_STEP;
+        let verdict = self.write(file);
+        self.clock_error = Duration::ZERO;
+        verdict
+    }
+
     pub fn write(&mut self, file: OpenFile) -> Verdict {
         let data = self.some_line();
         let node = self.oracle.nodes[&file.ino].clone();
+        // An entry would put it under its former path's rules again, and the oracle does not know that path.
+        if node.retired && node.content.is_unprotected {
+            return Ok(());
+        }
         let size = node.content.size;
         let anywhere = self.rng.u64(..size + 3000);
         let offset =
@@ -119,10 +139,18 @@ impl World {
         }
         self.open.iter_mut().find(|other| other.id == file.id).unwrap().next = at + data.len() as u64;
         let now = self.now();
+        // With no room to list the feature, the entry gets the time of the one before it.
+        let steps_back = node.content.aged_from.since(now) >= LARGE_STEP
+            && self.fs.bookie.upgrader.features().contains(TIME_STEPS.tag);
+        if steps_back {
+            self.reach(Milestone::TimeStep);
+        }
         let content = &mut self.oracle.node(file.ino).content;
         content.add(&data);
         content.entries += 1;
-        content.aged_from = now;
+        content.aged_from = now.max(content.aged_from);
+        content.time_steps += usize::from(steps_back);
+        content.is_unprotected = false;
         let may_roll = content.size >= ROLL_SIZE;
         self.remember();
         // A roll may be put off for lack of space, but never comes early.

@@ -3,6 +3,7 @@
 //! `BOOKIEFS_SEEDS=FROM..TO` picks the runs. One seed replays one run exactly.
 
 mod crashes;
+mod emptying;
 mod files;
 mod names;
 mod oracle;
@@ -76,6 +77,18 @@ fn no_crash_or_fault_breaks_a_promise() {
     println!("no promise broken in {tally:?}");
     if std::env::var_os("BOOKIEFS_SEEDS").is_none() {
         assert_eq!(tally.len(), world::MILESTONES, "the runs no longer reach all that they are meant to");
+    }
+}
+
+#[test]
+fn from_any_state_root_can_delete_everything_and_then_write() {
+    let runs = if std::env::var_os("BOOKIEFS_SOAK").is_some() { 2500 } else { 80 };
+    for seed in seeds(0..runs) {
+        let mut world = World::new(seed, None).unwrap();
+        for _ in 0..world.rng.u32(..STEPS / 2) {
+            world.step().unwrap();
+        }
+        world.fill_and_empty().unwrap_or_else(|why| panic!("seed {seed}: {why}"));
     }
 }
 

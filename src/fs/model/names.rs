@@ -5,8 +5,9 @@ use super::world::{FEATURE, Milestone, OpenFile, World};
 use super::{READ_WRITE, Verdict};
 use crate::catalog::Body;
 use crate::config::OnDelete;
+use crate::format::BIRTH_TIMES;
 use crate::fs::{Error, Forbidden, Invalid, NewNode, SetAttr};
-use crate::ids::Ino;
+use crate::ids::{Ino, Time};
 use crate::space::Access;
 
 /// Only an error's variant is compared, so any reason will do.
@@ -18,10 +19,11 @@ impl World {
         if !self.used_inodes.insert(ino) {
             return Err(format!("inode {ino} is used for the second time"));
         }
+        let birth = self.now();
         self.oracle.names.insert(name, ino);
         self.oracle
             .nodes
-            .insert(ino, Node { kind, mode: 0o644, file: ino, ledger: self.tick, ..Node::default() });
+            .insert(ino, Node { kind, mode: 0o644, birth, file: ino, ledger: self.tick, ..Node::default() });
         self.oracle.touch(ino, self.now());
         self.remember();
         Ok(())
@@ -77,6 +79,38 @@ impl World {
             self.oracle.node(ino).mode = mode;
             self.oracle.touch(ino, self.now());
             self.remember();
+        }
+        Ok(())
+    }
+
+    /// The birth time stays, unless the store has no room to list the feature that keeps it.
+    pub fn set_atime(&mut self, ino: Ino) -> Verdict {
+        let atime = Time::from_millis(self.tick);
+        let set = SetAttr { atime: Some(atime), ..SetAttr::default() };
+        if self.expect_change(Access::Alter, None, |fs, call| fs.set_attr(call, ino, set))?.is_some() {
+            if !self.fs.bookie.upgrader.features().contains(BIRTH_TIMES.tag) {
+                self.oracle.node(ino).birth = atime;
+            }
+            self.oracle.touch(ino, self.now());
+            self.remember();
+        }
+        Ok(())
+    }
+
+    pub fn unprotect(&mut self, ino: Ino) -> Verdict {
+        let Some(lifted) = self.expect(Access::Free, None, |fs, call| fs.unprotect(call, ino, "a test"))?
+        else {
+            return Ok(());
+        };
+        if lifted.is_some() != self.oracle.is_too_young(ino, self.now()) {
+            return Err(format!("unprotecting inode {ino} has lifted {lifted:?}"));
+        }
+        if lifted.is_some() {
+            let node = self.oracle.node(ino);
+            node.was_protected = false;
+            node.content.is_unprotected = true;
+            self.remember();
+            self.reach(Milestone::ProtectionLifted);
         }
         Ok(())
     }

@@ -26,8 +26,11 @@ pub struct Content {
     pub first_entry: u64,
     pub entries: u64,
     pub sealed: bool,
-    /// The last append, or in a ledger with no entries the last change of any kind.
+    /// The latest time of an entry, or in a ledger with no entries that of the last change of any kind.
     pub aged_from: Time,
+    /// How often the entries' times go back.
+    pub time_steps: usize,
+    pub is_unprotected: bool,
 }
 
 impl Content {
@@ -53,6 +56,7 @@ pub enum Kind {
 pub struct Node {
     pub kind: Kind,
     pub mode: u16,
+    pub birth: Time,
     pub extension: Option<u8>,
     pub content: Content,
     pub gaps: Vec<Range<u64>>,
@@ -118,7 +122,7 @@ impl Oracle {
             self.nodes.keys().copied().filter(|ino| self.is_within(*ino, top)).collect();
         for ino in protected {
             let node = self.node(ino);
-            node.was_protected = node.kind == Kind::File;
+            node.was_protected = node.kind == Kind::File && !node.content.is_unprotected;
         }
     }
 

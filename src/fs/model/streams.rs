@@ -27,7 +27,7 @@ impl World {
         Ok(())
     }
 
-    /// The entries of a ledger with no gaps are its bytes, and their times never go back.
+    /// The entries of a ledger with no gaps are its bytes, and their times go back only where the clock did.
     pub fn read_entries(&mut self, file: OpenFile) -> Verdict {
         if !self.sync() {
             return Ok(());
@@ -46,9 +46,7 @@ impl World {
                     other => return Err(format!("entry {from} gives {other:?}")),
                 };
             for (position, (time, data)) in entries.iter().enumerate() {
-                if *time < latest {
-                    return Err(format!("the times go back after entry {from}"));
-                }
+                found.time_steps += usize::from(*time < latest);
                 latest = *time;
                 found.add(data);
                 if cut && position + 1 == entries.len() {
@@ -59,7 +57,9 @@ impl World {
                 }
             }
         }
-        if found.entries != node.content.entries || found.crc != node.content.crc && node.gaps.is_empty() {
+        let counts_agree =
+            found.entries == node.content.entries && found.time_steps == node.content.time_steps;
+        if !counts_agree || found.crc != node.content.crc && node.gaps.is_empty() {
             return Err(format!("the entries add up to {found:?}, expected {:?}", node.content));
         }
         Ok(())

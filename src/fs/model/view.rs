@@ -8,7 +8,7 @@ use super::world::FEATURE;
 use crate::bookie::ReadPolicy;
 use crate::catalog::ExtensionKey;
 use crate::fs::Fs;
-use crate::ids::{EntryId, Ino};
+use crate::ids::{EntryId, Ino, Time};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct View {
@@ -24,6 +24,7 @@ struct Named {
     ino: Ino,
     mode: u16,
     links: u32,
+    birth: Time,
     extension: Option<u8>,
     ledger: Ledger,
 }
@@ -43,6 +44,7 @@ impl View {
                 ino,
                 mode: node.mode,
                 links: oracle.links(ino),
+                birth: node.birth,
                 extension: node.extension,
                 ledger: ledger(node),
             }
@@ -87,6 +89,7 @@ impl View {
                         ino: attr.ino,
                         mode: attr.inode.mode,
                         links: attr.inode.links,
+                        birth: fs.birth(&attr),
                         extension,
                         ledger,
                     },
@@ -140,12 +143,16 @@ fn extension_of(fs: &Fs, ino: Ino) -> Verdict<Option<u8>> {
 /// Reads a file in pieces of random sizes. Any other inode counts as empty.
 pub fn read_ledger(fs: &Fs, ino: Ino, rng: &mut fastrand::Rng) -> Verdict<Ledger> {
     let catalog = &fs.bookie.catalog;
-    let Some((_, row)) = catalog.ledger_of(ino) else { return Ok(Ledger::default()) };
+    let Some((id, row)) = catalog.ledger_of(ino) else { return Ok(Ledger::default()) };
+    let stretches = catalog.stretches(id, &row);
+    let latest = stretches.iter().map(|stretch| stretch.last_time).max();
     let mut content = Content {
         first_entry: row.first_entry.0,
         entries: row.entries(),
         sealed: row.is_sealed(),
-        aged_from: if row.entries() == 0 { catalog.inode(ino).unwrap().ctime } else { row.last_time },
+        aged_from: latest.unwrap_or(catalog.inode(ino).unwrap().ctime),
+        time_steps: stretches.len().saturating_sub(1),
+        is_unprotected: row.is_unprotected(),
         ..Content::default()
     };
     loop {
@@ -167,5 +174,5 @@ pub fn read_ledger(fs: &Fs, ino: Ino, rng: &mut fastrand::Rng) -> Verdict<Ledger
         catalog.names_of(ino).iter().map(|(dir, name)| catalog.path_in(*dir, name)).collect();
     paths.extend(row.retired_from().map(<[u8]>::to_vec));
     let is_protected = row.min_age().is_some() || paths.iter().any(|path| path[0] == PROTECTED_NAME);
-    Ok(Ledger { content, is_protected })
+    Ok(Ledger { content, is_protected: is_protected && !row.is_unprotected() })
 }

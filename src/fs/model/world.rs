@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Verdict;
 use super::crashes::Crash;
@@ -24,6 +25,8 @@ use crate::text::KIB;
 pub const FEATURE: Feature =
     Feature { name: Cow::Borrowed("simulated"), tag: Tag { number: u16::MAX, need: Need::Ignorable } };
 const MAX_OPEN: usize = 6;
+/// The clock starts late enough to step back.
+const FIRST_SECOND: u64 = 100_000;
 
 /// What the runs have to reach, or their passing would mean less than it seems to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +41,8 @@ pub enum Milestone {
     OrphanRetiredByMinAge,
     ExpiryHeldByCursor,
     ExpiryOfHardLinks,
+    ProtectionLifted,
+    TimeStep,
     Upgrade,
 }
 pub const MILESTONES: usize = Milestone::Upgrade as usize + 1;
@@ -63,6 +68,8 @@ pub struct World {
     pub used_inodes: BTreeSet<Ino>,
     /// Counts steps, and is the clock too, at one second each.
     pub tick: u64,
+    /// How far the clock is behind, during one write.
+    pub clock_error: Duration,
     pub tally: BTreeMap<Milestone, u64>,
 }
 
@@ -144,12 +151,13 @@ impl World {
             open: Vec::new(),
             used_inodes: BTreeSet::new(),
             tick: 0,
+            clock_error: Duration::ZERO,
             tally: BTreeMap::new(),
         })
     }
 
     pub fn now(&self) -> Time {
-        Time::from_millis(self.tick * 1000)
+        Time::from_millis((FIRST_SECOND + self.tick - self.clock_error.as_secs()) * 1000)
     }
 
     pub fn is_open(&self, ino: Ino) -> bool {
@@ -220,10 +228,11 @@ impl World {
         let named = self.oracle.names.get(&name).copied();
         let file = named.filter(|ino| self.oracle.nodes[ino].kind == Kind::File);
         let handle = self.rng.choice(&self.open).copied();
-        match (self.rng.u32(..110), handle, file) {
+        match (self.rng.u32(..113), handle, file) {
             (0, Some(handle), _) => self.seal_or_fence(handle.ino),
             (1..3, Some(handle), _) => self.read_entries(handle),
-            (3..50, Some(handle), _) => self.write(handle),
+            (3, Some(handle), _) => self.write_with_the_clock_behind(handle),
+            (4..50, Some(handle), _) => self.write(handle),
             (50..56, Some(handle), _) => self.close(handle),
             (56..59, Some(handle), _) => self.truncate(handle.ino),
             (59..62, Some(handle), _) => self.read(handle.ino),
@@ -235,6 +244,8 @@ impl World {
             (74..81, ..) => self.rename(name, other),
             (81..94, ..) => self.remove(name),
             (94..97, ..) => self.make(name),
+            (97, _, Some(ino)) => self.set_atime(ino),
+            (98..100, _, Some(ino)) => self.unprotect(ino),
             _ if self.open.len() >= MAX_OPEN => Ok(()),
             (.., Some(ino)) => self.open(ino),
             _ => self.create(name),
@@ -255,7 +266,7 @@ impl World {
         self.fs.bookie.monitor.measure();
     }
 
-    fn switch_read_only(&mut self, on: bool) -> Verdict {
+    pub fn switch_read_only(&mut self, on: bool) -> Verdict {
         let switch = |fs: &Fs, _: &_| {
             Ok(fs.bookie.committer.commit(Access::Control, 0, vec![Change::ReadOnly(on)], None)?)
         };

@@ -6,6 +6,8 @@ use super::new_scratch;
 
 #[path = "../apps.rs"]
 mod apps;
+#[path = "../attributes.rs"]
+mod attributes;
 #[path = "../basics.rs"]
 mod basics;
 #[path = "../operations.rs"]

@@ -1,0 +1,205 @@
+//! From any state, root can delete everything and then write.
+//!
+//! A run is stopped somewhere. A user then fills the store with one kind of thing, and another program may
+//! take the disk's last byte. The oracle plays no part in this.
+
+use super::crashes::Crash;
+use super::world::{self, World, new_table};
+use super::{READ_WRITE, Verdict};
+use crate::bookie::Effort;
+use crate::catalog::Body;
+use crate::fs::stream::protocol::{CursorAction, Request};
+use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Result, Write};
+use crate::ids::{EntryId, Ino};
+use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
+use crate::medium::{Medium, Role};
+use crate::text::KIB;
+
+const USER: Caller = Caller { uid: 1000, gid: 1000, pid: 0 };
+const ROOT: Caller = Caller { uid: 0, gid: 0, pid: 0 };
+/// Each of the user's cursors leaves a hole at every other one of so many entries.
+const ENTRIES: u64 = 1000;
+/// What an emptied store may take beyond a new one: the catalog keeps a little room to grow.
+const SLACK: u64 = 16 * KIB;
+
+#[derive(Clone, Copy, Debug)]
+enum Flood {
+    Files,
+    Symlinks,
+    Cursors,
+    Gaps,
+    Entries,
+}
+
+impl World {
+    pub fn fill_and_empty(&mut self) -> Verdict {
+        self.recover_on_a_large_disk()?;
+        let flood = [Flood::Files, Flood::Symlinks, Flood::Cursors, Flood::Gaps, Flood::Entries];
+        let flood = self.rng.choice(flood).unwrap();
+        self.flood(flood).map_err(|why| format!("with a flood of {flood:?}: {why}"))?;
+        if self.rng.bool() {
+            let least_used = self.used().into_iter().min().unwrap();
+            self.sim.disk().size = least_used;
+        }
+        self.mount_again()?;
+        self.delete_everything().map_err(|why| format!("after a flood of {flood:?}: {why}"))?;
+        self.check_room_is_back()?;
+        self.write_a_new_file().map_err(|error| format!("an emptied store takes no write: {error}"))
+    }
+
+    fn recover_on_a_large_disk(&mut self) -> Verdict {
+        self.sim.disk().size = LARGE_DISK;
+        if self.rng.u32(..4) == 0 {
+            self.settings.reserve = Some(0);
+        }
+        self.crash(Crash::Daemon)?;
+        self.switch_read_only(false)
+    }
+
+    fn mount_again(&mut self) -> Verdict {
+        self.sim.disk().cut_power();
+        self.fs = world::open(&self.sim, &self.settings, new_table(), false)?;
+        Ok(())
+    }
+
+    fn call_as<T>(&mut self, caller: Caller, request: impl Fn(&Fs, &Call) -> Result<T>) -> Result<T> {
+        self.tick += 1;
+        let call = Call::new(self.tick * 2, false, caller, self.now());
+        let outcome = self.with_background_work(|fs| request(fs, &call));
+        self.fs.answered(&call);
+        outcome
+    }
+
+    /// The bytes in each ledger directory.
+    fn used(&self) -> Vec<u64> {
+        let readings = self.sim.readings().into_iter();
+        readings.filter(|reading| reading.role == Role::Ledger).map(|reading| reading.used).collect()
+    }
+
+    /// Goes on until the user is refused, which must be before a disk passes its threshold.
+    fn flood(&mut self, flood: Flood) -> Verdict {
+        let (ino, handle) = self.prepare_file().map_err(|error| error.to_string())?;
+        let size = self.used().into_iter().max().unwrap() + self.rng.u64(40..200) * KIB;
+        self.sim.disk().size = size;
+        self.fs.bookie.monitor.measure();
+        for number in 0..50_000 {
+            let outcome = self.add_to_flood(flood, number, ino, handle);
+            if self.used().iter().any(|used| *used as f64 > size as f64 * self.settings.full_threshold) {
+                return Err(format!("the disks have passed the threshold: {:?} of {size}", self.used()));
+            }
+            match outcome {
+                Ok(()) => {}
+                Err(Error::Refused(_) | Error::Forbidden(_)) => return Ok(()),
+                Err(error) => return Err(error.to_string()),
+            }
+        }
+        Err("the user is never refused".into())
+    }
+
+    fn prepare_file(&mut self) -> Result<(Ino, HandleId)> {
+        let (attr, handle) =
+            self.call_as(USER, |fs, call| fs.create(call, Ino::ROOT, b"x", 0o644, READ_WRITE))?;
+        for _ in 0..ENTRIES {
+            self.call_as(USER, |fs, call| fs.write(call, attr.ino, appending(handle), b"x"))?;
+        }
+        self.fs.bookie.checkpointer.checkpoint().map_err(|_| Error::Io)?;
+        Ok((attr.ino, handle))
+    }
+
+    fn add_to_flood(&mut self, flood: Flood, number: u64, ino: Ino, handle: HandleId) -> Result<()> {
+        let name = number.to_string();
+        let mut bytes = vec![0; self.rng.usize(1..4096)];
+        self.rng.fill(&mut bytes);
+        let make =
+            |fs: &Fs, call: &Call, node| fs.make(call, Ino::ROOT, name.as_bytes(), node, 0o644).map(drop);
+        self.call_as(USER, |fs, call| match flood {
+            Flood::Files => make(fs, call, NewNode::File),
+            Flood::Symlinks => make(fs, call, NewNode::Other(Body::Symlink(bytes[..].into()))),
+            Flood::Cursors => {
+                let every_other = (1..ENTRIES).step_by(2).map(|entry| EntryId(entry)..EntryId(entry + 1));
+                let name = (number / 2).to_string();
+                let action = match number % 2 {
+                    0 => CursorAction::Open(EntryId(0)),
+                    _ => CursorAction::Ack(every_other.collect()),
+                };
+                fs.stream(call, handle, &Request::Cursor { name, user: None, action }).map(drop)
+            }
+            Flood::Gaps => {
+                let offset = fs.attr(call, ino)?.size + 1;
+                fs.write(call, ino, Write { offset, appends: false, ..appending(handle) }, b"x")
+            }
+            Flood::Entries => fs.write(call, ino, appending(handle), &bytes),
+        })
+    }
+
+    /// Deletions that are synced or stored one by one take the most room.
+    fn delete_everything(&mut self) -> Verdict {
+        let pace = self.rng.choice([1, 30, 10_000]).unwrap();
+        let mut names = self.names_below(Ino::ROOT);
+        while !names.is_empty() {
+            for (dir, name, ino) in names {
+                self.delete(dir, &name, ino).map_err(|error| format!("root cannot delete {ino}: {error}"))?;
+                if self.rng.u32(..pace) == 0 {
+                    let _ = self.fs.bookie.committer.sync();
+                }
+                if self.rng.u32(..20 * pace) == 0 {
+                    let _ = self.fs.bookie.checkpointer.checkpoint();
+                }
+            }
+            self.call_as(ROOT, |fs, call| fs.delete_orphans(call.now)).map_err(|error| error.to_string())?;
+            names = self.names_below(Ino::RETIRED);
+        }
+        Ok(())
+    }
+
+    /// Each directory comes after all that is in it.
+    fn names_below(&self, dir: Ino) -> Vec<(Ino, Box<[u8]>, Ino)> {
+        let mut names = Vec::new();
+        for child in self.fs.bookie.catalog.children(dir, 0) {
+            names.extend(self.names_below(child.ino));
+            names.push((dir, child.name, child.ino));
+        }
+        names
+    }
+
+    fn delete(&mut self, dir: Ino, name: &[u8], ino: Ino) -> Result<()> {
+        let inode = self.fs.inode(ino)?;
+        if inode.ledger().is_some() {
+            self.call_as(ROOT, |fs, call| fs.unprotect(call, ino, "to make room"))?;
+        }
+        self.call_as(ROOT, |fs, call| fs.remove(call, dir, name, inode.is_dir()))
+    }
+
+    fn check_room_is_back(&mut self) -> Verdict {
+        for _ in 0..3 {
+            let _ = self.fs.bookie.checkpointer.checkpoint();
+            let _ = self.fs.bookie.compactor.collect(Effort::Thorough);
+        }
+        self.mount_again()?;
+        let ledgers = self.fs.bookie.catalog.ledgers().count();
+        if ledgers > 0 {
+            return Err(format!("{ledgers} ledgers have come back"));
+        }
+        let new_store: u64 = World::new(0, None)?.used().iter().sum();
+        let used: u64 = self.used().iter().sum();
+        if used > new_store + SLACK {
+            return Err(format!("an emptied store takes {used} bytes, and a new one {new_store}"));
+        }
+        // The other program may have left less than any store needs.
+        let size = self.sim.disk().size.max(new_store / u64::from(LEDGER_DIRS) + 60 * KIB);
+        self.sim.disk().size = size;
+        self.fs.bookie.monitor.measure();
+        Ok(())
+    }
+
+    fn write_a_new_file(&mut self) -> Result<()> {
+        let (attr, handle) =
+            self.call_as(ROOT, |fs, call| fs.create(call, Ino::ROOT, b"x", 0o644, READ_WRITE))?;
+        self.call_as(ROOT, |fs, call| fs.write(call, attr.ino, appending(handle), b"again"))?;
+        self.fs.bookie.checkpointer.checkpoint().map_err(|_| Error::Io)
+    }
+}
+
+fn appending(handle: HandleId) -> Write {
+    Write { handle, offset: 0, appends: true, drop_privileges: false }
+}
