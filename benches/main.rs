@@ -12,6 +12,7 @@ mod chart;
 mod cluster;
 mod floor;
 mod footprint;
+mod history;
 mod latency;
 mod nginx;
 mod peers;
@@ -38,6 +39,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("interference", Group::Whole(latency::interference)),
     ("takeover", Group::Whole(latency::takeover)),
     ("streams", Group::Whole(latency::streams)),
+    ("history", Group::Whole(history::many_retired_ledgers)),
     ("space", Group::Whole(footprint::space)),
     ("idle", Group::Whole(footprint::idle)),
     ("ledgers", Group::Whole(footprint::many_ledgers)),

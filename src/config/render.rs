@@ -4,7 +4,7 @@ use super::Settings;
 use super::keys::{KEYS, PATH_KEYS, Scope};
 
 /// The first release refuses these, so they are comments while they have their defaults.
-const NEWER_KEYS: &[&str] = &["metrics-label"];
+const NEWER_KEYS: &[&str] = &["max-files-per-user", "metrics-label"];
 
 impl Settings {
     /// The defaults that follow another setting are shown as the values that they come to.
