@@ -92,11 +92,22 @@ impl LogManager {
         Ok(())
     }
 
-    /// The first release took more rows than the catalog had space for. A spare log may hold them.
+    /// Gives back what each of the catalog's segments has beyond `size`.
+    pub fn shrink_catalog(&mut self, size: u64) -> Result<()> {
+        let outcome = self.catalog_file.shrink(&*self.context.medium, size);
+        if outcome.as_ref().is_err_and(Error::is_no_space) && self.give_spare_to_catalog()? {
+            return self.catalog_file.shrink(&*self.context.medium, size);
+        }
+        outcome
+    }
+
+    /// The first release took more rows than the catalog had space for, and a power cut can undo an
+    /// allocation. A spare log may hold them.
     fn give_spare_to_catalog(&mut self) -> Result<bool> {
         let allocation = self.catalog_file.allocation();
         let footprint = self.catalog.totals().footprint;
-        if !(allocation.spare..self.context.sizes.spare_log()).contains(&footprint) {
+        let needed = footprint + 2 * self.context.medium.sector();
+        if !(allocation.spare..self.context.sizes.spare_log()).contains(&needed) {
             return Ok(false);
         }
         let medium = &*self.context.medium;

@@ -132,6 +132,11 @@ impl Clock {
         clock
     }
 
+    /// Takes note of a reading that is about to be stored. A jump and its undoing can both fall between two looks.
+    pub fn notice(&self, now: Time) {
+        self.0.lock().note.checked(now);
+    }
+
     /// How long ago, at least, the clock read `time`.
     pub fn age(&self, time: Time, now: Time) -> Duration {
         let note = &mut self.0.lock().note;

@@ -16,3 +16,5 @@ use crate::medium::{DirId, Kind, SegmentId};
 pub fn segment_id(log: LogId, dir: DirId) -> SegmentId {
     SegmentId { kind: Kind::EntryLog, number: log.0, dir }
 }
+/// About what a block's row takes in a table.
+pub const ROW_BYTES: u32 = 32;

@@ -101,6 +101,7 @@ impl Op<'_> {
         }
         let end = offset + data.len() as u64;
         if !data.is_empty() {
+            self.fs.clock.notice(self.call.now);
             let mut changes = self.time_step(id, &ledger)?;
             if gap > 0 {
                 changes.push(self.gap(id, ledger.size, start));

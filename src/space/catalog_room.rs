@@ -63,11 +63,12 @@ impl CatalogRoom {
     }
 
     /// Whether the allowance covers `growth` more. Each user has a quarter of it, and together they leave
-    /// half to root. The last eighth is for deletions, which add a little when they retire a file.
+    /// half to root. The last eighth is for deletions, which add a little when they retire a file. Root's
+    /// may overdraw it: they are the way out, and what they add goes when the retired files are deleted.
     pub fn allowance_covers(&self, footprint: u64, growth: u64, access: Access, user: u32) -> bool {
         let left = self.limit().saturating_sub(footprint);
         if access == Access::Free {
-            growth <= left
+            user == 0 || growth <= left
         } else if user == 0 {
             growth + self.allowance / 8 <= left
         } else {

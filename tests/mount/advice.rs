@@ -16,8 +16,8 @@ fn status_says_that_retired_ledgers_and_an_abandoned_cursor_fill_the_store() {
     s.fails("cat /dev/urandom >> m/big.log", "No space left");
     s.sh(": > m/big.log");
     assert_status_has(&s, "which freed no room");
-    assert_status_has(&s, "warning: retired ledgers take 60.");
-    wait_for("the warning", || s.report("status").contains("warning: cursors keep 60."));
+    assert_status_has(&s, "warning: retired ledgers take 59.");
+    wait_for("the warning", || s.report("status").contains("warning: cursors keep 59."));
     s.sh("bookiefs cursor m/big.log abandoned --remove");
     s.await_state("writable");
 }

@@ -6,7 +6,7 @@ use crate::upgrades::{FIRST_RELEASE, build_release};
 /// A Python expression makes the `n`th thing. This makes them until one is refused, and prints how many there are.
 fn until_refused(make: &str) -> String {
     format!(
-        "{NOBODY} python3 -c '
+        "{NOBODY} /usr/bin/python3 -c '
 import errno, os
 for n in range(300_000):
     try: {make}
@@ -48,7 +48,7 @@ fn empty_and_write(s: &Scratch) {
 
 #[test]
 fn empty_files_stop_at_the_threshold_and_deleting_them_gives_the_room_back() {
-    let s = scratch!("root", "mkfs.ext4", "python3", "setpriv");
+    let s = scratch!("root", "mkfs.ext4", "/usr/bin/python3", "setpriv");
     s.disk("store", "ext4", 64);
     s.mount("");
     s.sh("mkdir -m 777 m/pub; echo kept >> m/log");
@@ -64,7 +64,7 @@ fn empty_files_stop_at_the_threshold_and_deleting_them_gives_the_room_back() {
 
 #[test]
 fn a_full_store_gives_each_user_a_small_allowance_and_root_its_own() {
-    let s = scratch!("root", "python3", "setpriv");
+    let s = scratch!("root", "/usr/bin/python3", "setpriv");
     s.mount("capacity=64MiB");
     s.sh("mkdir -m 777 m/pub; seq 100 | while read n; do echo $n; done >> m/log; bookiefs read m/log --cursor c --no-ack");
     let before = bytes_in_ledger_dir(&s);
@@ -79,7 +79,7 @@ fn a_full_store_gives_each_user_a_small_allowance_and_root_its_own() {
 
 #[test]
 fn symbolic_links_count_against_capacity() {
-    let s = scratch!("root", "python3", "setpriv");
+    let s = scratch!("root", "/usr/bin/python3", "setpriv");
     s.mount("capacity=64MiB");
     s.sh("mkdir -m 777 m/pub");
     let before = bytes_in_ledger_dir(&s);
@@ -118,7 +118,7 @@ fn a_store_that_the_first_release_has_wedged_can_be_emptied() {
         leave_holes(s, 30);
     };
     for wedge in [&with_files as &dyn Fn(&Scratch), &with_symlinks, &with_holes] {
-        let s = scratch!("root", "mkfs.ext4", "python3", "setpriv");
+        let s = scratch!("root", "mkfs.ext4", "/usr/bin/python3", "setpriv");
         s.disk("store", "ext4", 64);
         s.sh(&format!("{released} mount store m; mkdir -m 777 m/pub"));
         wedge(&s);

@@ -42,11 +42,11 @@ fn root_can_unprotect_what_fills_the_store_and_that_is_recorded() {
     s.sh(&format!("{NOBODY} mv m/audit/flood m/flood"));
     s.fails("rm m/flood", "Operation not permitted");
     assert!(
-        s.report("events").contains("min-age=365d protects it for another 365d"),
+        s.report("events").contains("min-age=365d protects it for another 365 days"),
         "{}",
         s.report("events")
     );
-    assert!(s.report("status").contains("warning: min-age protects 60."), "{}", s.report("status"));
+    assert!(s.report("status").contains("warning: min-age protects 59."), "{}", s.report("status"));
 
     s.fails(
         &format!("{NOBODY} ./bookiefs unprotect m/flood --reason mine"),

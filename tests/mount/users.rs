@@ -4,10 +4,10 @@ use crate::fixture::*;
 
 #[test]
 fn a_user_can_have_only_so_many_reports_open() {
-    let s = scratch!("root", "python3", "setpriv");
+    let s = scratch!("root", "/usr/bin/python3", "setpriv");
     s.mount("");
     let opened = s.sh(&format!(
-        "ulimit -n 2000; {NOBODY} python3 -c '
+        "ulimit -n 2000; {NOBODY} /usr/bin/python3 -c '
 import errno, os
 held = []
 try:

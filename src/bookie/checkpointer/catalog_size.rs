@@ -9,20 +9,17 @@ use crate::space::CatalogRoom;
 impl Checkpointer {
     /// No generation may be frozen: it could hold more rows than the catalog has now.
     pub(super) fn resize_catalog(&self, logs: &mut LogManager) -> Result<()> {
+        let shrunk = match self.committer.release_catalog_room(logs.catalog_file().allocation()) {
+            Some(size) => logs.shrink_catalog(size),
+            None => Ok(()),
+        };
         let file = logs.catalog_file_mut();
-        let outcome = self.shrink_catalog(file).and_then(|()| self.grow_catalog(file));
+        let outcome = shrunk.and_then(|()| self.grow_catalog(file));
         self.monitor.set_catalog_allocation(file.allocation());
         // In a full store the allowance applies anyway, and this would be out of date once it has room again.
         let is_stuck = !matches!(outcome, Ok(true)) && self.monitor.shortage().is_none();
         self.committer.set_catalog_room(file.allocation(), is_stuck);
         outcome.map(drop).or_else(Error::unless_no_space)
-    }
-
-    fn shrink_catalog(&self, file: &mut CatalogFile) -> Result<()> {
-        match self.committer.release_catalog_room(file.allocation()) {
-            Some(size) => file.shrink(&*self.context.medium, size),
-            None => Ok(()),
-        }
     }
 
     /// Returns false if there is no room for the wanted size, and waiting would not bring any.

@@ -70,7 +70,7 @@ impl<'a> Output<'a> {
 
         let mut batch = self.batch_with_room_for(len)?;
         batch.writer.add(block.span, &self.buffer, likely_log)?;
-        self.space.consume(batch.id.dir, len);
+        self.space.consume(batch.id.dir, len + u64::from(entry_log::ROW_BYTES));
         self.current = Some(batch);
         Ok(len)
     }

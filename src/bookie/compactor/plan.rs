@@ -4,12 +4,10 @@ use std::cmp::Reverse;
 
 use super::merge::is_worth_merging;
 use crate::catalog::Log;
-use crate::entry_log::Row;
+use crate::entry_log::{ROW_BYTES, Row};
 use crate::ids::{LedgerId, LogId};
 use crate::medium::DirId;
 
-/// About what a block's row takes in a table.
-const ROW_BYTES: u32 = 32;
 /// The most logs with nothing live that one edit drops.
 const DEAD_LOGS_PER_STEP: usize = 256;
 

@@ -25,6 +25,19 @@ impl World {
         self.sim.disk().next_fault = Some((self.rng.u32(..within), fault));
     }
 
+    /// The checkpoint leaves out the blocks of a file whose deletion it does not record.
+    pub fn delete_during_a_failing_checkpoint(&mut self) -> Verdict {
+        let is_deletable = |ino: &Ino| self.oracle.nodes[ino].content.size > 0 && !self.is_open(*ino);
+        let Some((&name, _)) = self.oracle.names.iter().find(|(_, ino)| is_deletable(ino)) else {
+            return Ok(());
+        };
+        self.fs.bookie.checkpointer.begin_checkpoint();
+        self.remove(name)?;
+        self.sim.disk().next_fault = Some((self.rng.u32(4..14), Fault::Death));
+        let _ = self.fs.bookie.checkpointer.checkpoint();
+        Ok(())
+    }
+
     pub fn restart_if_needed(&mut self) -> Verdict {
         if self.sim.disk().dead {
             let kind = self.rng.choice([Crash::Worker, Crash::Daemon, Crash::Power, Crash::Power]).unwrap();

@@ -76,6 +76,12 @@ impl World {
         readings.filter(|reading| reading.role == Role::Ledger).map(|reading| reading.used).collect()
     }
 
+    fn listing(&self) -> String {
+        let size = |id| self.sim.open(id).and_then(|file| file.size()).unwrap_or(0);
+        let ids = self.sim.list().unwrap().into_iter();
+        ids.map(|id| format!("{}/{} {}", id.dir.0, id.name(), size(id))).collect::<Vec<_>>().join(", ")
+    }
+
     /// Goes on until the user is refused, which must be before a disk passes its threshold.
     fn flood(&mut self, flood: Flood) -> Verdict {
         let (ino, handle) = self.prepare_file().map_err(|error| error.to_string())?;
@@ -85,7 +91,7 @@ impl World {
         for number in 0..50_000 {
             let outcome = self.add_to_flood(flood, number, ino, handle);
             if self.used().iter().any(|used| *used as f64 > size as f64 * self.settings.full_threshold) {
-                return Err(format!("the disks have passed the threshold: {:?} of {size}", self.used()));
+                return Err(format!("the disks have passed the threshold: {} of {size}", self.listing()));
             }
             match outcome {
                 Ok(()) => {}
@@ -183,7 +189,7 @@ impl World {
         let new_store: u64 = World::new(0, None)?.used().iter().sum();
         let used: u64 = self.used().iter().sum();
         if used > new_store + SLACK {
-            return Err(format!("an emptied store takes {used} bytes, and a new one {new_store}"));
+            return Err(format!("an emptied store takes over {new_store} bytes: {}", self.listing()));
         }
         // The other program may have left less than any store needs.
         let size = self.sim.disk().size.max(new_store / u64::from(LEDGER_DIRS) + 60 * KIB);

@@ -121,8 +121,9 @@ impl World {
         let offset =
             self.rng.choice([None, None, None, Some(file.next), Some(size), Some(anywhere)]).unwrap();
         let at = offset.unwrap_or(size);
-        let was_overtaken =
-            at == file.next || file.next < at && !node.gaps.iter().any(|gap| gap.contains(&at));
+        // No kernel is simulated, so only the store knows which sizes it would have shown.
+        let carries_on = at == file.next || self.fs.files.lock().may_have_been_shown(file.id, at);
+        let was_overtaken = carries_on || file.next < at && !node.gaps.iter().any(|gap| gap.contains(&at));
         let overwrites =
             at < size && !was_overtaken && self.settings.policy.on_overwrite == OnOverwrite::Refuse;
         let error = (overwrites || node.content.sealed || file.fenced).then_some(FORBIDDEN);
@@ -134,7 +135,7 @@ impl World {
             return Ok(());
         }
 
-        if at > size && at != file.next && file.ledger == node.ledger {
+        if at > size && !carries_on && file.ledger == node.ledger {
             self.resize(file.ino, at);
         }
         self.open.iter_mut().find(|other| other.id == file.id).unwrap().next = at + data.len() as u64;

@@ -8,7 +8,7 @@ use super::world::{self, Milestone, World};
 use crate::fs::{Call, Caller, Error, Fs, Result};
 use crate::medium::sim::LARGE_DISK;
 use crate::medium::{Medium, Role};
-use crate::space::{Access, Refusal};
+use crate::space::{Access, Refusal, Shortage};
 use crate::text::KIB;
 
 /// More than the largest write of a run can take on disk, with the slack that the budget keeps.
@@ -80,6 +80,12 @@ impl World {
         let is_switched_off = self.oracle.read_only && access != Access::Control;
         let milestone = match error {
             Error::Refused(Refusal::ReadOnly(_)) if is_switched_off => Milestone::RefusalBySwitch,
+            // With the reserve spent, the journal's last segment is kept for deletions.
+            Error::Refused(Refusal::NoSpace(Shortage::CheckpointFailed(_)))
+                if access == Access::Acknowledge && self.sim.disk().ran_out =>
+            {
+                Milestone::RefusalOnFullDisk
+            }
             // Deleting is the way out of a full disk, so no lack of space excuses its refusal.
             Error::Refused(Refusal::NoSpace(_))
                 if !is_switched_off && matches!(access, Access::Append | Access::Alter) =>

@@ -216,7 +216,8 @@ impl World {
             197..202 => self.compare()?,
             202..245 => bookie.checkpointer.begin_checkpoint(),
             245..247 => self.switch_read_only(true)?,
-            247..400 if self.oracle.read_only => self.switch_read_only(false)?,
+            247..252 => self.delete_during_a_failing_checkpoint()?,
+            252..400 if self.oracle.read_only => self.switch_read_only(false)?,
             _ => self.operate()?,
         }
         self.restart_if_needed()
