@@ -72,7 +72,7 @@ impl Events {
         let earlier = repeated.and_then(|position| ring.remove(position));
         let count = earlier.map_or(1, |earlier| earlier.count + 1);
         if ring.len() == KEPT {
-            ring.pop_front();
+            drop_one(&mut ring);
         }
         ring.push_back(Event { time: Time::now(), kind, count, text: text.clone(), topic });
         drop(ring);
@@ -95,5 +95,33 @@ impl Events {
     /// Oldest first.
     pub fn recent(&self) -> Vec<Event> {
         self.0.lock().iter().cloned().collect()
+    }
+}
+
+/// Drops the oldest event of the kind that has the most, so that a flood of one kind displaces no other.
+fn drop_one(ring: &mut VecDeque<Event>) {
+    let mut counts = [0; Kind::Notice as usize + 1];
+    for event in ring.iter() {
+        counts[event.kind as usize] += 1;
+    }
+    let most = counts.iter().copied().max().unwrap_or(0);
+    if let Some(oldest) = ring.iter().position(|event| counts[event.kind as usize] == most) {
+        ring.remove(oldest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_one_kind_displaces_no_other() {
+        let events = Events::default();
+        events.record(Kind::Unprotected, "kept".into());
+        for number in 0..2 * KEPT {
+            events.record(Kind::Refused, number.to_string());
+        }
+        let recent = events.recent();
+        assert_eq!((recent.len(), &recent[0].text[..], &recent[1].text[..]), (KEPT, "kept", "4097"));
     }
 }

@@ -14,7 +14,7 @@ pub const WITHOUT_FEATURES: u32 = 1;
 pub const WITH_FEATURES: u32 = 2;
 
 /// The features that this bookiefs has. Once a release has had one, its number and need are fixed.
-const KNOWN: &[Feature] = &[TIME_STEPS, BIRTH_TIMES];
+const KNOWN: &[Feature] = &[TIME_STEPS, BIRTH_TIMES, ROLLED_FILES, FORMER_PATHS, NAME_CURSORS];
 
 /// Where the times of a ledger's entries go back. Without it, a search by time would miss entries.
 pub const TIME_STEPS: Feature =
@@ -22,6 +22,16 @@ pub const TIME_STEPS: Feature =
 /// When an inode was made, if its atime no longer says so.
 pub const BIRTH_TIMES: Feature =
     Feature { name: Cow::Borrowed("birth-times"), tag: Tag { number: 2, need: Need::Ignorable } };
+
+/// A retired ledger can have a name in the tree, and a history can go on in another inode.
+pub const ROLLED_FILES: Feature =
+    Feature { name: Cow::Borrowed("rolled-files"), tag: Tag { number: 3, need: Need::Read } };
+/// The paths that a ledger has left.
+pub const FORMER_PATHS: Feature =
+    Feature { name: Cow::Borrowed("former-paths"), tag: Tag { number: 4, need: Need::Ignorable } };
+/// Cursors on paths. Without it, what they have not read would be deleted in silence.
+pub const NAME_CURSORS: Feature =
+    Feature { name: Cow::Borrowed("name-cursors"), tag: Tag { number: 5, need: Need::Write } };
 
 /// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

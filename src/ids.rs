@@ -40,7 +40,12 @@ id! {
     Seq
 }
 
+/// Limits count root and the mounting user together, as this user.
+pub const OPERATORS: u32 = 0;
+
 impl Ino {
+    /// No inode has this number.
+    pub const NONE: Ino = Ino(0);
     pub const ROOT: Ino = Ino(1);
     /// The directory of retired ledgers. It has no name in the tree.
     pub const RETIRED: Ino = Ino(2);

@@ -45,6 +45,12 @@ pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// Closes all but stdin, stdout and stderr. Call it before the process opens anything.
+pub fn close_inherited_descriptors() {
+    // SAFETY: the call takes no pointers, and nothing in this process owns those descriptors.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) };
+}
+
 /// Makes `target` refer to what `source` does, behind the back of whoever owns it.
 pub fn redirect(target: BorrowedFd, source: BorrowedFd) -> io::Result<()> {
     // SAFETY: `target` stays open throughout, so its owner's descriptor remains valid.

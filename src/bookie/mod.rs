@@ -40,6 +40,7 @@ pub use create::{create, sizes};
 pub use open::Options;
 pub use reader::{Piece, ReadError, ReadPolicy, Target};
 pub use shared_catalog::SharedCatalog;
+pub use signals::Signal;
 
 use self::block_index::BlockIndex;
 use self::checkpointer::Checkpointer;

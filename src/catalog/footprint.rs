@@ -14,7 +14,8 @@ const NUMBER: u64 = 10;
 const ROW: u64 = 2;
 /// A mode, two owners, a link count and three times.
 const ATTRIBUTES: u64 = 3 + 3 * 5 + 3 * NUMBER;
-/// The seal, `min-age`, and the bytes that say which extras there are.
+/// The seal, `min-age`, and the bytes that say which extras there are. Every ledger is charged for them, so
+/// that lifting its protection needs no room.
 const EXTRAS: u64 = 3 * NUMBER;
 const DIGEST: u64 = 32;
 const GAP: u64 = ROW + 3 * NUMBER;
@@ -35,10 +36,9 @@ fn link(dir: Ino, name: &[u8], target: Ino) -> u64 {
 /// With its `Stored` row.
 fn ledger(id: LedgerId, ledger: &Ledger) -> u64 {
     let fixed = encoded(&(id, id, ledger.inode, ledger.file, ledger.first_entry));
-    let extras = if ledger.extras.is_some() { EXTRAS } else { 0 };
     let digest = if ledger.is_sealed() { DIGEST } else { 0 };
     let path = ledger.retired_from().map_or(0, |path| path.len() as u64);
-    2 * ROW + fixed + 5 * NUMBER + extras + digest + path
+    2 * ROW + fixed + 5 * NUMBER + EXTRAS + digest + path
 }
 
 fn cursor(key: &CursorKey, cursor: &Cursor) -> u64 {

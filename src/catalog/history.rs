@@ -1,4 +1,5 @@
-//! A file's history: the ledgers that began in it and still exist. Their ids and entry ids rise.
+//! A file's history: the ledgers that still exist of those that began in it, or in a file that took its name
+//! in a roll. Their ids and entry ids rise.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -51,7 +52,11 @@ impl Catalog {
         let retired =
             (!ids.is_empty()).then(|| self.retired.range((file, *ids.start())..=(file, *ids.end())));
         let retired = retired.into_iter().flatten().filter_map(|(_, id)| Some((*id, self.ledger(*id)?)));
-        let live = self.ledger_of(file).filter(|(id, ledger)| !ledger.is_retired() && ids.contains(id));
+        let live = match self.rolled_on.get(&file) {
+            Some(id) => self.ledger(*id).map(|ledger| (*id, ledger)),
+            None => self.ledger_of(file),
+        };
+        let live = live.filter(|(id, ledger)| !ledger.is_retired() && ids.contains(id));
         retired.chain(live)
     }
 

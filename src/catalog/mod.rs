@@ -16,7 +16,9 @@ pub mod format;
 mod gaps;
 mod history;
 mod merge;
+mod name_cursors;
 mod names;
+mod paths;
 mod rows;
 mod time_steps;
 mod totals;
@@ -28,7 +30,9 @@ pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
 pub use history::KeptEntries;
+pub use name_cursors::{Claim, NameCursor, NameCursorKey, hold};
 pub use names::Names;
+pub use paths::{MAX_LOG_PATH, Stay, UNLINKED, directory_move};
 pub use rows::{
     Body, Change, Cursor, CursorKey, ExtensionKey, Gap, Inode, Ledger, LedgerState, Log, Name, Owner,
 };
@@ -36,6 +40,7 @@ pub use time_steps::{Stretch, TimeStep};
 pub use totals::Totals;
 
 use self::gaps::Gaps;
+use self::paths::FormerStays;
 use crate::ids::{Ino, LedgerId, LogId};
 use crate::journal::Position;
 use crate::journal::format::EntryHead;
@@ -63,6 +68,12 @@ pub struct Catalog {
     orphans: BTreeSet<Ino>,
     /// The retired ledgers, by the file that each began in.
     retired: BTreeSet<(Ino, LedgerId)>,
+    /// The live ledgers of the histories that have rolled on to another inode, by the file that each began in.
+    rolled_on: BTreeMap<Ino, LedgerId>,
+    former_stays: FormerStays,
+    /// The ledgers that only cursors by name keep from being deleted.
+    held: BTreeSet<LedgerId>,
+    name_cursor_count: usize,
     inodes_by_user: BTreeMap<u32, u64>,
     cursors_by_user: BTreeMap<u32, usize>,
     log_bytes_by_dir: BTreeMap<DirId, u64>,
@@ -90,6 +101,15 @@ pub struct Revisions {
 impl Catalog {
     pub fn apply(&mut self, change: Change) {
         self.totals.footprint = self.totals.footprint.wrapping_add_signed(self.growth(&change));
+        let Some(moved) = paths::ledger_moved_by(&change) else { return self.set_row(change) };
+        for stay in self.former_stays_of(moved) {
+            self.former_stays.remove(&stay);
+        }
+        self.set_row(change);
+        self.former_stays.extend(self.former_stays_of(moved));
+    }
+
+    fn set_row(&mut self, change: Change) {
         match change {
             Change::Inode(ino, Some(inode)) => self.put_inode(ino, inode),
             Change::Inode(ino, None) => {
@@ -108,6 +128,7 @@ impl Catalog {
                 self.take_ledger(id);
                 self.gaps.remove_all_of(id);
                 self.extensions.remove(&Owner::Ledger(id));
+                self.held.remove(&id);
                 self.revisions.deletions += 1;
             }
             Change::Gap(ledger, start, gap) => self.gaps.set(ledger, start, gap),
@@ -146,6 +167,8 @@ impl Catalog {
         };
         if ledger.is_retired() {
             self.retired.insert((ledger.file, id));
+        } else if ledger.file != ledger.inode {
+            self.rolled_on.insert(ledger.file, id);
         }
         self.totals.add_ledger(&ledger, stored);
         self.ledgers.insert(id, Box::new(StoredLedger { ledger, stored }));
@@ -154,6 +177,9 @@ impl Catalog {
     fn take_ledger(&mut self, id: LedgerId) -> Option<Box<StoredLedger>> {
         let old = self.ledgers.remove(&id)?;
         self.retired.remove(&(old.ledger.file, id));
+        if self.rolled_on.get(&old.ledger.file) == Some(&id) {
+            self.rolled_on.remove(&old.ledger.file);
+        }
         self.totals.remove_ledger(&old.ledger, old.stored);
         Some(old)
     }
@@ -191,6 +217,17 @@ impl Catalog {
     }
 
     fn set_extension(&mut self, key: ExtensionKey, value: Option<Box<[u8]>>) {
+        if let Some(cursor) = NameCursorKey::of_row(&key) {
+            let change = isize::from(value.is_some()) - isize::from(self.extension(&key).is_some());
+            for count in [self.cursors_by_user.entry(cursor.uid).or_default(), &mut self.name_cursor_count] {
+                *count = count.saturating_add_signed(change);
+            }
+        }
+        match name_cursors::held_by_row(&key) {
+            Some(id) if value.is_some() => self.held.insert(id),
+            Some(id) => self.held.remove(&id),
+            None => false,
+        };
         let owner = key.owner;
         let rows = self.extensions.entry(owner).or_default();
         set(rows, key, value);
@@ -202,17 +239,9 @@ impl Catalog {
     /// Accounts for an entry. Returns the time that it is filed under, or `None` if its ledger is unknown.
     pub fn append(&mut self, entry: &EntryHead, len: u64) -> Option<u64> {
         let ledger = &mut self.ledgers.get_mut(&entry.ledger)?.ledger;
-        ledger.last_time = ledger.last_time.max(entry.time);
-        if ledger.entries() == 0 {
-            ledger.first_time = ledger.last_time;
-        }
-        if ledger.is_unprotected() {
-            ledger.extras_mut().min_age = None;
-        }
         let size = entry.offset.saturating_add(len);
         self.totals.bytes = self.totals.bytes.wrapping_add(size).wrapping_sub(ledger.size);
-        ledger.size = size;
-        ledger.next_entry = entry.id.plus(1);
+        ledger.add_entry(entry.id, size, entry.time);
         if let Some(inode) = self.inodes.get_mut(&ledger.inode) {
             inode.mtime = entry.time;
             inode.ctime = entry.time;
@@ -268,6 +297,9 @@ impl Catalog {
         assert_eq!(self.totals, fresh.totals);
         assert_eq!(self.orphans, fresh.orphans);
         assert_eq!(self.retired, fresh.retired);
+        assert_eq!(self.former_stays, fresh.former_stays);
+        assert_eq!(self.held, fresh.held);
+        assert_eq!(self.name_cursor_count, fresh.name_cursor_count);
         for (dir, bytes) in &self.log_bytes_by_dir {
             assert_eq!(*bytes, fresh.log_bytes_in(*dir));
         }
@@ -295,6 +327,10 @@ impl Catalog {
 
     pub fn orphans(&self) -> &BTreeSet<Ino> {
         &self.orphans
+    }
+
+    pub fn held(&self) -> &BTreeSet<LedgerId> {
+        &self.held
     }
 
     /// Inode and ledger ids from this one up have never been used.
@@ -344,6 +380,16 @@ impl Catalog {
     pub fn ledger_of(&self, ino: Ino) -> Option<(LedgerId, &Ledger)> {
         let id = self.inode(ino)?.ledger()?;
         Some((id, self.ledger(id)?))
+    }
+
+    pub fn state_of(&self, ledger: &Ledger) -> LedgerState {
+        if !ledger.is_retired() {
+            return if ledger.is_sealed() { LedgerState::Sealed } else { LedgerState::Open };
+        }
+        match self.names.of(ledger.inode).next() {
+            Some((dir, _)) if dir != Ino::RETIRED => LedgerState::Rolled,
+            _ => LedgerState::Retired,
+        }
     }
 
     pub fn ledgers_after(&self, after: LedgerId) -> impl Iterator<Item = (LedgerId, &Ledger)> {

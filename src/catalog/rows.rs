@@ -55,7 +55,7 @@ impl Inode {
 pub struct Ledger {
     /// The inode that shows it now.
     pub inode: Ino,
-    /// The file that it began in. The ledgers of one file form one stream of entries.
+    /// The file that its history began in. The ledgers of one history form one stream of entries.
     pub file: Ino,
     pub size: u64,
     pub first_entry: EntryId,
@@ -74,18 +74,20 @@ pub struct LedgerExtras {
     pub digest: Option<[u8; 32]>,
     /// The path that a retired ledger had.
     pub retired_from: Option<Name>,
-    /// The longest `min-age` of the paths that it has left. Zero, which no setting can give, says that
+    /// The longest `min-age` of the paths that it has left, in whole milliseconds. A nanosecond more says that
     /// the operator has lifted all protection until the next entry.
-    pub min_age: Option<Duration>,
+    min_age: Option<Duration>,
 }
 
-/// It follows from a ledger's row, and is not stored.
+/// It follows from a ledger's row and its name, and is not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LedgerState {
     Open,
     Sealed,
     Retired,
+    /// Retired, with a name in the tree.
+    Rolled,
 }
 
 impl fmt::Display for LedgerState {
@@ -94,6 +96,7 @@ impl fmt::Display for LedgerState {
             LedgerState::Open => "open",
             LedgerState::Sealed => "sealed",
             LedgerState::Retired => "retired",
+            LedgerState::Rolled => "rolled",
         })
     }
 }
@@ -117,6 +120,19 @@ impl Ledger {
         Ledger { size: 0, first_entry: self.next_entry, extras: None, ..*self }
     }
 
+    /// Accounts for an entry that makes the ledger `size` bytes long.
+    pub fn add_entry(&mut self, id: EntryId, size: u64, time: Time) {
+        self.last_time = self.last_time.max(time);
+        if self.entries() == 0 {
+            self.first_time = self.last_time;
+        }
+        if self.is_unprotected() {
+            self.set_protection(self.min_age(), false);
+        }
+        self.size = size;
+        self.next_entry = id.plus(1);
+    }
+
     pub fn entries(&self) -> u64 {
         self.next_entry.0.saturating_sub(self.first_entry.0)
     }
@@ -134,11 +150,19 @@ impl Ledger {
     }
 
     pub fn min_age(&self) -> Option<Duration> {
-        self.extras.as_ref()?.min_age
+        let stored = self.extras.as_ref()?.min_age?;
+        Some(Duration::from_millis(stored.as_millis() as u64)).filter(|kept| !kept.is_zero())
     }
 
     pub fn is_unprotected(&self) -> bool {
-        self.min_age() == Some(Duration::ZERO)
+        let stored = self.extras.as_ref().and_then(|extras| extras.min_age);
+        stored.is_some_and(|stored| stored.subsec_nanos() % 1_000_000 == 1)
+    }
+
+    pub fn set_protection(&mut self, min_age: Option<Duration>, is_lifted: bool) {
+        let kept = Duration::from_millis(min_age.unwrap_or_default().as_millis() as u64);
+        let stored = kept + Duration::from_nanos(is_lifted.into());
+        self.extras_mut().min_age = (!stored.is_zero()).then_some(stored);
     }
 
     pub fn is_retired(&self) -> bool {
@@ -149,14 +173,14 @@ impl Ledger {
         self.extras.get_or_insert_default()
     }
 
-    pub fn state(&self) -> LedgerState {
-        if self.is_retired() {
-            LedgerState::Retired
-        } else if self.is_sealed() {
-            LedgerState::Sealed
-        } else {
-            LedgerState::Open
-        }
+    /// Whether it can be resized, and can roll.
+    pub fn is_open(&self) -> bool {
+        !self.is_retired() && !self.is_sealed()
+    }
+
+    /// Whether it holds the end of a write that has yet to take effect. It belongs to no history until then.
+    pub fn is_draft(&self) -> bool {
+        self.file == Ino::NONE
     }
 }
 

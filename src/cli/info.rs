@@ -7,8 +7,10 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::stream::Stream;
+use crate::catalog::LedgerState;
 use crate::fs::stream::protocol::{LedgerInfo, Request};
 use crate::ids::{LedgerId, Time};
+use crate::text;
 
 /// Show a file's ledger, and the ledgers that it had before
 #[derive(clap::Args)]
@@ -19,11 +21,11 @@ pub struct Args {
 }
 
 /// The fields in the order in which they are shown.
-fn fields(info: &LedgerInfo) -> [(&'static str, Value); 10] {
+fn fields(stream: &Stream, info: &LedgerInfo) -> Vec<(&'static str, Value)> {
     let first = info.entries.start;
     let count = info.entries.end.0 - first.0;
     let time = |time: Time| json!((count > 0).then(|| time.to_string()));
-    [
+    let mut fields = vec![
         ("ledger", json!(info.id)),
         ("state", json!(info.state.to_string())),
         ("entries", json!(count)),
@@ -34,7 +36,11 @@ fn fields(info: &LedgerInfo) -> [(&'static str, Value); 10] {
         ("bytes", json!(info.bytes)),
         ("bytes_on_disk", json!(info.bytes_on_disk)),
         ("sha256", json!(info.digest.map(hex::encode))),
-    ]
+    ];
+    if matches!(info.state, LedgerState::Retired | LedgerState::Rolled) {
+        fields.push(("former_path", json!(stream.former_path(info.id).map(|path| text::escape(&path)))));
+    }
+    fields
 }
 
 fn plain(value: &Value) -> String {
@@ -63,21 +69,21 @@ pub fn run(args: Args) -> Result<()> {
     let earlier = earlier_ledgers(&stream)?;
     let mut out = std::io::stdout().lock();
     if args.json {
-        let mut object = Value::from_iter(fields(&own));
-        object["earlier"] = earlier.iter().map(|info| Value::from_iter(fields(info))).collect();
+        let mut object = Value::from_iter(fields(&stream, &own));
+        object["earlier"] = earlier.iter().map(|info| Value::from_iter(fields(&stream, info))).collect();
         return Ok(writeln!(out, "{object:#}")?);
     }
-    for (name, value) in fields(&own) {
+    for (name, value) in fields(&stream, &own) {
         writeln!(out, "{:<22}{}", name.replace('_', " ") + ":", plain(&value))?;
     }
     for info in &earlier {
-        let object = Value::from_iter(fields(info));
-        let [id, count, first, bytes, from, to] =
-            ["ledger", "entries", "first_entry", "bytes", "first_time", "last_time"]
+        let object = Value::from_iter(fields(&stream, info));
+        let [id, count, first, bytes, from, to, path] =
+            ["ledger", "entries", "first_entry", "bytes", "first_time", "last_time", "former_path"]
                 .map(|name| plain(&object[name]));
         writeln!(
             out,
-            "{:<22}{id}, with {count} entries from {first}, {bytes} bytes, {from} to {to}",
+            "{:<22}{id}, with {count} entries from {first}, {bytes} bytes, {from} to {to}, formerly {path}",
             "earlier ledger:"
         )?;
     }

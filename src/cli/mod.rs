@@ -6,6 +6,8 @@ mod cursor;
 mod export;
 mod gc;
 mod info;
+mod log;
+mod ls;
 mod manual;
 mod mount;
 mod read;
@@ -60,6 +62,7 @@ enum Command {
     Status(status::Args),
     Rules(rules::Args),
     Gc(gc::Args),
+    Ls(ls::Args),
     Info(info::Args),
     Read(read::Args),
     Ack(ack::Args),
@@ -79,6 +82,8 @@ enum Command {
     Manual(manual::Args),
     #[command(hide = true)]
     Worker,
+    #[command(hide = true)]
+    Notifier,
 }
 
 impl Command {
@@ -101,6 +106,7 @@ impl Command {
             Command::Restart(args) => restart::run(args)?,
             Command::Rules(args) => rules::run(args)?,
             Command::Gc(args) => gc::run(args)?,
+            Command::Ls(args) => ls::run(args)?,
             Command::Info(args) => info::run(args)?,
             Command::Read(args) => read::run(args)?,
             Command::Ack(args) => ack::run(args)?,
@@ -114,6 +120,7 @@ impl Command {
             Command::Volume(args) => volume::run(args)?,
             Command::Manual(args) => manual::run(args)?,
             Command::Worker => daemon::worker::run()?,
+            Command::Notifier => daemon::notifier::run()?,
         }
         Ok(0)
     }
@@ -201,9 +208,11 @@ impl Reports {
         let path = self.0.join("status.json");
         // A read that a change of workers cuts short works the second time.
         let read = std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(&path));
-        read.with_context(|| {
-            format!("cannot read {}; if its daemon has died, mount it again", text::path(&path))
-        })
+        let advice = match read.as_ref().map_err(std::io::Error::raw_os_error) {
+            Err(Some(libc::ENFILE)) => "close some of the files in .bookie that you have open",
+            _ => "if its daemon has died, mount it again",
+        };
+        read.with_context(|| format!("cannot read {}; {advice}", text::path(&path)))
     }
 
     fn snapshot(&self) -> Result<Snapshot> {

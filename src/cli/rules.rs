@@ -5,12 +5,15 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::log::Log;
 use crate::config::{ConfigFile, NameKind, Sources, Tree};
 use crate::daemon::mounts::{self, Mount};
 use crate::daemon::resolve;
+use crate::fs::stream::protocol::Hold;
 use crate::text;
 
 /// Show each setting in force for a path, and the rule that it comes from
@@ -50,6 +53,13 @@ pub fn run(args: Args) -> Result<()> {
             file.nlink()
         )?;
     }
+    if let Some(left) = min_age_left(&args.path) {
+        writeln!(
+            out,
+            "min-age protects the file for another {}, counting the paths that it has had.",
+            text::duration(left)
+        )?;
+    }
     let tree = WayTo { mountpoint: &mount.mountpoint, path: &path };
     for doubt in settings.doubts(&tree, &[&mount.mountpoint, &mount.store]) {
         if !doubt.is_guess() {
@@ -57,6 +67,14 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn min_age_left(path: &Path) -> Option<Duration> {
+    let current = Log::open(path).ok()?.parts(u64::MAX, None, true).ok()?.pop()?.content?;
+    current
+        .holds
+        .into_iter()
+        .find_map(|hold| if let Hold::MinAge { left } = hold { Some(left) } else { None })
 }
 
 /// A mount of the whole tree that `path` is in, and the path below its root.

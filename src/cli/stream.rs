@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -10,13 +11,18 @@ use nix::errno::Errno;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 
 use crate::catalog::{Cursor, LedgerState};
-use crate::fs::stream::protocol::{Absence, BUFFER, COMMAND, CursorAction, LedgerInfo, Request, Response};
-use crate::ids::{EntryId, Time};
+use crate::fs::stream::protocol::{
+    Absence, BUFFER, COMMAND, CursorAction, CursorInfo, LedgerInfo, PATH_COMMAND, PathQuestion, PathRequest,
+    Request, Response,
+};
+use crate::ids::{EntryId, LedgerId, Time};
 use crate::text;
 
 pub struct Stream {
     pub file: File,
     pub name: String,
+    /// For a part of a log, `file` is a directory, and this has the log's path below it.
+    part: Option<(Vec<u8>, LedgerId)>,
 }
 
 impl Stream {
@@ -27,22 +33,19 @@ impl Stream {
             file.metadata()?.is_file() && fstatfs(&file)?.filesystem_type() == FUSE_SUPER_MAGIC,
             not_ours(&name)
         );
-        Ok(Stream { file, name })
+        Ok(Stream { file, name, part: None })
+    }
+
+    pub fn of_part(dir: File, name: String, path: &Path, ledger: LedgerId) -> Stream {
+        Stream { file: dir, name, part: Some((path.as_os_str().as_bytes().into(), ledger)) }
     }
 
     pub fn ask(&self, request: &Request) -> Result<Response> {
-        let mut buffer = [0; BUFFER];
-        postcard::to_slice(request, &mut buffer).map_err(|_| anyhow!("the request is too long"))?;
-        match crate::sys::exchange::<BUFFER, COMMAND>(&self.file, &mut buffer) {
-            Err(Errno::ENOTTY) => bail!(not_ours(&self.name)),
-            sent => sent.with_context(|| format!("cannot ask about {}", self.name))?,
-        }
-        let response = postcard::from_bytes(&buffer)
-            .context("the mount's version of bookiefs answers in another way")?;
-        match response {
-            Response::Failed(why) => bail!("{}: {why}", self.name),
-            response => Ok(response),
-        }
+        let Some((path, ledger)) = self.part.clone() else {
+            return exchange::<COMMAND>(&self.file, &self.name, request);
+        };
+        let question = PathQuestion::OnPart { ledger, request: request.clone() };
+        exchange::<PATH_COMMAND>(&self.file, &self.name, &PathRequest { path, question })
     }
 
     pub fn ledgers(&self, request: &Request) -> Result<Vec<LedgerInfo>> {
@@ -59,7 +62,7 @@ impl Stream {
     /// The first entry that still exists. For a retired ledger, its own first.
     pub fn start(&self) -> Result<EntryId> {
         let own = self.ledger(&Request::Info)?;
-        if own.state == LedgerState::Retired {
+        if matches!(own.state, LedgerState::Retired | LedgerState::Rolled) {
             return Ok(own.entries.start);
         }
         match self.ask(&Request::Read { from: EntryId(0), skip: 0 })? {
@@ -95,9 +98,55 @@ impl Stream {
         }
     }
 
+    /// The cursors that the caller may see.
+    pub fn cursors(&self) -> Result<Vec<CursorInfo>> {
+        all_cursors(|skip| self.ask(&Request::Cursors { skip }))
+    }
+
+    /// The path that a ledger of the file's history was retired from. A mount of the first release does not say.
+    pub fn former_path(&self, ledger: LedgerId) -> Option<Vec<u8>> {
+        match self.ask(&Request::FormerPath(ledger)) {
+            Ok(Response::Paths(mut paths)) => paths.pop(),
+            _ => None,
+        }
+    }
+
     /// Confirms all that has been written by now.
     pub fn sync(&self) -> Result<()> {
         self.file.sync_all().with_context(|| format!("cannot sync {}; see .bookie/status", self.name))
+    }
+}
+
+/// `name` is what the request is about, for an error.
+pub fn exchange<const IOCTL: u32>(
+    file: &File,
+    name: &str,
+    request: &impl serde::Serialize,
+) -> Result<Response> {
+    let mut buffer = [0; BUFFER];
+    postcard::to_slice(request, &mut buffer).map_err(|_| anyhow!("the request is too long"))?;
+    match crate::sys::exchange::<BUFFER, IOCTL>(file, &mut buffer) {
+        Err(Errno::ENOTTY) if IOCTL == COMMAND => bail!(not_ours(name)),
+        Err(Errno::ENOTTY) => {
+            bail!("{name} is not on a bookiefs mount, or that needs `bookiefs restart` to know logs by name")
+        }
+        sent => sent.with_context(|| format!("cannot ask about {name}"))?,
+    }
+    match postcard::from_bytes(&buffer).context("the mount's version of bookiefs answers in another way")? {
+        Response::Failed(why) => bail!("{name}: {why}"),
+        response => Ok(response),
+    }
+}
+
+/// Joins the pages that `page_from` gives, when it is told how many cursors to skip.
+pub fn all_cursors(page_from: impl Fn(u32) -> Result<Response>) -> Result<Vec<CursorInfo>> {
+    let mut all = Vec::new();
+    loop {
+        match page_from(all.len() as u32)? {
+            Response::Cursors(page) if page.is_empty() => return Ok(all),
+            Response::Cursors(page) => all.extend(page),
+            _ => return Err(unexpected()),
+        }
     }
 }
 

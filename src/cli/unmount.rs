@@ -47,8 +47,17 @@ fn open_outcome(mount: &Mount) -> Option<OutcomeFile> {
 
 fn unmount(mount: &Mount, lazy: bool) -> Result<()> {
     let shown = text::path(&mount.mountpoint);
-    match mount.unmount(lazy) {
-        Err(error) if error.downcast_ref() == Some(&Errno::EBUSY) => match &mount.holders()[..] {
+    let is_busy = |error: &anyhow::Error| error.downcast_ref() == Some(&Errno::EBUSY);
+    let mut outcome = mount.unmount(lazy);
+    // The mount's own notifier holds it for a moment after a roll.
+    for _ in 0..20 {
+        if outcome.as_ref().is_err_and(is_busy) {
+            std::thread::sleep(Duration::from_millis(10));
+            outcome = mount.unmount(lazy);
+        }
+    }
+    match outcome {
+        Err(error) if is_busy(&error) => match &mount.holders()[..] {
             [] => bail!(
                 "{shown} is busy: another user's process or another mount holds it; end that, or use --lazy"
             ),

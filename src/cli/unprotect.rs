@@ -14,7 +14,8 @@ Examples:
 
 /// Lift min-age from a file until it is next written, so that it can be deleted
 ///
-/// Only root and the mounting user may. Who has done it, and why, goes to .bookie/events and the log.
+/// Only root and the mounting user may. Who has done it, and why, goes to .bookie/events, the log and
+/// STORE/unprotected.log.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::LARGE_STEP;
+use super::{LARGE_STEP, LEAST_JUMP};
 use crate::ids::Time;
 
 /// The oldest are forgotten beyond this.
@@ -48,7 +48,21 @@ impl Jumps {
         self.past.push(jump);
     }
 
-    /// How long ago, at least, the clock read `time`.
+    /// Takes the time that jumps ahead have skipped for real. One that has undone a jump back has skipped none.
+    pub fn trust(&mut self) {
+        let mut behind = Duration::ZERO;
+        self.past.retain(|jump| {
+            if jump.to < jump.from {
+                behind += jump.size();
+                return true;
+            }
+            let undoes_a_jump = behind >= LEAST_JUMP;
+            behind = behind.saturating_sub(jump.size());
+            undoes_a_jump
+        });
+    }
+
+    /// How long ago, at least, the clock read `time`. A time that no known clock can have given is noted as `future`.
     pub fn age(&mut self, time: Time, now: Time) -> Duration {
         if let Some(age) = self.age_by_known_clocks(time, now) {
             return age;
@@ -69,6 +83,7 @@ impl Jumps {
         let mut reading = now;
         for jump in self.past.iter().rev() {
             reading = Time(reading.0.saturating_sub(jump.to.0.saturating_sub(jump.from.0)));
+            // Before the jump the clock may have read any earlier time, as it is not known when it was set.
             if time <= jump.from {
                 let age = reading.since(time);
                 least = Some(least.map_or(age, |least| least.min(age)));
@@ -110,6 +125,19 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn trust_counts_time_that_was_skipped_and_not_a_jump_that_was_undone() {
+        let age_after_trust = |steps: &[(i64, i64)], written: i64, now: i64| {
+            let past =
+                steps.iter().map(|(from, to)| Jump { from: at(from * DAY), to: at(to * DAY) }).collect();
+            let mut jumps = Jumps { past, future: None };
+            jumps.trust();
+            jumps.age(at(written * DAY), at(now * DAY)).as_secs() as i64 / DAY
+        };
+        assert_eq!(age_after_trust(&[(1000, 1400)], 999, 1401), 402);
+        assert_eq!(age_after_trust(&[(3000, 1000), (1002, 3002)], 1001, 3003), 2);
     }
 
     #[test]

@@ -42,6 +42,7 @@ struct Note {
     jumps: Jumps,
     /// What the operator has seen, and needs no warning of.
     dismissed: Option<Future>,
+    dismissed_jump: Option<Jump>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,7 +77,10 @@ impl fmt::Display for Trouble {
                 )?;
             }
         }
-        out.write_str("; if the clock is right now, write `trust-clock` to .bookie/control")
+        out.write_str(
+            "; if the clock is right now, write `trust-clock` to .bookie/control, and retention and min-age \
+             will count any time that was skipped",
+        )
     }
 }
 
@@ -106,8 +110,12 @@ impl Note {
         self.last = Some(reading);
     }
 
-    /// `now`, or a newer reading if the clock may have jumped since the last look or since `now`.
-    fn checked(&mut self, now: Time) -> Time {
+    fn last_large_jump(&self) -> Option<Jump> {
+        self.jumps.past.iter().rfind(|jump| jump.size() >= LARGE_STEP).copied()
+    }
+
+    /// Looks at the clocks if `now` is far from the last look. Returns the newer of the two readings.
+    fn observe_if_far(&mut self, now: Time) -> Time {
         if self.last.as_ref().is_none_or(|last| last.now.distance_to(now) < LEAST_JUMP / 2) {
             return now;
         }
@@ -134,13 +142,13 @@ impl Clock {
 
     /// Takes note of a reading that is about to be stored. A jump and its undoing can both fall between two looks.
     pub fn notice(&self, now: Time) {
-        self.0.lock().note.checked(now);
+        self.0.lock().note.observe_if_far(now);
     }
 
     /// How long ago, at least, the clock read `time`.
     pub fn age(&self, time: Time, now: Time) -> Duration {
         let note = &mut self.0.lock().note;
-        let now = note.checked(now);
+        let now = note.observe_if_far(now);
         note.jumps.age(time, now)
     }
 
@@ -168,7 +176,8 @@ impl Clock {
     pub fn trust(&self) {
         let mut state = self.0.lock();
         state.note.observe();
-        state.note.jumps.past.clear();
+        state.note.jumps.trust();
+        state.note.dismissed_jump = state.note.last_large_jump();
         state.note.dismissed = state.note.jumps.future;
         state.saved = None;
     }
@@ -176,12 +185,13 @@ impl Clock {
     /// The last large jump, and times ahead of the clock, for a week after each was found.
     pub fn troubles(&self, now: Time) -> Vec<Trouble> {
         let note = &mut self.0.lock().note;
-        let now = note.checked(now);
+        let now = note.observe_if_far(now);
         let mut troubles = Vec::new();
-        if let Some(jump) = note.jumps.past.iter().rfind(|jump| jump.size() >= LARGE_STEP)
+        if let Some(jump) = note.last_large_jump()
+            && note.dismissed_jump != Some(jump)
             && now.since(jump.to) < WARN_FOR
         {
-            troubles.push(Trouble::Jumped(*jump));
+            troubles.push(Trouble::Jumped(jump));
         }
         if let Some(future) = note.jumps.future
             && future.latest > now

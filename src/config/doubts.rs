@@ -61,6 +61,12 @@ enum Cause {
     Directory(String),
     #[error("matches no file yet; if it stands for a directory, write {0:?}")]
     MayBeDirectory(String),
+    #[error("protects no file, though {0:?} would; if you meant that, write it")]
+    NearMiss(String),
+    #[error("protects no file, though it would in other letter case; patterns tell upper case from lower")]
+    OtherCase,
+    #[error("has no effect, since no rule has a roll-size or a roll-age; add one")]
+    NothingRolls,
     #[error("loses its {setting} to rule {by}, since the later rule wins; put it after that one")]
     Overridden { setting: &'static str, by: usize },
 }
@@ -89,12 +95,19 @@ impl Settings {
                 .or_else(|| host_paths.iter().find_map(|path| host_path(rule, path, tree)))
                 .or_else(|| self.overridden(index))
                 .or_else(|| non_directory_on_the_way(rule, tree))
-                .or_else(|| directory_for_file(rule, tree, || &sample));
+                .or_else(|| directory_for_file(rule, tree, || &sample))
+                .or_else(|| near_miss(rule, tree, || &sample))
+                .or_else(|| self.nothing_rolls(rule));
             if let Some(cause) = cause {
                 doubts.push(Doubt { rule: index + 1, pattern: rule.pattern.clone(), cause });
             }
         }
         doubts
+    }
+
+    fn nothing_rolls(&self, rule: &Rule) -> Option<Cause> {
+        let any_rolls = self.any_rule_sets("roll-size") || self.any_rule_sets("roll-age");
+        (rule.sets("roll-to") && !any_rolls).then_some(Cause::NothingRolls)
     }
 
     fn overridden(&self, index: usize) -> Option<Cause> {
@@ -174,7 +187,8 @@ fn directory_for_file<'a>(
     sample: impl FnOnce() -> &'a Vec<(Vec<u8>, NameKind)>,
 ) -> Option<Cause> {
     let last_name = rule.glob().rsplit('/').next()?;
-    if last_name.starts_with('*') {
+    // Such as `*.log` is meant for files, whatever directories it matches too.
+    if last_name.starts_with('*') && !rule.sets("min-age") || last_name.trim_matches('*').is_empty() {
         return None;
     }
     let matching = sample().iter().filter(|(path, _)| rule.matches(path));
@@ -193,6 +207,42 @@ fn directory_for_file<'a>(
     } else {
         None
     }
+}
+
+/// A rule with `min-age` that matches no file, where one that is much like it would.
+fn near_miss<'a>(
+    rule: &Rule,
+    tree: &impl Tree,
+    sample: impl FnOnce() -> &'a Vec<(Vec<u8>, NameKind)>,
+) -> Option<Cause> {
+    if !rule.sets("min-age") {
+        return None;
+    }
+    let sample = sample();
+    let files = || sample.iter().filter(|(_, kind)| *kind == NameKind::File).map(|(path, _)| path);
+    if files().any(|path| rule.matches(path)) {
+        return None;
+    }
+    let pattern = rule.pattern.as_str();
+    let with_pattern = |pattern: &str| Rule::new(pattern, &[]).ok();
+    let in_lower_case = with_pattern(&pattern.to_ascii_lowercase())?;
+    if files().any(|path| in_lower_case.matches(&path.to_ascii_lowercase())) {
+        return Some(Cause::OtherCase);
+    }
+    let mut variants = vec![pattern.replace("/.*", "/*")];
+    if pattern.starts_with('.') && !pattern.contains('/') {
+        variants.push(format!("*{pattern}"));
+    }
+    // If its first directory exists, the files may be yet to come, or beyond the sample.
+    let below_root = pattern.trim_start_matches("./").trim_start_matches('/');
+    if below_root.split_once('/').is_some_and(|(first, _)| tree.kind_of(first).is_none()) {
+        variants.push(format!("**/{below_root}"));
+        let rests = below_root.match_indices('/').map(|(slash, _)| &below_root[slash + 1..]);
+        variants.extend(rests.filter(|rest| rest.contains('/') && !rest.starts_with('*')).map(str::to_owned));
+    }
+    let matches_a_file =
+        |variant: &String| with_pattern(variant).is_some_and(|it| files().any(|path| it.matches(path)));
+    variants.into_iter().find(matches_a_file).map(Cause::NearMiss)
 }
 
 #[cfg(test)]
@@ -218,6 +268,7 @@ mod tests {
         ("nginx", NameKind::Directory),
         ("nginx/nginx.log", NameKind::File),
         ("nginx/old", NameKind::Directory),
+        ("nginx/old/a", NameKind::File),
         ("current", NameKind::Other),
         ("syslog", NameKind::File),
     ]);
@@ -258,6 +309,13 @@ mod tests {
             ("*.log, *.txt", Cause::List),
             ("*.log,*.txt", Cause::List),
             ("audit/ ", Cause::Space),
+            ("*audit*", Cause::Directory("**/*audit*/".into())),
+            ("Audit/", Cause::OtherCase),
+            ("audit/*.LOG", Cause::OtherCase),
+            (".log", Cause::NearMiss("*.log".into())),
+            ("audit/.*", Cause::NearMiss("audit/*".into())),
+            ("/srv/audit/", Cause::NearMiss("audit/".into())),
+            ("old/", Cause::NearMiss("**/old/".into())),
         ] {
             assert_eq!(causes(&rule(pattern, "1d")), [cause], "{pattern}");
         }

@@ -9,7 +9,8 @@ use super::value::{
     show_paths, show_ratio, show_size, size, time,
 };
 use super::{
-    BadSetting, Compression, FullOn, OnDelete, OnOverwrite, OnTruncate, Policy, Settings, WhenFull, show_time,
+    BadSetting, Compression, FullOn, OnDelete, OnOverwrite, OnTruncate, Policy, RollTo, Settings, WhenFull,
+    show_time,
 };
 use crate::text::MIB;
 
@@ -110,10 +111,20 @@ pub const PATH_KEYS: &[PathKey] = &[
     key!(Live, "min-age", min_age or "none", interval, show_time),
     key!(RuleOnly, "roll-size", roll_size or "none", |text| size(text, 1, MAX_SIZE), show_size),
     key!(RuleOnly, "roll-age", roll_age or "none", interval, show_time),
+    key!(RuleOnly, "roll-to", roll_to, RollTo::parse, show),
+    key!(RuleOnly, "roll-keep", roll_keep or "none", parts_to_keep, show),
 ];
 
 fn count(text: &str) -> Result<u64, String> {
     text.replace('_', "").parse().map_err(|_| "is not a count; write a whole number such as 100000".into())
+}
+
+fn parts_to_keep(text: &str) -> Result<u64, String> {
+    match text.parse() {
+        Ok(0) => Err("would delete each part as it rolls; write 1 or more".into()),
+        Ok(parts) => Ok(parts),
+        Err(_) => Err("is not a number of parts; write a whole number such as 10".into()),
+    }
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

@@ -37,6 +37,7 @@ value::words! { FullOn { All = "all", Any = "any" } }
 value::words! { OnTruncate { Refuse = "refuse", Retire = "retire" } }
 value::words! { OnOverwrite { Refuse = "refuse", Append = "append" } }
 value::words! { OnDelete { Delete = "delete", Retire = "retire" } }
+value::words! { RollTo { Retired = "retired", Beside = "beside" } }
 value::words! { Compression { Zstd = "zstd", Lz4 = "lz4", None = "none" } }
 
 /// A sentence that names the setting, what is wrong with it, and a form that would do.

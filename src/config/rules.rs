@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::{BadSetting, OnDelete, OnOverwrite, OnTruncate, Settings, keys};
+use super::{BadSetting, OnDelete, OnOverwrite, OnTruncate, RollTo, Settings, keys};
 
 /// The characters of a glob that do not stand for themselves.
 pub(super) const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
@@ -18,6 +18,8 @@ pub struct Policy {
     pub on_delete: OnDelete,
     pub roll_size: Option<u64>,
     pub roll_age: Option<Duration>,
+    pub roll_to: RollTo,
+    pub roll_keep: Option<u64>,
     pub retired_max_age: Option<Duration>,
     pub max_age: Option<Duration>,
     pub min_age: Option<Duration>,
@@ -136,6 +138,10 @@ impl Settings {
     pub fn min_age_may_differ_below(&self, old: &[u8], new: &[u8]) -> bool {
         let [old, new] = [old, new].map(|dir| [dir, b"/"].concat());
         self.rules.iter().any(|rule| rule.sets("min-age") && !rule.is_same_below([&old, &new]))
+    }
+
+    pub fn any_rule_sets(&self, name: &str) -> bool {
+        self.rules.iter().any(|rule| rule.sets(name))
     }
 
     /// The general policy, and the one that each rule makes of it.

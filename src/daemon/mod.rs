@@ -4,6 +4,7 @@
 mod detach;
 pub mod logging;
 pub mod mounts;
+pub mod notifier;
 mod outcome;
 mod preflight;
 mod protocol;

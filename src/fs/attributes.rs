@@ -3,8 +3,8 @@
 use super::op::{Op, Subject};
 use super::table::HandleFlags;
 use super::{Call, Error, Forbidden, Fs, HandleId, Result};
-use crate::catalog::{Body, Inode, Ledger, LedgerState};
-use crate::config::OnTruncate;
+use crate::catalog::{Body, Inode, Ledger};
+use crate::config::{OnTruncate, RollTo};
 use crate::ids::{Ino, Time};
 use crate::space::Access;
 
@@ -20,7 +20,7 @@ pub struct Attr {
     /// It is open for reading. A reader can get an entry before the kernel has heard that the write
     /// is done, so a size that the kernel remembers would tell `tail` that the file was truncated.
     pub being_read: bool,
-    /// Another host changes it, and the kernel is not told.
+    /// Its name or size can change with no request to this kernel: by another host, or by a roll beside.
     pub changes_elsewhere: bool,
 }
 
@@ -71,9 +71,16 @@ impl Fs {
         })
     }
 
-    pub fn set_attr(&self, call: &Call, ino: Ino, set: SetAttr) -> Result<Attr> {
+    pub fn set_attr(&self, call: &Call, named: Ino, set: SetAttr) -> Result<Attr> {
         let verb = if set.size.is_some() { "truncate" } else { "change the attributes of" };
-        self.change(call, verb, Subject::Inode(ino), |op| {
+        self.change(call, verb, Subject::Inode(named), |op| {
+            let handle = set.handle.and_then(|id| Some((id, op.files.get(id).ok()?)));
+            // A writer that a roll has moved means the file that it writes to.
+            let ino = match (handle, op.files.heir_of(named)) {
+                (Some((_, handle)), _) if set.size == Some(0) => handle.ino,
+                (_, Some(heir)) if op.catalog.inode(named).is_none() => heir,
+                _ => named,
+            };
             if let Some(mut inode) = op.files.unlinked(ino)
                 && op.catalog.inode(ino).is_none()
             {
@@ -81,7 +88,6 @@ impl Fs {
                 op.files.keep_unlinked(ino, inode, call.caller.account());
                 return op.attr(ino);
             }
-            let handle = set.handle.and_then(|id| Some((id, op.files.get(id).ok()?)));
             let mut new_end = set.size;
             if op.already_done().is_none() {
                 op.allows(Access::Alter)?;
@@ -108,15 +114,19 @@ impl Fs {
                 handle.next = end;
                 op.files.update(id, &handle);
             }
-            op.attr(ino)
+            op.attr(named)
         })
     }
 }
 
 impl Op<'_> {
     pub(super) fn attr(&self, ino: Ino) -> Result<Attr> {
-        let inode = self.catalog.inode(ino).or_else(|| self.files.unlinked(ino)).ok_or(Error::Stale)?;
-        Ok(self.attr_of(ino, inode))
+        if let Some(inode) = self.catalog.inode(ino).or_else(|| self.files.unlinked(ino)) {
+            return Ok(self.attr_of(ino, inode));
+        }
+        // A rolled file has been deleted, and a writer still has a descriptor that the kernel takes for it.
+        let heir = self.files.heir_of(ino).ok_or(Error::Stale)?;
+        Ok(self.attr_of(ino, Inode { links: 0, ..self.fs.inode(heir)? }))
     }
 
     pub(super) fn attr_of(&self, ino: Ino, mut inode: Inode) -> Attr {
@@ -135,13 +145,16 @@ impl Op<'_> {
             Body::Directory => DIRECTORY_SIZE,
             Body::Fifo | Body::Socket => 0,
         };
+        let rolls_beside = inode.ledger().is_some()
+            && self.settings.any_rule_sets("roll-to")
+            && self.work_out_policy(ino).roll_to == RollTo::Beside;
         Attr {
             ino,
             inode,
             size,
             data_bytes: size.saturating_sub(zeros),
             being_read: self.files.has_readers(ino),
-            changes_elsewhere: self.fs.bookie.follower.is_some(),
+            changes_elsewhere: rolls_beside || self.fs.bookie.follower.is_some(),
         }
     }
 
@@ -151,8 +164,8 @@ impl Op<'_> {
         if size == ledger.size {
             return self.touch(ino);
         }
-        if ledger.state() != LedgerState::Open {
-            return Err(Forbidden::ResizeFinal(ledger.state()).into());
+        if !ledger.is_open() {
+            return Err(Forbidden::ResizeFinal(self.catalog.state_of(&ledger)).into());
         }
         if size > ledger.size {
             self.changes.push(self.gap(id, ledger.size, size));

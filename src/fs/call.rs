@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use super::table::ReceiptSlot;
 use crate::catalog::Inode;
-use crate::ids::Time;
+use crate::ids::{OPERATORS, Time};
 use crate::process;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,15 +17,19 @@ pub struct Caller {
 }
 
 /// Whether `uid` is root or the mounting user. No limit on users applies to those.
-fn is_operator(uid: u32) -> bool {
+pub(super) fn is_operator(uid: u32) -> bool {
     static MOUNTING_USER: LazyLock<u32> = LazyLock::new(|| nix::unistd::geteuid().as_raw());
     uid == 0 || uid == *MOUNTING_USER
 }
 
 impl Caller {
-    /// Whom limits count the call against. Both operators are user 0.
+    /// Whom limits count the call against.
     pub fn account(&self) -> u32 {
-        if is_operator(self.uid) { 0 } else { self.uid }
+        if self.is_operator() { OPERATORS } else { self.uid }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        is_operator(self.uid)
     }
 
     pub fn program(&self) -> String {
@@ -38,17 +42,25 @@ impl Caller {
 
     /// The kernel's check, for an inode that the kernel has not been asked to open.
     pub(super) fn may_read(&self, inode: &Inode) -> bool {
+        self.has_right(inode, libc::S_IROTH)
+    }
+
+    pub(super) fn may_search(&self, dir: &Inode) -> bool {
+        self.has_right(dir, libc::S_IXOTH)
+    }
+
+    /// `bit` is the one that gives the right to others.
+    fn has_right(&self, inode: &Inode, bit: u32) -> bool {
+        let [owner, group, others] = [6, 3, 0].map(|shift| u32::from(inode.mode) >> shift & bit != 0);
         if self.uid == 0 {
-            return true;
-        }
-        let read_bit = if self.uid == inode.uid {
-            libc::S_IRUSR
-        } else if self.gid == inode.gid || process::is_in_group(self.pid, inode.gid) {
-            libc::S_IRGRP
+            true
+        } else if self.uid == inode.uid {
+            owner
+        } else if group != others && (self.gid == inode.gid || process::is_in_group(self.pid, inode.gid)) {
+            group
         } else {
-            libc::S_IROTH
-        };
-        u32::from(inode.mode) & read_bit != 0
+            others
+        }
     }
 }
 

@@ -92,6 +92,18 @@ pub enum Invalid {
     Reason { longest: usize },
     #[error("the file is not open for reading")]
     NotOpenForReading,
+    #[error(
+        "a log's path can have {longest} bytes, counted from the root of the mount; read the file itself"
+    )]
+    LogPath { longest: usize },
+    #[error("you may not search its directory")]
+    NotSearchable,
+    #[error("you may not read that part")]
+    PrivatePart,
+    #[error("it has no part that you may read")]
+    NoReadablePart,
+    #[error("that cannot be asked of a part")]
+    NotForParts,
     #[error("a cursor's name has 1 to {longest} bytes")]
     CursorName { longest: usize },
     #[error("the file has no cursor {name:?} of uid {uid}; `read --cursor` makes one")]
@@ -125,7 +137,7 @@ pub enum Forbidden {
     ResizeFinal(LedgerState),
     #[error("the ledger is sealed, which is final; write to a new file, or `bookiefs retire` this one")]
     WriteSealed,
-    #[error("the ledger is retired, which is final; copy it to change it")]
+    #[error("the ledger is retired or rolled, which is final; copy it to change it")]
     WriteRetired,
     #[error("a retired ledger stays in .bookie/retired/; copy it instead")]
     MoveRetired,

@@ -9,7 +9,7 @@ use crate::bookie::{Append, Denied, Piece, ReadError, ReadPolicy};
 use crate::catalog::{Change, Ledger, TimeStep};
 use crate::clock::LARGE_STEP;
 use crate::format::TIME_STEPS;
-use crate::ids::{Ino, LedgerId};
+use crate::ids::{EntryId, Ino, LedgerId};
 use crate::space::Access;
 
 #[derive(Clone, Copy, Debug)]
@@ -24,20 +24,19 @@ pub struct Write {
 
 impl Fs {
     /// Appends `data` as one entry.
-    pub fn write(&self, call: &Call, ino: Ino, write: Write, data: &[u8]) -> Result<()> {
-        self.change(call, "write to", Subject::Inode(ino), |op| {
-            let mut handle = op.files.get(write.handle)?;
-            handle.next = match op.already_done() {
+    pub fn write(&self, call: &Call, write: Write, data: &[u8]) -> Result<()> {
+        self.change(call, "write to", Subject::Handle(write.handle), |op| {
+            let end = match op.already_done() {
                 Some(end) => end,
-                None => op.append(&handle, write, data)?,
+                None => op.append(write, data)?,
             };
+            let handle = Handle { next: end, ..op.files.get(write.handle)? };
             op.files.update(write.handle, &handle);
-            op.wake_waiting_readers(ino);
-            if data.ends_with(b"\n") {
-                // A roll that cannot be done now is done after the next line.
-                let _ = op.roll_if_due(ino);
+            op.wake_waiting_readers(handle.ino);
+            if handle.origin.is_some() {
+                self.notices.add_append(handle.ino);
             }
-            Ok(())
+            if data.ends_with(b"\n") { op.roll_if_due(handle.ino) } else { Ok(()) }
         })
     }
 
@@ -82,7 +81,8 @@ impl Fs {
 
 impl Op<'_> {
     /// Returns where the writer now believes the end to be.
-    fn append(&mut self, handle: &Handle, write: Write, data: &[u8]) -> Result<u64> {
+    fn append(&mut self, write: Write, data: &[u8]) -> Result<u64> {
+        let handle = self.files.get(write.handle)?;
         let (id, ledger) = self.fs.ledger(handle.ino)?;
         if ledger.is_sealed() {
             return Err(Forbidden::WriteSealed.into());
@@ -90,8 +90,9 @@ impl Op<'_> {
         if handle.flags.contains(HandleFlags::FENCED) {
             return Err(Forbidden::Fenced.into());
         }
-        let offset = if write.appends { ledger.size } else { write.offset };
-        let gap = if offset == ledger.size { 0 } else { self.gap_before(handle, write, id, ledger.size)? };
+        // A moved writer's offsets are those of another file.
+        let offset = if write.appends || handle.origin.is_some() { ledger.size } else { write.offset };
+        let gap = if offset == ledger.size { 0 } else { self.gap_before(&handle, write, id, ledger.size)? };
         let start = ledger.size + gap;
         if start.saturating_add(data.len() as u64) > i64::MAX as u64 {
             return Err(Limit::FileSize.into());
@@ -100,17 +101,21 @@ impl Op<'_> {
             self.drop_privileges(handle.ino)?;
         }
         let end = offset + data.len() as u64;
-        if !data.is_empty() {
-            self.fs.clock.notice(self.call.now);
-            let mut changes = self.time_step(id, &ledger)?;
-            if gap > 0 {
-                changes.push(self.gap(id, ledger.size, start));
-            }
-            let append = Append { ledger: id, offset: start, data, time: self.call.now, changes };
-            let committer = &self.fs.bookie.committer;
-            self.with_receipt(end, |receipt| committer.append(append, receipt))?;
-            self.files.note_write(write, handle.ino, start, data.len() as u64);
+        if data.is_empty() {
+            return Ok(end);
         }
+        self.fs.clock.notice(self.call.now);
+        let mut changes = self.time_step(id, &ledger)?;
+        if gap > 0 {
+            changes.push(self.gap(id, ledger.size, start));
+        }
+        if changes.is_empty() && self.append_across_roll(handle.ino, &ledger, data, end)? {
+            return Ok(end);
+        }
+        let append = Append { changes, ..Append::new(id, start, data, self.call.now) };
+        let committer = &self.fs.bookie.committer;
+        self.with_receipt(end, |receipt| committer.append(append, receipt))?;
+        self.files.note_write(write, handle.ino, start, data.len() as u64, ledger.first_entry > EntryId(0));
         Ok(end)
     }
 
@@ -133,7 +138,8 @@ impl Op<'_> {
             offset,
             size,
             next: handle.next,
-            kernel_may_have_shown_offset: self.files.may_have_been_shown(write.handle, offset),
+            kernel_may_have_shown_offset: self.files.may_have_been_shown(write.handle, offset)
+                || handle.ledger != ledger && self.files.has_yet_to_write(write.handle),
             offset_in_gap: self.catalog.gap_at(ledger, offset).is_some(),
             opened_before_retirement: handle.ledger != ledger,
             on_overwrite: self.policy(handle.ino).on_overwrite,

@@ -9,6 +9,8 @@ pub struct Holdings {
     pub protected: Holding,
     /// Past its age, and kept for a cursor.
     pub unread: Holding,
+    /// Deleted, and still open.
+    pub unlinked: Holding,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,9 +41,11 @@ impl Fs {
                 continue;
             }
             self.with_op(&Call::internal(now), |op| {
-                if op.is_protected(id, &ledger) {
+                if op.catalog.is_orphan(ledger.inode) {
+                    holdings.unlinked.add(id, bytes);
+                } else if op.is_protected(id, &ledger) {
                     holdings.protected.add(id, bytes);
-                } else if op.catalog.has_unread(&ledger) && op.expiry(id, &ledger).is_some() {
+                } else if op.catalog.has_unread(id, &ledger) && op.is_kept_only_for_cursors(id, &ledger) {
                     holdings.unread.add(id, bytes);
                 }
             });

@@ -1,5 +1,9 @@
 //! `min-age`: a ledger cannot be deleted until its last entry is that old, whatever names it has had.
 
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::Duration;
 
 use super::op::{Op, Subject};
@@ -22,7 +26,7 @@ impl Fs {
             return Err(Invalid::Reason { longest: MAX_REASON }.into());
         }
         let lifted = self.change(call, "unprotect", Subject::Inode(ino), |op| {
-            if call.caller.account() != 0 {
+            if !call.caller.is_operator() {
                 return Err(Forbidden::NotOperator.into());
             }
             let (id, mut ledger) = self.ledger(ino)?;
@@ -30,7 +34,7 @@ impl Fs {
                 if !op.is_protected(id, &ledger) {
                     return Ok(None);
                 }
-                ledger.extras_mut().min_age = Some(Duration::ZERO);
+                ledger.set_protection(ledger.min_age(), true);
                 op.set_ledger(id, ledger.clone());
                 op.commit(Access::Free, 0)?;
             }
@@ -44,9 +48,20 @@ impl Fs {
             call.caller.program(),
             call.caller
         );
+        if let Some(path) = self.unprotected_log.get()
+            && let Err(error) = append_durably(path, &format!("{} {text}\n", call.now))
+        {
+            log::warn!("cannot add to {}: {error}", text::path(path));
+        }
         self.bookie.context.events.record(Kind::Unprotected, text);
         Ok(Some(id))
     }
+}
+
+fn append_durably(path: &Path, line: &str) -> io::Result<()> {
+    let mut file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_DSYNC).open(path)?;
+    file.write_all(line.as_bytes())
 }
 
 impl Op<'_> {
@@ -90,10 +105,9 @@ impl Op<'_> {
     /// Returns whether that has changed `ledger`.
     pub(super) fn note_min_age(&self, ledger: &mut Ledger, min_age: Option<Duration>) -> bool {
         // Without rules, every path has the same.
-        let is_needed =
-            !self.settings.rules.is_empty() && min_age > ledger.min_age() && !ledger.is_unprotected();
+        let is_needed = !self.settings.rules.is_empty() && min_age > ledger.min_age();
         if is_needed {
-            ledger.extras_mut().min_age = min_age;
+            ledger.set_protection(min_age, ledger.is_unprotected());
         }
         is_needed
     }

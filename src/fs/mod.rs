@@ -14,7 +14,9 @@ mod holdings;
 mod min_age;
 #[cfg(test)]
 pub mod model;
+mod moves;
 mod namespace;
+mod notices;
 mod op;
 mod open_files;
 mod opening;
@@ -23,10 +25,12 @@ mod refusals;
 mod removal;
 mod retention;
 mod retire;
+mod roll;
 pub mod stream;
 mod table;
 mod write_rule;
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 pub use attributes::{Attr, SetAttr};
@@ -35,8 +39,10 @@ pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
 pub use files::Write;
 pub use holdings::{Holding, Holdings};
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
+pub use notices::{Happening, Notice, Notices};
 pub use opening::{OpenMode, Opened};
 pub use refusals::Refusals;
+pub use roll::is_compressed;
 pub use table::{HandleId, Table};
 
 use self::open_files::OpenFiles;
@@ -59,8 +65,11 @@ pub struct Fs {
     pub bookie: Arc<Bookie>,
     pub clock: Clock,
     pub kernel: OnceLock<Arc<dyn Kernel>>,
+    pub notices: Notices,
     pub refusals: Refusals,
     pub table: Table,
+    /// The file that records each use of `unprotect`. Unlike the events and the log, nothing pushes those out.
+    pub unprotected_log: OnceLock<PathBuf>,
     files: Mutex<OpenFiles>,
 }
 
@@ -68,7 +77,16 @@ impl Fs {
     /// `table` is empty on a new mount, and otherwise as the last worker left it, after [`Table::void_receipts_from`].
     pub fn new(bookie: Arc<Bookie>, table: Table, clock: Clock) -> Fs {
         let files = Mutex::new(Rank::Files, OpenFiles::new(table.clone()));
-        Fs { bookie, clock, kernel: OnceLock::new(), refusals: Refusals::default(), table, files }
+        Fs {
+            bookie,
+            clock,
+            kernel: OnceLock::new(),
+            notices: Notices::default(),
+            refusals: Refusals::default(),
+            table,
+            unprotected_log: OnceLock::new(),
+            files,
+        }
     }
 
     pub fn reconfigure(&self, settings: Settings) {

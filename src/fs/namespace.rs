@@ -32,8 +32,10 @@ impl Fs {
     pub fn lookup(&self, call: &Call, dir: Ino, name: &[u8]) -> Result<Attr> {
         self.with_op(call, |op| {
             let attr = op.attr(op.find(dir, name)?.ok_or(Error::NotFound)?)?;
-            if dir != Ino::RETIRED && attr.inode.ledger().is_some() {
-                op.files.hold_for_retry(call.caller.pid, attr.ino);
+            if op.files.retry(call.caller.pid).is_some()
+                && let Some((_, ledger)) = op.catalog.ledger_of(attr.ino)
+            {
+                op.files.note_lookup(call.caller.pid, attr.ino, !ledger.is_retired());
             }
             Ok(attr)
         })
@@ -41,12 +43,7 @@ impl Fs {
 
     /// The inode at a path below the root. Symbolic links are not followed.
     pub fn resolve(&self, path: &[u8]) -> Result<Ino> {
-        let (top, path) = match path.strip_prefix(b".bookie/retired/") {
-            Some(name) => (Ino::RETIRED, name),
-            None => (Ino::ROOT, path),
-        };
-        let mut names = path.split(|byte| *byte == b'/').filter(|name| !matches!(name, [] | [b'.']));
-        names.try_fold(top, |dir, name| Ok(self.lookup(&Call::default(), dir, name)?.ino))
+        self.bookie.catalog.at_path(path).ok_or(Error::NotFound)
     }
 
     /// Visits what comes after the position `after`, `.` and `..` first, while `visit` says true.
@@ -99,6 +96,9 @@ impl Fs {
                 if inode.links >= MAX_LINKS {
                     return Err(Limit::Links(MAX_LINKS).into());
                 }
+                if op.has_past(&op.catalog.path_in(dir, name)) {
+                    op.note_move(ino, &op.catalog.path(ino).unwrap_or_default())?;
+                }
                 op.update(ino, |inode| inode.links += 1)?;
                 op.set_name(dir, name, Some(ino))?;
                 op.commit(Access::Alter, 0)?;
@@ -133,6 +133,15 @@ impl Fs {
             }
 
             op.keep_min_age_through_rename(ino, from, to)?;
+            let old_path = op.catalog.path_in(old_dir, old_name);
+            if is_dir {
+                op.note_directory_move(ino, &old_path)?;
+            } else if op.is_written(ino)
+                || replaced.is_some()
+                || op.has_past(&op.catalog.path_in(new_dir, new_name))
+            {
+                op.note_move(ino, &old_path)?;
+            }
             op.set_name(old_dir, old_name, None)?;
             op.set_name(new_dir, new_name, Some(ino))?;
             op.update(ino, |_| {})?;
@@ -176,7 +185,7 @@ impl Op<'_> {
     }
 
     fn check_movable(&self, ino: Ino) -> Result<()> {
-        if self.catalog.ledger_of(ino).is_some_and(|(_, ledger)| ledger.is_retired()) {
+        if self.catalog.parent(ino) == Some(Ino::RETIRED) {
             return Err(Forbidden::MoveRetired.into());
         }
         Ok(())

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use super::call::Done;
+use super::call::{Done, is_operator};
 use super::open_files::OpenFiles;
 use super::refusals::errno_of_refusal;
 use super::table::NewReceipt;
-use super::{Call, Error, Fs, Invalid, Limit, Result};
+use super::{Call, Error, Fs, HandleId, Invalid, Limit, Result};
 use crate::bookie::{Denied, Receipt, SharedCatalog};
 use crate::catalog::{Change, Gap, Inode, Ledger};
 use crate::config::Settings;
@@ -21,6 +21,8 @@ use crate::text;
 pub(super) enum Subject<'a> {
     Inode(Ino),
     Name(Ino, &'a [u8]),
+    Handle(HandleId),
+    Path(&'a [u8]),
 }
 
 pub(super) struct Op<'a> {
@@ -69,6 +71,10 @@ impl Fs {
         {
             let path = match subject {
                 Subject::Inode(ino) => self.bookie.catalog.describe(ino),
+                Subject::Handle(id) => {
+                    self.bookie.catalog.describe(self.table.handle(id).map_or(Ino::NONE, |handle| handle.ino))
+                }
+                Subject::Path(path) => text::escape(path),
                 Subject::Name(dir, name) => text::escape(&self.bookie.catalog.path_in(dir, name)),
             };
             self.explain(call, &format!("{verb} {path}"), error);
@@ -148,7 +154,8 @@ impl Op<'_> {
     /// A number for an inode that `owner` will have.
     pub fn new_ino(&self, owner: u32) -> Result<Ino> {
         if let Some(limit) = self.settings.max_files_per_user
-            && self.call.caller.account() != 0
+            && !self.call.caller.is_operator()
+            && !is_operator(owner)
             && self.catalog.inode_count_of(owner) >= limit
         {
             return Err(Limit::Files(limit).into());

@@ -6,10 +6,9 @@
 use super::op::{Op, Subject};
 use super::table::{Handle, HandleFlags};
 use super::{Attr, Call, Error, Forbidden, Fs, HandleId, NewNode, Result};
-use crate::catalog::Ledger;
 use crate::config::OnTruncate;
 use crate::events::Kind;
-use crate::ids::Ino;
+use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -89,12 +88,21 @@ impl Fs {
 impl Op<'_> {
     fn open(&mut self, ino: Ino, mode: OpenMode) -> Result<Opened> {
         self.files.reserve(self.call.caller.account())?;
-        let (_, ledger) = self.fs.ledger(ino)?;
+        if mode.write
+            && self.catalog.inode(ino).is_none()
+            && let Some(heir) = self.files.heir_of(ino)
+        {
+            // Only a moved writer's descriptor still leads to a rolled file that has been deleted.
+            let opened = self.open(heir, mode)?;
+            self.files.set_origin(opened.handle, ino)?;
+            return Ok(opened);
+        }
+        let (id, ledger) = self.fs.ledger(ino)?;
         if (mode.write || mode.truncate) && self.already_done().is_none() {
             self.allows(Access::Alter)?;
             let erases = mode.truncate && ledger.size > 0;
             if ledger.is_retired() {
-                self.check_open_came_before_retirement(ino, &ledger)?;
+                self.check_open_came_before_retirement(ino, id)?;
                 if erases && self.policy(ino).on_truncate == OnTruncate::Refuse {
                     return Err(Forbidden::Erase.into());
                 }
@@ -106,17 +114,24 @@ impl Op<'_> {
         }
         // A follower cannot know who still has it open on the holder.
         let may_have_writers = self.files.has_writers(ino) || self.fs.bookie.follower.is_some();
+        // The kernel takes a moved writer's appends for this inode's.
+        let is_origin = self.files.heir_of(ino).is_some();
         Ok(Opened {
             handle: self.open_handle(ino, mode)?,
-            immutable: ledger.is_retired() && !may_have_writers,
+            immutable: ledger.is_retired() && !may_have_writers && !is_origin,
         })
     }
 
-    fn check_open_came_before_retirement(&self, ino: Ino, retired: &Ledger) -> Result<()> {
-        let has_lost_a_name = retired.file == ino;
+    /// A retired ledger takes a writer that found it before it lost its name, or that reopens a writer's descriptor.
+    fn check_open_came_before_retirement(&self, ino: Ino, id: LedgerId) -> Result<()> {
+        // An inode that is made for a retired ledger is newer than that, and has never had another name.
+        let has_lost_a_name = ino.0 <= id.0;
+        let has_descriptors = self.files.has_writers(ino) || self.files.heir_of(ino).is_some();
         match self.files.retry(self.call.caller.pid) {
+            // Only a lookup of a live file holds it.
             Some(retry) if retry.held == Some(ino) => Ok(()),
-            // The caller has come to it again, and so not by the name that it has lost.
+            Some(retry) if retry.stale == ino && !retry.has_looked_up && has_descriptors => Ok(()),
+            // The caller has come to it again, and so by the name that it has now.
             Some(retry) if retry.stale == ino => Err(Forbidden::WriteRetired.into()),
             _ if has_lost_a_name => Err(Error::Stale),
             _ => Err(Forbidden::WriteRetired.into()),
@@ -134,6 +149,7 @@ impl Op<'_> {
         let mut flags = HandleFlags::empty();
         flags.set(HandleFlags::READS, mode.read);
         flags.set(HandleFlags::WRITES, mode.write);
+        flags.set(HandleFlags::OPENED_RETIRED, row.is_retired() && !mode.write);
         let caller = self.call.caller;
         let id = self.files.insert(Handle {
             ino,
@@ -143,9 +159,14 @@ impl Op<'_> {
             user: caller.account(),
             flags,
             poll: None,
+            origin: None,
         });
         if mode.write && !mode.append {
             self.files.note_new_writer(id, ino, mode.read.then(|| (caller.program(), caller)));
+        }
+        if mode.write {
+            // The file may have rolled between the caller's last lookup and this open.
+            self.follow_rolls(id)?;
         }
         Ok(id)
     }

@@ -1,18 +1,12 @@
 //! Which settings apply to a file. One that has several names is under the strictest of theirs.
 
 use super::op::Op;
-use crate::catalog::Ledger;
-use crate::config::{OnDelete, OnOverwrite, OnTruncate, Policy};
+use crate::config::{OnDelete, OnOverwrite, OnTruncate, Policy, RollTo};
 use crate::ids::Ino;
 
 impl Op<'_> {
     pub(super) fn policy_of_name(&self, dir: Ino, name: &[u8]) -> Policy {
         self.settings.policy_for(|| self.catalog.path_in(dir, name))
-    }
-
-    /// A retired ledger follows the rules of the path that it had.
-    pub(super) fn policy_of_ledger(&self, ledger: &Ledger, path: &[u8]) -> Policy {
-        self.settings.policy_for(|| ledger.retired_from().unwrap_or(path).to_vec())
     }
 
     /// For an open file this is remembered, as every append asks.
@@ -33,14 +27,18 @@ impl Op<'_> {
         if self.settings.rules.is_empty() {
             return self.settings.policy;
         }
-        if let Some((_, ledger)) = self.catalog.ledger_of(ino)
-            && ledger.is_retired()
-        {
-            return self.policy_of_ledger(&ledger, &[]);
-        }
         let names = self.catalog.names_of(ino);
-        let policies = names.iter().map(|(dir, name)| self.policy_of_name(*dir, name));
-        policies.reduce(strictest).unwrap_or_else(|| self.settings.policy_for(Vec::new))
+        let in_tree = names.iter().filter(|(dir, _)| *dir != Ino::RETIRED);
+        let of_names = in_tree.map(|(dir, name)| self.policy_of_name(*dir, name)).reduce(strictest);
+        let ledger = self.catalog.ledger_of(ino).map(|(_, ledger)| ledger);
+        match ledger.as_ref().and_then(|ledger| ledger.retired_from()) {
+            // A retired ledger follows the rules of the path that it had. A rolled file's own can only protect it.
+            Some(path) => {
+                let former = self.settings.policy_for(|| path.to_vec());
+                Policy { min_age: former.min_age.max(of_names.and_then(|policy| policy.min_age)), ..former }
+            }
+            None => of_names.unwrap_or_else(|| self.settings.policy_for(Vec::new)),
+        }
     }
 
     /// The path of `ino` under which a retired ledger is kept longest.
@@ -56,6 +54,7 @@ impl Op<'_> {
 
 /// What keeps the data longest, and in its place.
 fn strictest(one: Policy, other: Policy) -> Policy {
+    // For these limits, none is the latest. For `min-age`, none is the least.
     fn later<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
         Some(one?.max(other?))
     }
@@ -69,6 +68,8 @@ fn strictest(one: Policy, other: Policy) -> Policy {
         on_delete: if one.on_delete == OnDelete::Retire { one.on_delete } else { other.on_delete },
         roll_size: later(one.roll_size, other.roll_size),
         roll_age: later(one.roll_age, other.roll_age),
+        roll_to: if one.roll_to == RollTo::Beside { one.roll_to } else { other.roll_to },
+        roll_keep: later(one.roll_keep, other.roll_keep),
         retired_max_age: later(one.retired_max_age, other.retired_max_age),
         max_age: later(one.max_age, other.max_age),
         min_age: one.min_age.max(other.min_age),

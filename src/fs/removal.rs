@@ -1,9 +1,8 @@
 //! Removing a name, and what then becomes of its inode: it stays, is retired, awaits its last close, or goes.
 
 use super::op::{Op, Subject};
-use super::retire::UNLINKED;
 use super::{Call, Error, Fs, Result};
-use crate::catalog::{Change, Inode};
+use crate::catalog::{Change, Inode, UNLINKED, hold};
 use crate::config::OnDelete;
 use crate::ids::{Ino, LedgerId, Time};
 use crate::space::Access;
@@ -56,18 +55,27 @@ impl Op<'_> {
             self.delete(ino);
             return Ok(());
         }
+        let path = self.catalog.path_in(dir, name);
         if inode.links == 1 {
             if let Some((id, ledger)) = self.catalog.ledger_of(ino) {
-                let path = self.catalog.path_in(dir, name);
                 if on_delete == OnDelete::Retire && (ledger.size > 0 || self.files.has_writers(ino)) {
                     return self.retire_with_inode(ino, &path);
                 }
-                self.check_min_age(id, &ledger, self.policy_of_ledger(&ledger, &path).min_age)?;
+                self.check_min_age(id, &ledger, self.work_out_policy(ino).min_age)?;
+                if dir != Ino::RETIRED && self.is_awaited_by_name(id, &ledger) {
+                    self.changes.push(hold(id));
+                    return self.retire_with_inode(ino, &path);
+                }
+                self.count_as_missed(id)?;
             }
             if !self.files.is_open(ino) {
                 self.delete(ino);
                 return Ok(());
             }
+        } else if self.is_written(ino)
+            && (self.has_past(&path) || self.fs.bookie.committer.has_room_for_rows())
+        {
+            self.note_move(ino, &path)?;
         }
         self.keep_min_age(ino, self.policy_of_name(dir, name).min_age);
         self.update(ino, |inode| inode.links = inode.links.saturating_sub(1))
@@ -94,7 +102,11 @@ impl Op<'_> {
             return Ok(());
         }
         // It may have been appended to since it was unlinked.
-        if self.catalog.ledger_of(ino).is_some_and(|(id, ledger)| self.is_protected(id, &ledger)) {
+        if self
+            .catalog
+            .ledger_of(ino)
+            .is_some_and(|(id, ledger)| !ledger.is_draft() && self.is_protected(id, &ledger))
+        {
             self.retire_with_inode(ino, UNLINKED)?;
         } else {
             self.delete(ino);

@@ -1,4 +1,4 @@
-//! Retention: deleting ledgers by age, or because the disk is above `clean-threshold`.
+//! Retention: deleting ledgers by age or number, or because the disk is above `clean-threshold`.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -19,7 +19,10 @@ use crate::text;
 pub(super) enum Reason {
     MaxAge(Duration),
     RetiredMaxAge(Duration),
+    RollKeep(u64),
     CleanThreshold,
+    /// It was kept only for cursors by name.
+    Read,
 }
 
 impl fmt::Display for Reason {
@@ -27,6 +30,8 @@ impl fmt::Display for Reason {
         match self {
             Reason::MaxAge(limit) => write!(out, "past max-age={}", show_time(*limit)),
             Reason::RetiredMaxAge(limit) => write!(out, "past retired-max-age={}", show_time(*limit)),
+            Reason::RollKeep(parts) => write!(out, "beyond roll-keep={parts}"),
+            Reason::Read => out.write_str("it was unlinked earlier, and its cursors by name have read it"),
             Reason::CleanThreshold => out.write_str("the disk is above clean-threshold"),
         }
     }
@@ -59,8 +64,29 @@ impl Fs {
     pub fn expire(&self, now: Time) -> Result<()> {
         for (id, _) in self.bookie.catalog.ledgers() {
             self.delete_if_due(now, id, |op, ledger| {
-                op.expiry(id, ledger).filter(|_| !op.catalog.has_unread(ledger))
+                op.expiry(id, ledger).filter(|_| !op.catalog.has_unread(id, ledger))
             })?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the retired ledgers that are beyond `roll-keep`, and those that were kept for cursors that have read them.
+    pub fn delete_surplus(&self, now: Time) -> Result<()> {
+        let catalog = &self.bookie.catalog;
+        for id in catalog.held() {
+            self.delete_if_due(now, id, |op, ledger| {
+                (!op.is_awaited_by_name(id, ledger) && op.may_delete(id, ledger)).then_some(Reason::Read)
+            })?;
+        }
+        let settings = self.bookie.context.settings();
+        if !settings.any_rule_sets("roll-keep") {
+            return Ok(());
+        }
+        for path in catalog.former_paths(b"") {
+            let Some(keep) = settings.policy_for(|| path.to_vec()).roll_keep else { continue };
+            for (id, _) in catalog.retired_from(&path).skip(keep as usize) {
+                self.delete_if_due(now, id, |op, ledger| op.surplus(id, ledger, keep))?;
+            }
         }
         Ok(())
     }
@@ -78,7 +104,11 @@ impl Fs {
         let mut oldest: Vec<_> = self
             .cleanable_ledgers(now)
             .map(|(id, ledger)| {
-                (self.bookie.catalog.has_unread(&ledger), Reverse(self.clock.age(ledger.last_time, now)), id)
+                (
+                    self.bookie.catalog.has_unread(id, &ledger),
+                    Reverse(self.clock.age(ledger.last_time, now)),
+                    id,
+                )
             })
             .collect();
         oldest.sort();
@@ -143,10 +173,40 @@ impl Fs {
 }
 
 impl Op<'_> {
+    /// Deletes the part that a roll of `ino` has pushed beyond `roll-keep`. Housekeeping sees to one that cannot go now.
+    pub(super) fn delete_oldest_to_keep(&mut self, ino: Ino) {
+        let Some(keep) = self.policy(ino).roll_keep else { return };
+        let path = self.catalog.path(ino).unwrap_or_default();
+        if let Some((id, ledger)) = self.catalog.retired_from(&path).nth(keep as usize)
+            && let Some(reason) = self.surplus(id, &ledger, keep)
+            && let Ok(deletion) = self.delete_with_names(id, &ledger, reason)
+        {
+            self.fs.bookie.context.events.record(Kind::Deleted, deletion.event);
+        }
+        self.changes.clear();
+    }
+
+    /// For a ledger that has `keep` newer ones: why it goes, unless something keeps it.
+    fn surplus(&self, id: LedgerId, ledger: &Ledger, keep: u64) -> Option<Reason> {
+        (self.may_delete(id, ledger) && !self.catalog.has_unread(id, ledger))
+            .then_some(Reason::RollKeep(keep))
+    }
+
+    fn may_delete(&self, id: LedgerId, retired: &Ledger) -> bool {
+        let ino = retired.inode;
+        !self.files.has_writers(ino) && !self.catalog.is_orphan(ino) && !self.is_protected(id, retired)
+    }
+
+    /// Whether a ledger would be deleted, or would be in its turn, if every cursor had read it.
+    pub(super) fn is_kept_only_for_cursors(&self, id: LedgerId, ledger: &Ledger) -> bool {
+        let is_counted = ledger.is_retired() && self.work_out_policy(ledger.inode).roll_keep.is_some();
+        is_counted || self.catalog.is_held(id) || self.expiry(id, ledger).is_some()
+    }
+
     /// Each name goes in a record of its own, as there can be more than one record holds.
     fn delete_with_names(&mut self, id: LedgerId, ledger: &Ledger, reason: Reason) -> Result<Deletion> {
         let ino = ledger.inode;
-        let unread = if self.catalog.has_unread(ledger) { "; a cursor had not read it all" } else { "" };
+        let unread = if self.catalog.has_unread(id, ledger) { "; a cursor had not read it all" } else { "" };
         let mut deletion = Deletion {
             event: format!(
                 "{} (ledger {id}, {}): {reason}{unread}",
@@ -156,6 +216,7 @@ impl Op<'_> {
             changed_inodes: vec![ino],
             stored_bytes: self.catalog.stored(id),
         };
+        self.count_as_missed(id)?;
         let mut names = self.catalog.names_of(ino);
         while let Some((dir, name)) = names.pop() {
             self.set_name(dir, &name, None)?;

@@ -2,7 +2,7 @@
 
 use super::op::{Op, Subject};
 use super::{Call, Forbidden, Fs, MAX_NAME, Result};
-use crate::catalog::{Body, Change, Inode, Ledger, LedgerState};
+use crate::catalog::{Body, Change, Inode, Ledger, UNLINKED};
 use crate::events::Kind;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
@@ -11,8 +11,13 @@ use crate::text;
 /// Rules are matched against the path that a retired ledger had. Only this much of one is kept.
 const MAX_PATH: usize = 8192;
 
-/// Stands in for the path of a file that has none.
-pub(super) const UNLINKED: &[u8] = b"unlinked";
+/// What follows a ledger that leaves its file.
+pub(super) struct Successor {
+    /// A new inode, for whichever of the two ledgers the file does not keep.
+    pub ino: Ino,
+    pub id: LedgerId,
+    pub ledger: Ledger,
+}
 
 impl Fs {
     /// Retires the file's ledger and gives it a new one. Returns the retired ledger, unless it was empty.
@@ -38,23 +43,36 @@ impl Fs {
 }
 
 impl Op<'_> {
-    /// Stages the ledger's move to a new inode in `retired/`. The file keeps its inode, and with it
-    /// its names, readers and writers, and gets an empty ledger.
+    /// Stages the retirement of a file's ledger, and an empty one in its place.
     pub(super) fn start_new_ledger(&mut self, ino: Ino) -> Result<()> {
-        let retired_inode = Inode { links: 1, ctime: self.call.now, ..self.fs.inode(ino)? };
-        let retired_ino = self.new_ino(retired_inode.uid)?;
-        let new_id = LedgerId(self.new_id()?);
+        let successor = self.new_successor(ino)?;
+        self.retire_ledger(ino, &successor)
+    }
+
+    pub(super) fn new_successor(&self, ino: Ino) -> Result<Successor> {
+        Ok(Successor {
+            ino: self.new_ino(self.fs.inode(ino)?.uid)?,
+            id: LedgerId(self.new_id()?),
+            ledger: self.fs.ledger(ino)?.1.successor(),
+        })
+    }
+
+    /// Stages the ledger's move to a new inode in `retired/`. The file keeps its inode, and with it
+    /// its names, readers and writers.
+    pub(super) fn retire_ledger(&mut self, ino: Ino, successor: &Successor) -> Result<()> {
+        let inode = self.fs.inode(ino)?;
         let (old_id, mut old) = self.fs.ledger(ino)?;
-        if self.fs.inode(ino)?.links > 1 {
+        if inode.links > 1 {
             // A retired ledger remembers only one path.
             self.note_min_age(&mut old, self.work_out_policy(ino).min_age);
         }
         let path = self.path_to_retire_under(ino).unwrap_or_else(|| UNLINKED.to_vec());
-        self.changes.push(Change::Inode(retired_ino, Some(retired_inode)));
-        self.copy_birth(ino, retired_ino);
-        self.set_ledger(new_id, old.successor());
-        self.file_as_retired(old_id, Ledger { inode: retired_ino, ..old }, &path)?;
-        self.update(ino, |inode| inode.body = Body::File(new_id))?;
+        self.changes
+            .push(Change::Inode(successor.ino, Some(Inode { links: 1, ctime: self.call.now, ..inode })));
+        self.copy_birth(ino, successor.ino);
+        self.set_ledger(successor.id, successor.ledger.clone());
+        self.file_as_retired(old_id, Ledger { inode: successor.ino, ..old }, &path)?;
+        self.update(ino, |inode| inode.body = Body::File(successor.id))?;
         self.touch(ino)
     }
 
@@ -66,14 +84,19 @@ impl Op<'_> {
         self.update(ino, |inode| inode.links = 1)
     }
 
-    fn file_as_retired(&mut self, id: LedgerId, mut ledger: Ledger, path: &[u8]) -> Result<()> {
+    fn file_as_retired(&mut self, id: LedgerId, ledger: Ledger, path: &[u8]) -> Result<()> {
         self.set_name(Ino::RETIRED, &retired_name(path, id), Some(ledger.inode))?;
-        if path.len() > MAX_PATH {
+        self.end_stay(id, ledger, path);
+        Ok(())
+    }
+
+    /// Stages a ledger as retired from `path`. One that has rolled keeps the path that it rolled from.
+    pub(super) fn end_stay(&mut self, id: LedgerId, mut ledger: Ledger, path: &[u8]) {
+        if path.len() > MAX_PATH || ledger.is_retired() {
             self.note_min_age(&mut ledger, self.settings.policy_for(|| path.to_vec()).min_age);
         }
-        ledger.extras_mut().retired_from = Some(path[path.len().saturating_sub(MAX_PATH)..].into());
+        ledger.extras_mut().retired_from.get_or_insert(path[path.len().saturating_sub(MAX_PATH)..].into());
         self.set_ledger(id, ledger);
-        Ok(())
     }
 
     /// Tells the operator, who may have meant to free room, that a truncation has kept `size` bytes.
@@ -84,24 +107,6 @@ impl Op<'_> {
             text::size(size)
         );
         self.fs.bookie.context.events.fold(Kind::Retired, topic, text);
-    }
-
-    /// Called after an entry that ends a line.
-    pub(super) fn roll_if_due(&mut self, ino: Ino) -> Result<()> {
-        if self.settings.rules.is_empty() {
-            return Ok(());
-        }
-        let policy = self.policy(ino);
-        let (_, ledger) = self.fs.ledger(ino)?;
-        let is_too_large = policy.roll_size.is_some_and(|size| ledger.size >= size);
-        let age = || self.fs.clock.age(ledger.first_time, self.call.now);
-        let is_too_old = ledger.entries() > 0 && policy.roll_age.is_some_and(|limit| age() >= limit);
-        if (is_too_large || is_too_old) && ledger.state() == LedgerState::Open && !self.catalog.is_orphan(ino)
-        {
-            self.start_new_ledger(ino)?;
-            self.commit_step(Access::Alter)?;
-        }
-        Ok(())
     }
 }
 

@@ -58,6 +58,10 @@ bitflags::bitflags! {
         const AWAITS_ENTRY = 8;
         /// The row is no handle, but an [`Unlinked`].
         const UNLINKED = 16;
+        /// A roll has moved it to another inode, and the word for `poll` has the one that it was opened on.
+        const MOVED = 32;
+        /// It was opened on a retired ledger, and stays there.
+        const OPENED_RETIRED = 64;
     }
 }
 
@@ -75,6 +79,8 @@ pub struct Handle {
     pub flags: HandleFlags,
     /// The kernel's token for waking a reader that polls.
     pub poll: Option<u64>,
+    /// For a writer that a roll has moved to `ino`, the inode that the kernel knows it by.
+    pub origin: Option<Ino>,
 }
 
 /// A removed inode that the kernel may still have open. It opens all but regular files without telling us.
@@ -142,12 +148,13 @@ impl Table {
     }
 
     pub(super) fn handle_in(&self, slot: usize) -> Option<(HandleId, Handle)> {
-        let [ino, ledger, next, opened_by, flags, poll] = load_row(self.handle_row(slot))?;
+        let [ino, ledger, next, opened_by, flags, last] = load_row(self.handle_row(slot))?;
         let (user, flags) = split(flags);
         let flags = HandleFlags::from_bits_retain(flags.into());
         if flags.contains(HandleFlags::UNLINKED) {
             return None;
         }
+        let is_moved = flags.contains(HandleFlags::MOVED);
         let handle = Handle {
             ino: Ino(ino),
             ledger: LedgerId(ledger),
@@ -155,7 +162,8 @@ impl Table {
             opened_by,
             user,
             flags,
-            poll: poll.checked_sub(1),
+            poll: if is_moved { None } else { last.checked_sub(1) },
+            origin: is_moved.then_some(Ino(last)),
         };
         Some((HandleId::new(slot, &handle), handle))
     }
@@ -166,11 +174,15 @@ impl Table {
     }
 
     pub(super) fn put_handle(&self, slot: usize, handle: &Handle) -> HandleId {
-        let Handle { ino, ledger, next, opened_by, user, flags, poll } = *handle;
-        let poll = poll.map_or(0, |token| token + 1);
+        let Handle { ino, ledger, next, opened_by, user, mut flags, poll, origin } = *handle;
+        flags.set(HandleFlags::MOVED, origin.is_some());
+        let last = match origin {
+            Some(origin) => origin.0,
+            None => poll.map_or(0, |token| token + 1),
+        };
         store_row(
             self.handle_row(slot),
-            [ino.0, ledger.0, next, opened_by, join(user, flags.bits() as u32), poll],
+            [ino.0, ledger.0, next, opened_by, join(user, flags.bits() as u32), last],
         );
         HandleId::new(slot, handle)
     }

@@ -15,12 +15,22 @@ pub struct StaleSizes {
 
 impl StaleSizes {
     /// After a write of `len` bytes that the kernel sent with `offset`, and that went to `start`.
-    pub fn after_write(before: Option<&StaleSizes>, offset: u64, start: u64, len: u64) -> StaleSizes {
+    ///
+    /// The kernel may show the size from before this write, which is `start` or what it believed after the last.
+    /// If the write went elsewhere than it thinks, it may show where it believes that this one ended, too.
+    pub fn after_write(
+        before: Option<&StaleSizes>,
+        offset: u64,
+        start: u64,
+        len: u64,
+        was_emptied: bool,
+    ) -> StaleSizes {
         let believed_end = offset.saturating_add(len);
-        let least = before.map_or(start, |before| before.believed_end).min(believed_end);
+        let least = before.map_or(start, |before| before.believed_end).min(believed_end).min(start);
         let most = if offset == start { start } else { start.max(believed_end) };
-        // A write at 0 is far more often meant to replace the file.
-        StaleSizes { range: least.max(1)..=most, believed_end }
+        // A write at 0 is far more often meant to replace the file, unless a retirement has emptied that.
+        let least = if was_emptied { least } else { least.max(1) };
+        StaleSizes { range: least..=most, believed_end }
     }
 }
 
@@ -30,7 +40,8 @@ pub struct Situation {
     pub size: u64,
     /// The size when the handle was opened, and then the offset plus the length of its last write.
     pub next: u64,
-    /// This is the first write of its handle, and [`StaleSizes`] had the offset when that was opened.
+    /// This is the first write of its handle, and [`StaleSizes`] had the offset when that was opened,
+    /// or the file has been emptied since.
     pub kernel_may_have_shown_offset: bool,
     pub offset_in_gap: bool,
     pub opened_before_retirement: bool,
@@ -56,6 +67,15 @@ pub fn gap_before(write: Situation) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_kernel_may_show_the_size_from_before_a_write_and_where_it_believes_that_one_ended() {
+        let in_place = StaleSizes::after_write(None, 100, 100, 10, false);
+        assert_eq!(in_place.range, 100..=100);
+        assert_eq!(StaleSizes::after_write(Some(&in_place), 100, 110, 5, false).range, 105..=110);
+        assert!(StaleSizes::after_write(None, 0, 0, 10, false).range.is_empty());
+        assert_eq!(StaleSizes::after_write(Some(&in_place), 110, 0, 10, true).range, 0..=120);
+    }
 
     #[test]
     fn only_a_write_that_would_change_stored_bytes_is_refused() {

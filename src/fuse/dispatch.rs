@@ -356,10 +356,10 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        if flags.contains(IoctlFlags::FUSE_IOCTL_DIR) {
-            return reply.error(Errno::ENOTTY);
-        }
         self.serve(request, |call| {
+            if flags.contains(IoctlFlags::FUSE_IOCTL_DIR) {
+                return self.on_directory_ioctl(call, ino(number), command, input, reply);
+            }
             self.on_ioctl(call, ino(number), HandleId(handle.0), command, input, reply)
         });
     }

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::Handled;
+use crate::ids::OPERATORS;
 use crate::threads::{current_request, spawn, while_serving};
 
 pub struct Lanes {
@@ -43,7 +44,7 @@ impl Lanes {
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// The operators, who are user 0, may have all threads. If there are several, the others leave them one.
+/// The operators may have all threads. If there are several, the others leave them one.
 #[derive(Clone, Copy)]
 struct Limits {
     threads: usize,
@@ -67,7 +68,7 @@ impl Queue {
     fn may_start(&self, user: u32) -> bool {
         let own = self.running.get(&user).copied().unwrap_or(0);
         let all: usize = self.running.values().sum();
-        user == 0 || own < self.limits.per_user && all < (self.limits.threads - 1).max(1)
+        user == OPERATORS || own < self.limits.per_user && all < (self.limits.threads - 1).max(1)
     }
 
     fn start_next(&mut self) -> Option<(u32, Job)> {
@@ -79,7 +80,7 @@ impl Queue {
         if jobs.is_empty() {
             self.waiting.remove(&user);
         }
-        if user != 0 {
+        if user != OPERATORS {
             *self.running.entry(user).or_default() += 1;
         }
         self.last_user = user;

@@ -7,6 +7,7 @@ mod files;
 mod lane;
 mod linger;
 mod names;
+mod notifier;
 mod reports;
 pub mod session;
 mod streams;

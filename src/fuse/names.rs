@@ -41,12 +41,15 @@ impl Adapter {
         let found = match (dir, name) {
             (Ino::ROOT, BOOKIE_DIR) => self.attr(call, report::DIR),
             (report::DIR, _) => self.reports.lookup(name).ok_or(Error::NotFound),
-            _ => self.fs.lookup(call, dir, name),
+            _ => self.lookup_for_notifier(call, dir, name).unwrap_or_else(|| self.fs.lookup(call, dir, name)),
         };
         answer_entry(reply, found)
     }
 
     pub(super) fn on_set_attr(&self, call: Call, ino: Ino, set: SetAttr, reply: ReplyAttr) -> Handled {
+        if self.is_from_notifier(&call) {
+            return answer_attr(reply, self.attr(&call, ino));
+        }
         // A shell's `>` truncates and touches `control`, which does no harm.
         let changes_rights = set.mode.is_some() || set.uid.is_some() || set.gid.is_some();
         if report::File::at(ino) == Some(report::File::Control) && !changes_rights {
@@ -75,6 +78,9 @@ impl Adapter {
         mode: u32,
         reply: ReplyEntry,
     ) -> Handled {
+        if let Some(created) = self.attr_for_notifier(&call) {
+            return answer_entry(reply, created);
+        }
         let node = match mode & libc::S_IFMT {
             libc::S_IFREG => NewNode::File,
             libc::S_IFIFO => NewNode::Other(Body::Fifo),
@@ -144,6 +150,9 @@ impl Adapter {
         flags: RenameFlags,
         reply: ReplyEmpty,
     ) -> Handled {
+        if self.is_from_notifier(&call) {
+            return answer_empty(reply, Ok(()));
+        }
         if is_report(old_dir, old_name) || is_report(new_dir, new_name) {
             return answer_empty(reply, Err(self.refuse_change_to_reports(&call)));
         }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::files::{DIRECT, Read};
 use super::{Adapter, Handled};
 use crate::fs::{self, BOOKIE_DIR, Call, Error, Forbidden, HandleId, Limit, Listed, OpenMode};
-use crate::ids::Ino;
+use crate::ids::{Ino, OPERATORS};
 use crate::report::{self, File, Reports};
 use crate::text::MIB;
 
@@ -39,7 +39,7 @@ impl OpenReports {
     fn open(&self, reports: &Reports, call: &Call, file: File, handle: HandleId) -> fs::Result<Arc<String>> {
         let user = call.caller.account();
         let usage = self.0.lock().usage_by_user.get(&user).copied().unwrap_or_default();
-        if user != 0 && (usage.reports >= REPORTS_PER_USER || usage.bytes >= BYTES_PER_USER) {
+        if user != OPERATORS && (usage.reports >= REPORTS_PER_USER || usage.bytes >= BYTES_PER_USER) {
             let error = Limit::Reports { count: REPORTS_PER_USER, bytes: BYTES_PER_USER }.into();
             reports.fs.explain(call, &format!("open .bookie/{}", file.name()), &error);
             return Err(error);

@@ -2,9 +2,10 @@
 
 use fuser::{Errno, PollEvents, ReplyIoctl, ReplyPoll};
 
+use super::lane::Lane;
 use super::{Adapter, Handled};
-use crate::fs::stream::protocol::{COMMAND, Request, Response};
-use crate::fs::{Call, HandleId};
+use crate::fs::stream::protocol::{COMMAND, PATH_COMMAND, Request, Response};
+use crate::fs::{self, Call, Fs, HandleId};
 use crate::ids::Ino;
 use crate::{medium, report};
 
@@ -19,17 +20,40 @@ impl Adapter {
         reply: ReplyIoctl,
     ) -> Handled {
         if command != COMMAND || report::owns(ino) {
-            reply.error(Errno::ENOTTY);
-            return Handled::Answered;
+            return refuse(reply, Errno::ENOTTY);
         }
-        let Ok(request) = postcard::from_bytes(input) else {
-            reply.error(Errno::EINVAL);
-            return Handled::Answered;
-        };
+        let Ok(request) = postcard::from_bytes(input) else { return refuse(reply, Errno::EINVAL) };
         let lane = if matches!(request, Request::Seal) { &self.lanes.seals } else { &self.lanes.reads };
+        self.answer_from(lane, call, reply, move |fs, call| fs.stream(call, handle, &request))
+    }
+
+    pub(super) fn on_directory_ioctl(
+        &self,
+        call: Call,
+        dir: Ino,
+        command: u32,
+        input: &[u8],
+        reply: ReplyIoctl,
+    ) -> Handled {
+        if command != PATH_COMMAND || report::owns(dir) {
+            return refuse(reply, Errno::ENOTTY);
+        }
+        let Ok(request) = postcard::from_bytes(input) else { return refuse(reply, Errno::EINVAL) };
+        self.answer_from(&self.lanes.reads, call, reply, move |fs, call| {
+            fs.stream_by_name(call, dir, &request)
+        })
+    }
+
+    fn answer_from(
+        &self,
+        lane: &Lane,
+        call: Call,
+        reply: ReplyIoctl,
+        step: impl Fn(&Fs, &Call) -> fs::Result<Response> + Send + 'static,
+    ) -> Handled {
         let fs = self.fs.clone();
         lane.run(call.caller.account(), move || {
-            let outcome = fs.until_done(|| fs.stream(&call, handle, &request));
+            let outcome = fs.until_done(|| step(&fs, &call));
             let response = outcome.unwrap_or_else(|error| Response::Failed(error.to_string()));
             let mut output = Vec::new();
             medium::encode(&response, &mut output);
@@ -55,4 +79,9 @@ impl Adapter {
         reply.poll(events);
         Handled::Answered
     }
+}
+
+fn refuse(reply: ReplyIoctl, errno: Errno) -> Handled {
+    reply.error(errno);
+    Handled::Answered
 }

@@ -37,13 +37,13 @@ impl Adapter {
         self.has_seen_write.store(true, Ordering::Relaxed);
         let wants_sync = wants_sync || self.fs.bookie.context.settings().sync_interval.is_zero();
         let pending = PendingWrite { call, len: data.len() as u32, wants_sync, reply };
-        match self.fs.write(&pending.call, ino, write, data) {
+        match self.fs.write(&pending.call, write, data) {
             Err(Error::Wait) => {
                 let fs = self.fs.clone();
                 let on_full = self.on_full.clone();
                 let data = data.to_vec();
                 self.lanes.parked.run(pending.call.caller.account(), move || {
-                    let outcome = fs.until_done(|| fs.write(&pending.call, ino, write, &data));
+                    let outcome = fs.until_done(|| fs.write(&pending.call, write, &data));
                     pending.finish(&fs, outcome, &on_full);
                 })
             }

@@ -18,6 +18,7 @@ use super::{Progress, Survey};
 use crate::catalog::{Body, Inode};
 use crate::error::{Action, During, Result};
 use crate::ids::{Ino, LedgerId, Time};
+use crate::text;
 
 impl Survey {
     /// `target` must be new or empty. Lost bytes are left as holes. Returns the names that could
@@ -76,7 +77,23 @@ impl Survey {
             create_private_dirs(&retired)?;
             tops.push((Ino::RETIRED, retired));
         }
+        if self.catalog.totals().retired_ledgers > 0 {
+            let table = target.join(".bookie/former-paths");
+            create_private_dirs(&target.join(".bookie"))?;
+            fs::write(&table, self.former_paths()).during(Action::Write, &table)?;
+        }
         Ok(tops)
+    }
+
+    /// A row for each retired ledger and rolled file.
+    fn former_paths(&self) -> String {
+        let mut table = String::from("id path former_path\n");
+        for (id, ledger) in self.catalog.ledgers_after(LedgerId(0)) {
+            if let Some(former) = ledger.retired_from() {
+                table += &format!("{id} {} {}\n", self.catalog.describe(ledger.inode), text::escape(former));
+            }
+        }
+        table
     }
 
     /// Sets owners, modes and times, and returns what failed. This comes last, and a directory after all

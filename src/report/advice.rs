@@ -44,7 +44,7 @@ impl Advice {
         let totals = fs.bookie.catalog.totals();
         let catalog = space.catalog.total();
         let is_large = |bytes: u64| bytes > 0 && 4 * bytes >= totals.log_bytes + catalog;
-        let Holdings { protected, unread } = self.holdings(fs);
+        let Holdings { protected, unread, unlinked } = self.holdings(fs);
         let largest =
             |holding: Holding| format!("the largest is ledger {} in .bookie/ledgers", holding.largest);
         let mut sentences = Vec::new();
@@ -63,9 +63,16 @@ impl Advice {
                 largest(unread)
             ));
         }
+        if is_large(unlinked.bytes) {
+            sentences.push(format!(
+                "deleted files that are still open take {}; `lsof +L1` names the programs that have to close them",
+                size(unlinked.bytes)
+            ));
+        }
         if is_large(totals.retired_stored) {
             sentences.push(format!(
-                "retired ledgers take {}; delete some in .bookie/retired/, or set retired-max-age or clean-threshold",
+                "retired ledgers take {}; delete some in .bookie/retired/ or rolled files, or set retired-max-age, \
+                 roll-keep or clean-threshold",
                 size(totals.retired_stored)
             ));
         }

@@ -181,7 +181,7 @@ impl Reports {
             File::Config => bookie.context.settings().to_toml(),
             File::Ledgers => tables::ledgers(bookie),
             File::Events => tables::events(&bookie.context.events),
-            File::Cursors => tables::cursors(&bookie.catalog),
+            File::Cursors => tables::cursors(&self.fs),
             File::Control => command::HELP.into(),
         }
     }

@@ -92,7 +92,7 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 8] {
     [
         format!("ledgers         {ledgers} ({retired_ledgers} retired), holding {}", size(bytes.content)),
         format!("live            {} on disk, and {} cached", size(bytes.live), size(bytes.cached)),
-        format!("retired         {} in .bookie/retired/", size(bytes.retired)),
+        format!("retired         {} in .bookie/retired/ and rolled files", size(bytes.retired)),
         format!("reclaimable     {}", size(bytes.reclaimable)),
         format!("overhead        {} for the journal, catalog, index and reserve", size(bytes.overhead)),
         format!("other programs  {}", size(bytes.other_programs)),

@@ -2,8 +2,9 @@
 
 use super::Snapshot;
 use super::snapshot::Disk;
-use crate::bookie::{Bookie, SharedCatalog};
+use crate::bookie::Bookie;
 use crate::events::Events;
+use crate::fs::Fs;
 use crate::text;
 
 fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
@@ -45,14 +46,16 @@ pub fn ledgers(bookie: &Bookie) -> String {
         };
         let stored = catalog.stored(id);
         let path = catalog.describe(ledger.inode);
+        let former_path = ledger.retired_from().map(|path| format!(" {}", text::escape(path)));
         format!(
-            "{id} {} {} {last_confirmed} {} {stored} {path}",
-            ledger.state(),
+            "{id} {} {} {last_confirmed} {} {stored} {path}{}",
+            catalog.state_of(&ledger),
             ledger.entries(),
-            ledger.size
+            ledger.size,
+            former_path.unwrap_or_default()
         )
     });
-    table("id state entries last_confirmed bytes bytes_on_disk path", rows)
+    table("id state entries last_confirmed bytes bytes_on_disk path former_path", rows)
 }
 
 pub fn events(events: &Events) -> String {
@@ -63,7 +66,8 @@ pub fn events(events: &Events) -> String {
     table("time kind count what", rows)
 }
 
-pub fn cursors(catalog: &SharedCatalog) -> String {
+pub fn cursors(fs: &Fs) -> String {
+    let catalog = &fs.bookie.catalog;
     let rows = catalog.backlogs().map(|(key, cursor, backlog)| {
         let name = text::escape(key.name.as_bytes());
         let path = catalog.last_of_history(key.file).map(|(_, ledger)| catalog.describe(ledger.inode));
@@ -75,5 +79,14 @@ pub fn cursors(catalog: &SharedCatalog) -> String {
             path.unwrap_or_default()
         )
     });
-    table("name uid next_entry holes backlog path", rows)
+    let by_name = catalog.name_cursors().map(|(key, cursor)| {
+        let name = text::escape(key.name.as_bytes());
+        format!(
+            "{name} {} by-name 0 {} {}",
+            key.uid,
+            fs.backlog_by_name(&key, cursor),
+            text::escape(&key.path)
+        )
+    });
+    table("name uid next_entry holes backlog path", rows.chain(by_name))
 }

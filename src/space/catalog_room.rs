@@ -4,34 +4,45 @@
 //! below `full-threshold`. So names cannot carry a disk past that, and a disk that another program
 //! has filled still takes every catalog edit. From the footprint up, each segment's space is:
 //!
-//! | Part | For |
-//! |---|---|
-//! | headroom | growth until the next checkpoint allocates more |
-//! | the allowance | growth while the store is full |
-//! | overhead | frames, and the rows that checkpoints add |
+//! | Part | For | Size |
+//! |---|---|---|
+//! | headroom | growth until the next checkpoint allocates more | an eighth of the footprint |
+//! | the allowance | growth while the store is full | fixed |
+//! | overhead | frames, the rows that checkpoints add, and the overdraft | a quarter of the allowance, and 1/128 |
+//!
+//! The *overdraft* lets the operators retire a file, which adds a little, when no allowance is left.
+//! Without it, a store might have no file that could be deleted.
 
 use rustc_hash::FxHashMap;
 
 use super::Access;
 use crate::catalog::Allocation;
+use crate::ids::OPERATORS;
 
 pub struct CatalogRoom {
     allowance: u64,
     allocation: Allocation,
     /// By user, what each has added since the store was last writable.
     spent: FxHashMap<u32, u64>,
+    overdraft: u64,
 }
 
 impl CatalogRoom {
     pub fn new(allowance: u64) -> CatalogRoom {
-        CatalogRoom { allowance, allocation: Allocation::default(), spent: FxHashMap::default() }
+        CatalogRoom {
+            allowance,
+            allocation: Allocation::default(),
+            spent: FxHashMap::default(),
+            overdraft: 0,
+        }
     }
 
     pub fn set_allocation(&mut self, allocation: Allocation) {
         self.allocation = allocation;
     }
 
-    /// The size that each of the two segments should have.
+    /// The size that each of the two segments should have. It has twice the share of overhead that
+    /// [`CatalogRoom::limit`] takes off, so that all of the rows are sure to be within the limit.
     pub fn wanted_size(&self, footprint: u64) -> u64 {
         let rows = footprint + self.headroom(footprint) + self.allowance;
         (rows + rows / 64 + self.allowance / 4).next_multiple_of(self.allowance / 4)
@@ -63,13 +74,12 @@ impl CatalogRoom {
     }
 
     /// Whether the allowance covers `growth` more. Each user has a quarter of it, and together they leave
-    /// half to root. The last eighth is for deletions, which add a little when they retire a file. Root's
-    /// may overdraw it: they are the way out, and what they add goes when the retired files are deleted.
+    /// half to the operators. The last eighth is for deletions, which add a little when they retire a file.
     pub fn allowance_covers(&self, footprint: u64, growth: u64, access: Access, user: u32) -> bool {
         let left = self.limit().saturating_sub(footprint);
         if access == Access::Free {
-            user == 0 || growth <= left
-        } else if user == 0 {
+            growth <= left || user == OPERATORS && self.overdraft < self.allowance / 16
+        } else if user == OPERATORS {
             growth + self.allowance / 8 <= left
         } else {
             let spent = self.spent.get(&user).copied().unwrap_or(0);
@@ -77,10 +87,21 @@ impl CatalogRoom {
         }
     }
 
-    /// Counts a change that was made while the store is full. One that frees room gives it back to its user.
+    /// Counts a change that has brought the footprint to `footprint`.
+    pub fn note_overdraft(&mut self, footprint: u64, growth: i64) {
+        self.overdraft =
+            self.overdraft.saturating_add_signed(growth).min(footprint.saturating_sub(self.limit()));
+    }
+
+    /// Counts a change that was made while the store is full. One that frees room gives it back to its user,
+    /// or to all users if that is an operator.
     pub fn spend(&mut self, user: u32, growth: i64) {
-        let spent = self.spent.entry(user).or_default();
-        *spent = spent.saturating_add_signed(growth);
+        self.spent.entry(user).or_default();
+        for (other, spent) in &mut self.spent {
+            if *other == user || user == OPERATORS && growth < 0 {
+                *spent = spent.saturating_add_signed(growth);
+            }
+        }
     }
 
     pub fn renew_allowance(&mut self) {

@@ -31,6 +31,11 @@ pub enum Shortage {
     /// With why the store is full.
     #[error("the allowance for new names and cursors in a full store is used up: {0}")]
     AllowanceSpent(Box<Shortage>),
+    #[error(
+        "this would retire the file, and the store has no room to note that; first delete some files in \
+         .bookie/retired/, or set on-delete=delete"
+    )]
+    NoRoomToRetire,
     #[error("the change is too large for one journal record")]
     RecordTooLarge,
 }

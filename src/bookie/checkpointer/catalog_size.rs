@@ -40,10 +40,13 @@ impl Checkpointer {
             && space.has_room(other_dir, 2 * wanted)
             && self.committer.claim(2 * wanted, room_in(other_dir)) == 2 * wanted
         {
+            // A merge with no changes moves the catalog.
             file.merge(medium, other_dir, &[])?;
             return file.grow(medium, wanted).map(|()| true);
         }
 
+        // What a compaction has borrowed cannot be had now, and yet will come back, as will most of what
+        // cached entries are charged. So less may be granted although the catalog is not stuck.
         let has_room = room_in(own_dir) + space.scratch >= lacking(file);
         let granted = self.committer.claim(lacking(file), room_in(own_dir).saturating_sub(space.scratch));
         // Even on a disk that is past its threshold, a new store gets its allowance.

@@ -34,6 +34,9 @@ impl Committer {
     }
 
     /// Whether the catalog has room for `changes`. Returns what they add to its footprint.
+    ///
+    /// A checkpoint gives it more, unless it is *stuck*: the last one found no room for that below the threshold.
+    /// The store then turns full, as for an append that does not fit, and the allowance applies.
     pub(super) fn check_catalog_room(
         &self,
         state: &State,
@@ -61,6 +64,7 @@ impl Committer {
             if !state.catalog_is_stuck {
                 return Err(self.wait_for_checkpoint());
             }
+            // Each of the two segments would have to grow by that much.
             self.monitor.meet_threshold(2 * allowance);
             self.context.wakeups.checkpointer.raise();
         }
@@ -69,10 +73,17 @@ impl Committer {
         }
         let shortage = match self.monitor.shortage() {
             Some(shortage) if access == Access::Append => shortage,
+            _ if access == Access::Free => Shortage::NoRoomToRetire,
             Some(shortage) => Shortage::AllowanceSpent(Box::new(shortage)),
             None => Shortage::CatalogFull,
         };
         Err(Refusal::NoSpace(shortage).into())
+    }
+
+    /// Whether rows can be added without the risk that they turn the store full.
+    pub fn has_room_for_rows(&self) -> bool {
+        let is_stuck = self.state.lock().catalog_is_stuck;
+        !is_stuck && self.monitor.shortage().is_none()
     }
 
     /// To be called once a change has been applied.
@@ -88,6 +99,7 @@ impl Committer {
             room.renew_allowance();
         }
         let footprint = self.catalog.totals().footprint;
+        room.note_overdraft(footprint, growth);
         let can_grow = !is_full && !state.catalog_is_stuck;
         if can_grow && room.should_grow(footprint) || room.should_shrink(footprint) {
             self.context.wakeups.checkpointer.raise();

@@ -70,6 +70,15 @@ pub struct Append<'a> {
     pub time: Time,
     /// They go in the same record, before the entry.
     pub changes: Vec<Change>,
+    /// The first entry of another ledger, which `changes` bring into view. It goes in a record of its own just
+    /// before, and the two are admitted together and confirmed together.
+    pub draft: Option<(LedgerId, &'a [u8])>,
+}
+
+impl Append<'_> {
+    pub fn new(ledger: LedgerId, offset: u64, data: &[u8], time: Time) -> Append<'_> {
+        Append { ledger, offset, data, time, changes: Vec::new(), draft: None }
+    }
 }
 
 pub struct Usage {
@@ -212,15 +221,27 @@ impl Committer {
 
     /// Adds one entry to a ledger, which must exist.
     pub fn append(&self, append: Append, receipt: Option<&dyn Receipt>) -> Result<(), Denied> {
-        let Append { ledger, offset, data, time, changes } = append;
         let state = &mut *self.state.lock();
         self.check_access(state, Access::Append)?;
-        self.check_budget(state, write_cache::cost(data.len()))?;
+        let draft_cost = append.draft.map_or(0, |(_, data)| write_cache::cost(data.len()));
+        self.check_budget(state, write_cache::cost(append.data.len()) + draft_cost)?;
         self.check_room(state, Priority::Normal)?;
-        if !changes.is_empty() {
-            self.check_catalog_room(state, Access::Append, 0, &changes)?;
+        if !append.changes.is_empty() {
+            self.check_catalog_room(state, Access::Append, 0, &append.changes)?;
         }
+        if let Some((ledger, data)) = append.draft {
+            self.write_entry(state, Append::new(ledger, 0, data, append.time), None)?;
+        }
+        self.write_entry(state, append, receipt)
+    }
 
+    fn write_entry(
+        &self,
+        state: &mut State,
+        append: Append,
+        receipt: Option<&dyn Receipt>,
+    ) -> Result<(), Denied> {
+        let Append { ledger, offset, data, time, changes, .. } = append;
         let id = self.catalog.read().ledger(ledger).map(|row| row.next_entry);
         let id = id.expect("the caller keeps the ledger from being deleted");
         let head = EntryHead { ledger, id, offset, time };

@@ -33,6 +33,12 @@ pub fn parse(text: &str, now: &ZonedDateTime) -> Result<(Timestamp, Option<Cavea
     if has_year_after_two_numbers(&text) {
         return Err(BadTime::DayOrMonthFirst);
     }
+    if text
+        .split_once('-')
+        .is_some_and(|(from, to)| [from, to].iter().all(|it| Time::strptime("%H:%M", it).is_ok()))
+    {
+        return Err(BadTime::SpanOrOffset);
+    }
     let (text, zone) = Zone::split_off(&text).ok_or(BadTime::Malformed)?;
     let local = date_and_time(text, zone.wall_clock(now)).ok_or(BadTime::Malformed)?;
     zone.resolve(local, now)
@@ -69,8 +75,8 @@ fn date_and_time(text: &str, now: DateTime) -> Option<DateTime> {
 fn date(fields: &BrokenDownTime, text: &str, today: Date) -> Option<Date> {
     let in_year = |year| Date::new(year, fields.month()?, fields.day()?).ok();
     match fields.year() {
-        // jiff would take the 26 of `26/12/25` for a year, and the 8 of `Dec 26 8:46`.
-        Some(year) => in_year(year).filter(|_| text.contains(&format!("{year:04}"))),
+        // jiff would take the 26 of `26/12/25` for a year, the 8 of `Dec 26 8:46`, and `0846`.
+        Some(year) => in_year(year).filter(|_| year >= 1000 && text.contains(&year.to_string())),
         // Syslog has no year. The last such day is meant, unless one is about to come.
         None => {
             let latest = today.checked_add(jiff::Span::new().months(1)).ok()?;

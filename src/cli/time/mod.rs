@@ -27,8 +27,12 @@ pub enum BadTime {
     MinutesOrMonths,
     #[error("a number alone could be anything; write 10:00, \"10m ago\", or @ before seconds since 1970")]
     BareNumber,
-    #[error("the day could come before the month or after it; write the date as 2026-12-25")]
+    #[error("some write the day first and some the month, so neither is read; write the date as 2026-12-25")]
     DayOrMonthFirst,
+    #[error(
+        "that could be a span, or a time and its offset; use --since and --until, or put a space before the offset"
+    )]
+    SpanOrOffset,
     #[error(
         "{0:?} is not the local zone's name at that time; write an offset such as +01:00, or Europe/Berlin"
     )]
@@ -52,9 +56,18 @@ fn show(time: &ZonedDateTime) -> String {
     time.strftime("%F %T%.f %:z").to_string()
 }
 
-fn show_local(time: Time) -> String {
+fn in_local_zone(time: Time) -> ZonedDateTime {
     let timestamp = Timestamp::from_nanosecond(time.0.into()).expect("jiff's range is wider than a Time's");
-    show(&timestamp.to_zoned_datetime(NOW.time_zone().clone()))
+    timestamp.to_zoned_datetime(NOW.time_zone().clone())
+}
+
+fn show_local(time: Time) -> String {
+    show(&in_local_zone(time))
+}
+
+/// In the local zone, as `--since` reads it back.
+pub fn show_to_the_second(time: Time) -> String {
+    in_local_zone(time).strftime("%F %T").to_string()
 }
 
 /// Reads an argument for clap, and prints the warning if there is one.

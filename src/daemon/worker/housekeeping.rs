@@ -1,8 +1,10 @@
-//! The filesystem's own threads: retention, watching the clock, and following another host's writes.
+//! The filesystem's own threads: retention, watching the clock, telling inotify of rolls, and following another host's writes.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::daemon::mounts::Mount;
+use crate::daemon::notifier;
 use crate::events::Kind;
 use crate::fs::Fs;
 use crate::ids::Time;
@@ -11,11 +13,15 @@ use crate::threads::spawn;
 
 /// By then the kernel has long resent whatever the last worker left unanswered.
 const RESENDS_DONE: Duration = Duration::from_secs(60);
+/// Counting the parts of all logs takes one part in so many of the time, at most.
+const COUNTING_PACE: u32 = 50;
 const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub fn start(fs: &Arc<Fs>) {
+pub fn start(fs: &Arc<Fs>, mount: Mount) {
+    let for_notices = fs.clone();
+    spawn("notices", move || notifier::give_notices(&for_notices, &mount));
     if let Some(follower) = fs.bookie.follower.clone() {
         let fs = fs.clone();
         spawn("follow", move || {
@@ -50,6 +56,7 @@ fn watch_clock(fs: &Fs) {
 fn keep_house(fs: &Fs) {
     let started = Instant::now();
     let mut last_expiry = Instant::now();
+    let mut next_count = Instant::now();
     let mut last_work = 0;
     let mut was_busy = false;
     loop {
@@ -59,6 +66,11 @@ fn keep_house(fs: &Fs) {
         if period.is_some_and(|period| last_expiry.elapsed() >= period) {
             let _ = fs.until_done(|| fs.expire(Time::now()));
             last_expiry = Instant::now();
+        }
+        let began = Instant::now();
+        if began >= next_count {
+            let _ = fs.until_done(|| fs.delete_surplus(Time::now()));
+            next_count = began + began.elapsed() * COUNTING_PACE;
         }
         let _ = fs.until_done(|| fs.clean(Time::now()));
         if started.elapsed() > RESENDS_DONE {

@@ -72,6 +72,8 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     bookie.start();
     let clock = Clock::watch(plan.mount.store.join("clock"), !bookie.context.settings().read_only);
     let fs = Arc::new(Fs::new(bookie, table, clock));
+    fs.unprotected_log.get_or_init(|| plan.mount.store.join("unprotected.log"));
+    fs.finish_rolls(Time::now());
     // If this cannot be done now, housekeeping sees to it.
     let _ = fs.delete_orphans(Time::now());
 
@@ -104,7 +106,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     spawn("orders", move || listener.obey(orders));
     let listener = worker.clone();
     spawn("signals", move || listener.handle_signals(signals));
-    housekeeping::start(&fs);
+    housekeeping::start(&fs, plan.mount.clone());
     log::info!("serving {} on {}", text::path(&plan.mount.store), text::path(&plan.mount.mountpoint));
     uplink.send(News::Ready);
     session.run().context("the FUSE connection failed")?;

@@ -13,6 +13,7 @@ use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Result, Write};
 use crate::ids::{EntryId, Ino};
 use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
 use crate::medium::{Medium, Role};
+use crate::space::{Refusal, Shortage};
 use crate::text::KIB;
 
 const USER: Caller = Caller { uid: 1000, gid: 1000, pid: 0 };
@@ -144,7 +145,8 @@ impl World {
         let mut names = self.names_below(Ino::ROOT);
         while !names.is_empty() {
             for (dir, name, ino) in names {
-                self.delete(dir, &name, ino).map_err(|error| format!("root cannot delete {ino}: {error}"))?;
+                self.delete_as_advised(dir, &name, ino)
+                    .map_err(|error| format!("root cannot delete {ino}: {error}"))?;
                 if self.rng.u32(..pace) == 0 {
                     let _ = self.fs.bookie.committer.sync();
                 }
@@ -166,6 +168,18 @@ impl World {
             names.push((dir, child.name, child.ino));
         }
         names
+    }
+
+    fn delete_as_advised(&mut self, dir: Ino, name: &[u8], ino: Ino) -> Result<()> {
+        match self.delete(dir, name, ino) {
+            Err(Error::Refused(Refusal::NoSpace(Shortage::NoRoomToRetire))) if dir != Ino::RETIRED => {
+                for (dir, name, ino) in self.names_below(Ino::RETIRED) {
+                    self.delete(dir, &name, ino)?;
+                }
+                self.delete(dir, name, ino)
+            }
+            outcome => outcome,
+        }
     }
 
     fn delete(&mut self, dir: Ino, name: &[u8], ino: Ino) -> Result<()> {

@@ -112,17 +112,16 @@ impl World {
     pub fn write(&mut self, file: OpenFile) -> Verdict {
         let data = self.some_line();
         let node = self.oracle.nodes[&file.ino].clone();
-        // An entry would put it under its former path's rules again, and the oracle does not know that path.
-        if node.retired && node.content.is_unprotected {
-            return Ok(());
-        }
         let size = node.content.size;
         let anywhere = self.rng.u64(..size + 3000);
         let offset =
             self.rng.choice([None, None, None, Some(file.next), Some(size), Some(anywhere)]).unwrap();
         let at = offset.unwrap_or(size);
         // No kernel is simulated, so only the store knows which sizes it would have shown.
-        let carries_on = at == file.next || self.fs.files.lock().may_have_been_shown(file.id, at);
+        let files = self.fs.files.lock();
+        let was_emptied = file.ledger != node.ledger && files.has_yet_to_write(file.id);
+        let carries_on = at == file.next || was_emptied || files.may_have_been_shown(file.id, at);
+        drop(files);
         let was_overtaken = carries_on || file.next < at && !node.gaps.iter().any(|gap| gap.contains(&at));
         let overwrites =
             at < size && !was_overtaken && self.settings.policy.on_overwrite == OnOverwrite::Refuse;

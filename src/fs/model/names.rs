@@ -107,7 +107,6 @@ impl World {
         }
         if lifted.is_some() {
             let node = self.oracle.node(ino);
-            node.was_protected = false;
             node.content.is_unprotected = true;
             self.remember();
             self.reach(Milestone::ProtectionLifted);

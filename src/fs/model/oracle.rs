@@ -122,13 +122,16 @@ impl Oracle {
             self.nodes.keys().copied().filter(|ino| self.is_within(*ino, top)).collect();
         for ino in protected {
             let node = self.node(ino);
-            node.was_protected = node.kind == Kind::File && !node.content.is_unprotected;
+            node.was_protected = node.kind == Kind::File;
         }
     }
 
     pub fn is_too_young(&self, ino: Ino, now: Time) -> bool {
         let Node { was_protected, content, .. } = &self.nodes[&ino];
-        *was_protected && content.entries > 0 && now.since(content.aged_from) < MIN_AGE
+        *was_protected
+            && !content.is_unprotected
+            && content.entries > 0
+            && now.since(content.aged_from) < MIN_AGE
     }
 
     pub fn has_unread(&self, ino: Ino) -> bool {

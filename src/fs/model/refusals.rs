@@ -86,6 +86,12 @@ impl World {
             {
                 Milestone::RefusalOnFullDisk
             }
+            Error::Refused(Refusal::NoSpace(Shortage::NoRoomToRetire))
+                if self.oracle.nodes.values().any(|node| node.retired)
+                    && self.sim.disk().size < LARGE_DISK =>
+            {
+                Milestone::RefusalOnFullDisk
+            }
             // Deleting is the way out of a full disk, so no lack of space excuses its refusal.
             Error::Refused(Refusal::NoSpace(_))
                 if !is_switched_off && matches!(access, Access::Append | Access::Alter) =>

@@ -174,5 +174,5 @@ pub fn read_ledger(fs: &Fs, ino: Ino, rng: &mut fastrand::Rng) -> Verdict<Ledger
         catalog.names_of(ino).iter().map(|(dir, name)| catalog.path_in(*dir, name)).collect();
     paths.extend(row.retired_from().map(<[u8]>::to_vec));
     let is_protected = row.min_age().is_some() || paths.iter().any(|path| path[0] == PROTECTED_NAME);
-    Ok(Ledger { content, is_protected: is_protected && !row.is_unprotected() })
+    Ok(Ledger { content, is_protected })
 }

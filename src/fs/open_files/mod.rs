@@ -23,7 +23,9 @@ const RETRY_TIME: Duration = Duration::from_secs(2);
 struct OpenInode {
     handles: u32,
     readers: u32,
+    /// The `write_handles`, and the retries that hold it.
     writers: u32,
+    write_handles: FxHashSet<HandleId>,
     /// The kernel's poll tokens for the handles that wait for an entry.
     waiting_readers: FxHashSet<u64>,
     /// The path's policy, and the revision of the names that it was worked out for.
@@ -45,6 +47,8 @@ pub struct Retry {
     pub stale: Ino,
     /// What it has looked up since. That counts as open for writing.
     pub held: Option<Ino>,
+    /// Without a lookup, it has come through a descriptor, as with `/dev/stderr`.
+    pub has_looked_up: bool,
     began: Instant,
 }
 
@@ -53,6 +57,8 @@ pub(super) struct OpenFiles {
     slots: Slots,
     inodes: FxHashMap<Ino, OpenInode>,
     new_writers: FxHashMap<HandleId, NewWriter>,
+    /// The writers that rolls have moved, by their origins.
+    moved: FxHashMap<Ino, FxHashSet<HandleId>>,
     /// By thread.
     retries: FxHashMap<u32, Retry>,
     /// Each with its slot in the table, if it got one.
@@ -73,15 +79,16 @@ impl OpenFiles {
             slots: Slots::default(),
             inodes: FxHashMap::default(),
             new_writers: FxHashMap::default(),
+            moved: FxHashMap::default(),
             retries: FxHashMap::default(),
             unlinked: FxHashMap::default(),
             last_receipt_slot: ReceiptSlot::default(),
             inherited: inherited.collect(),
         };
         for slot in table.handle_slots() {
-            if let Some((_, handle)) = table.handle_in(slot) {
+            if let Some((id, handle)) = table.handle_in(slot) {
                 files.slots.count_taken(handle.user);
-                files.count(handle.ino, handle.flags);
+                files.attach(id, &handle);
             } else if let Some(unlinked) = table.unlinked_in(slot) {
                 files.slots.count_taken(unlinked.user);
                 files.unlinked.insert(unlinked.ino, (unlinked, Some(slot)));
@@ -92,11 +99,41 @@ impl OpenFiles {
         files
     }
 
-    fn count(&mut self, ino: Ino, flags: HandleFlags) {
+    fn attach(&mut self, id: HandleId, handle: &Handle) {
+        let inode = self.count(handle.ino, handle.flags);
+        if handle.flags.contains(HandleFlags::WRITES) {
+            inode.write_handles.insert(id);
+        }
+        if let Some(origin) = handle.origin {
+            self.moved.entry(origin).or_default().insert(id);
+        }
+    }
+
+    fn detach(&mut self, id: HandleId, handle: &Handle) {
+        self.new_writers.remove(&id);
+        if let Some(inode) = self.inodes.get_mut(&handle.ino) {
+            inode.write_handles.remove(&id);
+            if let Some(token) = handle.poll {
+                inode.waiting_readers.remove(&token);
+            }
+        }
+        if let Some(origin) = handle.origin
+            && let Some(moved) = self.moved.get_mut(&origin)
+        {
+            moved.remove(&id);
+            if moved.is_empty() {
+                self.moved.remove(&origin);
+            }
+        }
+        self.uncount(handle.ino, handle.flags);
+    }
+
+    fn count(&mut self, ino: Ino, flags: HandleFlags) -> &mut OpenInode {
         let inode = self.inodes.entry(ino).or_default();
         inode.handles += 1;
         inode.readers += u32::from(flags.contains(HandleFlags::READS));
         inode.writers += u32::from(flags.contains(HandleFlags::WRITES));
+        inode
     }
 
     fn uncount(&mut self, ino: Ino, flags: HandleFlags) {
@@ -138,8 +175,9 @@ impl OpenFiles {
     }
 
     pub fn insert(&mut self, handle: Handle) -> HandleId {
-        self.count(handle.ino, handle.flags);
-        self.table.put_handle(self.slots.take(handle.user), &handle)
+        let id = self.table.put_handle(self.slots.take(handle.user), &handle);
+        self.attach(id, &handle);
+        id
     }
 
     pub fn update(&self, id: HandleId, handle: &Handle) {
@@ -150,12 +188,36 @@ impl OpenFiles {
         let handle = self.get(id)?;
         self.table.clear_handle(id.slot());
         self.slots.give_back(id.slot(), handle.user);
-        self.new_writers.remove(&id);
-        if let (Some(token), Some(inode)) = (handle.poll, self.inodes.get_mut(&handle.ino)) {
-            inode.waiting_readers.remove(&token);
-        }
-        self.uncount(handle.ino, handle.flags);
+        self.detach(id, &handle);
         Ok(handle)
+    }
+
+    pub fn write_handles(&self, ino: Ino) -> Vec<HandleId> {
+        self.inodes.get(&ino).map(|inode| inode.write_handles.iter().copied().collect()).unwrap_or_default()
+    }
+
+    /// Has a handle go on in the file `to`.
+    pub fn move_handle(&mut self, id: HandleId, old: &Handle, to: Ino) -> Handle {
+        let mut new = Handle { ino: to, poll: None, ..*old };
+        if old.flags.contains(HandleFlags::WRITES) {
+            new.origin = old.origin.or(Some(old.ino));
+        }
+        self.detach(id, old);
+        self.update(id, &new);
+        self.attach(id, &new);
+        new
+    }
+
+    pub fn set_origin(&mut self, id: HandleId, origin: Ino) -> Result<()> {
+        self.update(id, &Handle { origin: Some(origin), ..self.get(id)? });
+        self.moved.entry(origin).or_default().insert(id);
+        Ok(())
+    }
+
+    /// The file in which the writers that opened `origin` go on, if rolls have moved any.
+    pub fn heir_of(&self, origin: Ino) -> Option<Ino> {
+        let id = self.moved.get(&origin)?.iter().next()?;
+        self.table.handle(*id).map(|handle| handle.ino)
     }
 
     pub fn note_new_writer(&mut self, id: HandleId, ino: Ino, updater: Option<(String, Caller)>) {
@@ -164,16 +226,20 @@ impl OpenFiles {
     }
 
     /// `start` is where the `len` bytes of `write` have gone.
-    pub fn note_write(&mut self, write: Write, ino: Ino, start: u64, len: u64) {
+    pub fn note_write(&mut self, write: Write, ino: Ino, start: u64, len: u64, was_emptied: bool) {
         self.new_writers.remove(&write.handle);
         let sizes = &mut self.inodes.get_mut(&ino).expect("its handle is open").stale_sizes;
-        *sizes = Some(StaleSizes::after_write(sizes.as_ref(), write.offset, start, len));
+        *sizes = Some(StaleSizes::after_write(sizes.as_ref(), write.offset, start, len, was_emptied));
     }
 
     /// Whether the kernel may have given `offset` as the file's end to a handle that has not written yet.
     pub fn may_have_been_shown(&self, id: HandleId, offset: u64) -> bool {
         let sizes = self.new_writers.get(&id).and_then(|writer| writer.stale_sizes.as_ref());
         sizes.is_some_and(|sizes| sizes.contains(&offset))
+    }
+
+    pub fn has_yet_to_write(&self, id: HandleId) -> bool {
+        self.new_writers.contains_key(&id)
     }
 
     /// Who has opened a handle for reading and writing at offsets, if nothing has been written through it.
@@ -187,12 +253,16 @@ impl OpenFiles {
 
     pub fn expect_retry(&mut self, thread: u32, stale: Ino) {
         self.end_retry(thread);
-        self.retries.insert(thread, Retry { stale, held: None, began: Instant::now() });
+        self.retries.insert(thread, Retry { stale, held: None, has_looked_up: false, began: Instant::now() });
     }
 
-    /// Keeps `ino` from going away, if `thread` has found it in a retry.
-    pub fn hold_for_retry(&mut self, thread: u32, ino: Ino) {
+    /// If `thread` is in a retry, notes that it has found a file, and keeps that from going away if it is live.
+    pub fn note_lookup(&mut self, thread: u32, ino: Ino, is_live: bool) {
         let Some(retry) = self.retries.get_mut(&thread) else { return };
+        retry.has_looked_up = true;
+        if !is_live {
+            return;
+        }
         if let Some(earlier) = retry.held.replace(ino) {
             self.uncount(earlier, HandleFlags::WRITES);
         }
@@ -216,7 +286,8 @@ impl OpenFiles {
         self.unlinked.get(&ino).map(|(unlinked, _)| unlinked.inode.clone())
     }
 
-    /// Keeps a removed inode that is no regular file until the kernel forgets it.
+    /// Keeps a removed inode that is no regular file until the kernel forgets it. Beyond its user's limit on
+    /// handles it gets no slot, and so does not outlive this worker.
     pub fn keep_unlinked(&mut self, ino: Ino, inode: Inode, user: u32) {
         self.forget_unlinked(ino);
         let unlinked = Unlinked { ino, inode, user };

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::fs::table::{SLOTS, Table};
 use crate::fs::{Limit, Result};
+use crate::ids::OPERATORS;
 
 const PER_USER: usize = SLOTS / 4;
 /// What all other users together leave to the operators.
@@ -19,10 +20,10 @@ pub struct Slots {
 impl Slots {
     /// Makes sure that the next `take` cannot fail.
     pub fn reserve(&mut self, table: &Table, user: u32) -> Result<()> {
-        if user != 0 && self.taken_by_user.get(&user).is_some_and(|taken| *taken >= PER_USER) {
+        if user != OPERATORS && self.taken_by_user.get(&user).is_some_and(|taken| *taken >= PER_USER) {
             return Err(Limit::HandlesOfUser(PER_USER).into());
         }
-        if user != 0 && self.taken >= SLOTS - KEPT_BACK {
+        if user != OPERATORS && self.taken >= SLOTS - KEPT_BACK {
             return Err(Limit::Handles.into());
         }
         if self.free.is_empty() {

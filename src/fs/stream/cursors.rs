@@ -35,6 +35,7 @@ impl Fs {
         Ok(visible.skip(skip).take(PAGE).map(describe).collect())
     }
 
+    /// `to_create` is what a new cursor needs.
     pub(super) fn change_cursor(
         &self,
         call: &Call,
@@ -42,10 +43,9 @@ impl Fs {
         name: &str,
         user: Option<u32>,
         action: &CursorAction,
+        to_create: Access,
     ) -> Result<Cursor> {
-        if !(1..=MAX_NAME).contains(&name.len()) {
-            return Err(Invalid::CursorName { longest: MAX_NAME }.into());
-        }
+        check_name(name)?;
         self.change(call, "move a cursor of", Subject::Inode(ino), |op| {
             let (_, ledger) = self.ledger(ino)?;
             let key =
@@ -63,7 +63,7 @@ impl Fs {
             let new = self.cursor_after(ino, &key, old.clone(), action)?;
             if new != old {
                 let access = match (&old, &new) {
-                    (None, _) => Access::Alter,
+                    (None, _) => to_create,
                     (Some(_), Some(_)) => Access::Acknowledge,
                     (Some(_), None) => Access::Free,
                 };
@@ -87,7 +87,8 @@ impl Fs {
         match (action, old) {
             (CursorAction::Open(_), Some(cursor)) => Ok(Some(cursor)),
             (CursorAction::Open(at), None) => {
-                self.check_room_for_cursor(key)?;
+                let on_file = self.bookie.catalog.cursors_of(key.file);
+                self.check_room_for_cursor(key.uid, on_file.iter().map(|(other, _)| other.uid).collect())?;
                 Ok(Some(Cursor::at(first_unconfirmed.min(*at))))
             }
             (_, None) => Err(Invalid::NoSuchCursor { name: key.name.clone(), uid: key.uid }.into()),
@@ -121,14 +122,14 @@ impl Fs {
         Ok(first)
     }
 
-    fn check_room_for_cursor(&self, key: &CursorKey) -> Result<(), Forbidden> {
+    /// `on_file` has the user of each cursor on the file, or on the path.
+    pub(super) fn check_room_for_cursor(&self, uid: u32, on_file: Vec<u32>) -> Result<(), Forbidden> {
         let catalog = &self.bookie.catalog;
-        let on_file = catalog.cursors_of(key.file);
-        let own_on_file = on_file.iter().filter(|(other, _)| other.uid == key.uid).count();
+        let own_on_file = on_file.iter().filter(|other| **other == uid).count();
         for (count, limit, scope) in [
             (own_on_file, PER_USER_AND_FILE, CursorScope::UserAndFile),
             (on_file.len(), PER_FILE, CursorScope::File),
-            (catalog.cursor_count(key.uid), PER_USER, CursorScope::User),
+            (catalog.cursor_count(uid), PER_USER, CursorScope::User),
         ] {
             if count >= limit {
                 return Err(Forbidden::TooManyCursors { limit, scope });
@@ -136,6 +137,10 @@ impl Fs {
         }
         Ok(())
     }
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), Invalid> {
+    if (1..=MAX_NAME).contains(&name.len()) { Ok(()) } else { Err(Invalid::CursorName { longest: MAX_NAME }) }
 }
 
 /// Whether all entries before `end` are confirmed.

@@ -1,7 +1,11 @@
 //! A file as a stream of entries, across its retired ledgers: reading, waiting, cursors, sealing, fencing.
 
+mod access;
+mod by_name;
 mod control;
 mod cursors;
+mod name_cursors;
+mod parts;
 pub mod protocol;
 mod read;
 mod search;
@@ -12,6 +16,7 @@ use super::table::HandleFlags;
 use super::{Call, Error, Fs, HandleId, Invalid, Result};
 use crate::catalog::Ledger;
 use crate::ids::{Ino, LedgerId};
+use crate::space::Access;
 
 /// So many ledgers or cursors fit in one response.
 const PAGE: usize = 100;
@@ -19,7 +24,7 @@ const PAGE: usize = 100;
 impl Fs {
     /// Answers a request that came through `handle`. It may wait for the disk.
     pub fn stream(&self, call: &Call, handle: HandleId, request: &Request) -> Result<Response> {
-        let opened = self.files.lock().get(handle)?;
+        let opened = self.with_op(call, |op| op.follow_rolls(handle))?;
         let ino = opened.ino;
         let may_read = opened.flags.contains(HandleFlags::READS);
         match request {
@@ -44,14 +49,15 @@ impl Fs {
             }
             _ if !may_read => Err(Invalid::NotOpenForReading.into()),
             Request::Find(time) => self.find_since(call, ino, *time).map(Response::Found),
-            Request::FindWithin { from, since, until } => {
-                let found = self.find_within(call, ino, *from, since.millis()..=until.millis())?;
-                Ok(found.map_or(Response::End { for_good: false }, Response::Found))
+            Request::FormerPath(id) => self.former_path(call, ino, *id),
+            Request::FindWithin { from, since, until } => self.answer_find(call, ino, *from, *since, *until),
+            Request::Read { from, skip } => {
+                let whereabouts = self.with_op(call, |op| op.locate_for_reader(handle, *from))?;
+                self.read_entries(call, ino, whereabouts, *from, *skip as usize)
             }
-            Request::Read { from, skip } => self.read_entries(call, handle, *from, *skip as usize),
             Request::Cursors { skip } => self.cursors(call, ino, *skip as usize).map(Response::Cursors),
             Request::Cursor { name, user, action } => {
-                self.change_cursor(call, ino, name, *user, action).map(Response::Cursor)
+                self.change_cursor(call, ino, name, *user, action, Access::Alter).map(Response::Cursor)
             }
         }
     }
@@ -76,10 +82,13 @@ impl Fs {
         Ok(readable.take(PAGE).map(|(id, ledger)| self.describe(id, &ledger).without_digest()).collect())
     }
 
-    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history.
-    fn may_read(&self, call: &Call, opened: Ino, ledger: &Ledger) -> bool {
-        ledger.inode == opened
-            || self.bookie.catalog.inode(ledger.inode).is_some_and(|inode| call.caller.may_read(&inode))
+    fn former_path(&self, call: &Call, ino: Ino, id: LedgerId) -> Result<Response> {
+        let (own_id, own) = self.ledger(ino)?;
+        let is_known =
+            |ledger: &Ledger| ledger.file == own.file && id <= own_id && self.may_read(call, ino, ledger);
+        let ledger = self.bookie.catalog.ledger(id).filter(is_known);
+        let path = ledger.as_ref().and_then(Ledger::retired_from);
+        Ok(Response::Paths(path.map(<[u8]>::to_vec).into_iter().collect()))
     }
 
     fn info(&self, ino: Ino) -> Result<LedgerInfo> {
@@ -90,7 +99,7 @@ impl Fs {
     fn describe(&self, id: LedgerId, ledger: &Ledger) -> LedgerInfo {
         LedgerInfo {
             id,
-            state: ledger.state(),
+            state: self.bookie.catalog.state_of(ledger),
             entries: ledger.first_entry..ledger.next_entry,
             first_unconfirmed: self.bookie.committer.first_unconfirmed(id, ledger),
             first_time: ledger.first_time,

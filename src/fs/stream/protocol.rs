@@ -2,15 +2,18 @@
 //! Variants are only ever added at the end.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Cursor, LedgerState};
-use crate::ids::{EntryId, LedgerId, Time};
+use crate::catalog::{Cursor, LedgerState, NameCursor};
+use crate::ids::{EntryId, Ino, LedgerId, Time};
 
 /// The most that an ioctl's number can ask the kernel to copy.
 pub const BUFFER: usize = (1 << 14) - 1;
 pub const COMMAND: u32 = nix::request_code_readwrite!(b'B', 0xe1, BUFFER) as u32;
+/// For a [`PathRequest`].
+pub const PATH_COMMAND: u32 = nix::request_code_readwrite!(b'B', 0xe2, BUFFER) as u32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -51,6 +54,98 @@ pub enum Request {
     Unprotect {
         reason: String,
     },
+    /// The answer has the path that this ledger of the file's history was retired from, if it was.
+    FormerPath(LedgerId),
+}
+
+/// About the log at a path. It is sent through a directory, since the path may lead to no file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PathRequest {
+    /// It starts at that directory.
+    pub path: Vec<u8>,
+    pub question: PathQuestion,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum PathQuestion {
+    /// A page of the ledgers that have been at the path, from this rank on, and last the one that is there.
+    Parts {
+        from: u64,
+        cursor: Option<String>,
+        with_holds: bool,
+    },
+    /// `FindWithin`, `Read` or `Cursor`, as if this part had been opened.
+    OnPart {
+        ledger: LedgerId,
+        request: Request,
+    },
+    /// How many parts have entries of these times that are not in the history of `opened`, nor read by `cursor`.
+    LeftOut {
+        opened: LedgerId,
+        since: Time,
+        until: Time,
+        cursor: Option<String>,
+    },
+    /// A page of the paths below this one that ledgers have left.
+    FormerPaths {
+        after: Vec<u8>,
+    },
+    /// A page of the cursors by name that the caller may see.
+    Cursors {
+        skip: u32,
+    },
+    Cursor {
+        name: String,
+        user: Option<u32>,
+        action: NameCursorAction,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum NameCursorAction {
+    /// Creates it at the part of this rank, unless it exists.
+    Open(u64),
+    /// Lets go of the parts that it has read. Its reader has been told of so many missed entries.
+    Settle {
+        reported: u64,
+    },
+    /// Has it start again at the part of this rank.
+    Move(u64),
+    Remove,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub rank: u64,
+    /// It is at the path now.
+    pub is_current: bool,
+    /// Absent if the caller may not read it.
+    pub content: Option<PartContent>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartContent {
+    pub info: LedgerInfo,
+    pub history: Ino,
+    /// Where it is now, from the directory that was asked. It may start with `..`.
+    pub location: Vec<u8>,
+    /// It was retired or rolled from the path.
+    pub ended_here: bool,
+    pub has_writers: bool,
+    /// What the request's cursor has left to read in it. Absent if that has not come to its history.
+    pub unread: Option<u64>,
+    pub holds: Vec<Hold>,
+}
+
+/// What keeps a part from being deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hold {
+    Writer,
+    MinAge { left: Duration },
+    Cursor,
+    MaxAge { left: Duration },
+    RetiredMaxAge { left: Duration },
+    RollKeep(u64),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,6 +179,13 @@ pub enum Response {
     },
     Cursor(Cursor),
     Cursors(Vec<CursorInfo>),
+    Paths(Vec<Vec<u8>>),
+    Parts {
+        parts: Vec<Part>,
+        has_more: bool,
+    },
+    Count(u64),
+    NameCursor(NameCursor),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use super::protocol::{Absence, BUFFER, Response};
 use crate::bookie::{ReadError, Target};
-use crate::catalog::Inode;
+use crate::catalog::Ledger;
 use crate::entry_log::Entry;
 use crate::fs::op::Op;
 use crate::fs::table::HandleFlags;
@@ -17,13 +17,14 @@ const ENTRY_OVERHEAD: usize = 16;
 /// Where an entry of a file is.
 pub(super) enum Whereabouts {
     InLedger {
-        ledger: LedgerId,
+        id: LedgerId,
+        ledger: Ledger,
         first_unconfirmed: EntryId,
-        /// The ledger's inode, if that is not the one that was opened.
-        other_inode: Option<Inode>,
     },
     /// In a ledger that has been deleted, like all before `until`.
-    Deleted { until: EntryId },
+    Deleted {
+        until: EntryId,
+    },
     /// It has not been written, or is not confirmed.
     NotYet,
     /// It has not been written, and nobody can write it.
@@ -34,19 +35,20 @@ impl Fs {
     pub(super) fn read_entries(
         &self,
         call: &Call,
-        handle: HandleId,
+        opened: Ino,
+        whereabouts: Whereabouts,
         from: EntryId,
         skip: usize,
     ) -> Result<Response> {
-        let (ledger, end) = match self.with_op(call, |op| op.locate_for_reader(handle, from))? {
+        let (ledger, end) = match whereabouts {
             Whereabouts::NotYet => return Ok(Response::End { for_good: false }),
             Whereabouts::Never => return Ok(Response::End { for_good: true }),
             Whereabouts::Deleted { until } => return Ok(Response::Missing { until, why: Absence::Deleted }),
-            Whereabouts::InLedger { ledger, first_unconfirmed, other_inode } => {
-                if other_inode.is_some_and(|inode| !call.caller.may_read(&inode)) {
+            Whereabouts::InLedger { id, ledger, first_unconfirmed } => {
+                if !self.may_read(call, opened, &ledger) {
                     return Ok(Response::Missing { until: first_unconfirmed, why: Absence::Private });
                 }
-                (ledger, first_unconfirmed)
+                (id, first_unconfirmed)
             }
         };
         match self.bookie.reader.find_block(ledger, Target::Entry(from)) {
@@ -81,8 +83,8 @@ fn pack<'a>(ledger: LedgerId, entries: impl Iterator<Item = Entry<'a>>, mut skip
 
 impl Op<'_> {
     /// As [`Op::locate`]. A reader that has met the end is noted as awaiting the entry.
-    fn locate_for_reader(&self, id: HandleId, entry: EntryId) -> Result<Whereabouts> {
-        let mut handle = self.files.get(id)?;
+    pub(super) fn locate_for_reader(&mut self, id: HandleId, entry: EntryId) -> Result<Whereabouts> {
+        let mut handle = self.follow_rolls(id)?;
         let whereabouts = self.locate(handle.ino, entry)?;
         // A writer's handle needs `next` for its offset.
         if matches!(whereabouts, Whereabouts::NotYet | Whereabouts::Never)
@@ -105,8 +107,7 @@ impl Op<'_> {
         }
         let first_unconfirmed = self.fs.bookie.committer.first_unconfirmed(id, &ledger);
         if entry < first_unconfirmed {
-            let other_inode = if ledger.inode == ino { None } else { self.catalog.inode(ledger.inode) };
-            return Ok(Whereabouts::InLedger { ledger: id, first_unconfirmed, other_inode });
+            return Ok(Whereabouts::InLedger { id, ledger, first_unconfirmed });
         }
         let cannot_be_opened = own.is_retired() || self.catalog.is_orphan(ino);
         let has_ended = own.is_sealed() || cannot_be_opened && !self.files.has_writers(ino);

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::protocol::Response;
 use crate::bookie::{ReadError, Target};
 use crate::catalog::Stretch;
 use crate::fs::{Call, Fs, Result};
@@ -30,8 +31,20 @@ impl Fs {
         Ok(start)
     }
 
+    pub(super) fn answer_find(
+        &self,
+        call: &Call,
+        ino: Ino,
+        from: EntryId,
+        since: Time,
+        until: Time,
+    ) -> Result<Response> {
+        let found = self.find_within(call, ino, from, since.millis()..=until.millis())?;
+        Ok(found.map_or(Response::End { for_good: false }, Response::Found))
+    }
+
     /// The first entry from `from` on that the caller may read, and whose milliseconds are in `times`.
-    pub(super) fn find_within(
+    fn find_within(
         &self,
         call: &Call,
         ino: Ino,

@@ -14,6 +14,7 @@ impl Fs {
             if !handle.flags.contains(HandleFlags::AWAITS_ENTRY) {
                 return Ok(false);
             }
+            handle = op.follow_rolls(id)?;
             let awaited = EntryId(handle.next);
             if !matches!(op.locate(handle.ino, awaited)?, Whereabouts::NotYet) {
                 return Ok(true);

@@ -111,7 +111,8 @@ impl Layout {
 
 /// What a directory holds, apart from what a new filesystem or an interrupted start leaves there.
 fn contents(dir: &Path) -> Result<Vec<PathBuf>> {
-    const HARMLESS: [&str; 5] = ["lost+found", cookie::DRAFT, "bookiefs.log", "clock", "clock.new"];
+    const HARMLESS: [&str; 6] =
+        ["lost+found", cookie::DRAFT, "bookiefs.log", "unprotected.log", "clock", "clock.new"];
     let listing = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         listing => listing.during(Action::List, dir)?,

@@ -1,10 +1,10 @@
-//! `bookiefs read`
+//! Prints the entries of one history, and acknowledges them.
 
 use std::borrow::Cow;
+use std::fs::File;
 use std::io::{BufWriter, ErrorKind, StdoutLock, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -12,51 +12,27 @@ use base64::Engine;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::stream::{Stream, unexpected};
+use super::Args;
 use crate::catalog::Cursor;
+use crate::cli::stream::{Stream, unexpected};
 use crate::fs::stream::protocol::{Absence, CursorAction, Request, Response};
 use crate::ids::{EntryId, LedgerId, Time};
 
 /// Each acknowledgement is a journal record, so a reader that is behind makes few.
 const ACK_EVERY: Duration = Duration::from_millis(100);
 
-const EXAMPLES: &str = "\
-Examples:
-  bookiefs read app.log --since 10:00 --until 10:05
-  bookiefs read app.log --since '15m ago' --follow
-  bookiefs read app.log --cursor shipper --json";
-
-/// Print a file's confirmed entries, those of its retired ledgers too
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    file: PathBuf,
-    /// Start at this entry
-    #[arg(long, value_name = "N")]
-    from_entry: Option<u64>,
-    /// Start at this time: 10:15, "2026-12-25 10:15", "15m ago", -1h, yesterday, or as `date` or a log has it
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = super::time::argument)]
-    since: Option<Time>,
-    /// Stop after this time
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = super::time::argument)]
-    until: Option<Time>,
-    /// Wait for more, until the file is sealed or gone
-    #[arg(long, short)]
-    follow: bool,
-    /// One object a line, with ledger, entry, time and data
-    #[arg(long)]
-    json: bool,
-    /// Go on where this name stopped. --from-entry and --since say only where a new one starts
-    #[arg(long, value_name = "NAME")]
-    cursor: Option<String>,
-    /// Leave acknowledging to `bookiefs ack`
-    #[arg(long, requires = "cursor")]
-    no_ack: bool,
+/// Why a delivery has stopped.
+#[derive(PartialEq)]
+pub enum Stop {
+    /// No more is wanted, or there never will be more.
+    Done,
+    /// There may be more later.
+    CaughtUp,
 }
 
-struct Printer<'a> {
+pub struct Printer<'a> {
     args: &'a Args,
-    stream: Stream,
+    stream: &'a Stream,
     out: BufWriter<StdoutLock<'static>>,
     /// The cursor as it was at the start.
     cursor: Cursor,
@@ -90,47 +66,35 @@ impl Json<'_> {
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
-    if let (Some(since), Some(until)) = (args.since, args.until) {
-        super::time::check_span(since, until)?;
+impl<'a> Printer<'a> {
+    /// It starts at the cursor's next entry.
+    pub fn new(args: &'a Args, stream: &'a Stream, cursor: Cursor) -> Printer<'a> {
+        Printer {
+            args,
+            stream,
+            out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()),
+            next: cursor.next,
+            wanted_before: cursor.next,
+            acked: cursor.next,
+            cursor,
+            partial: Vec::new(),
+            last_flush: Instant::now(),
+        }
     }
-    if let Some(since) = args.since.filter(|_| !args.follow) {
-        super::time::warn_if_future("--since", since);
-    }
-    let stream = Stream::open(&args.file)?;
-    let end = stream.ledger(&Request::Info)?.entries.end;
-    // If this fails, what was confirmed before is still worth reading.
-    let _ = stream.sync();
-    let since = args.since.map(|time| stream.find(time)).transpose()?;
-    let start = match args.from_entry.map(EntryId).max(since) {
-        Some(entry) => entry,
-        None => stream.start()?,
-    };
-    let mut cursor = Cursor::at(start);
-    if let Some(name) = &args.cursor {
-        cursor = stream.cursor(name, None, CursorAction::Open(cursor.next))?;
-        let _ = stream.sync();
-    }
-    let mut printer = Printer {
-        args: &args,
-        stream,
-        out: BufWriter::with_capacity(1 << 16, std::io::stdout().lock()),
-        next: cursor.next,
-        wanted_before: cursor.next,
-        acked: cursor.next,
-        cursor,
-        partial: Vec::new(),
-        last_flush: Instant::now(),
-    };
-    let outcome = printer.deliver(if args.follow { EntryId(u64::MAX) } else { end });
-    // What was printed is acknowledged also after an error.
-    let flushed = printer.flush_and_ack();
-    outcome.and(flushed)
-}
 
-impl Printer<'_> {
-    fn deliver(&mut self, end: EntryId) -> Result<()> {
-        let mut past_until = false;
+    pub fn position(&self) -> EntryId {
+        self.next
+    }
+
+    /// Prints the confirmed entries before `end`. What was printed is acknowledged also after an error.
+    pub fn deliver(&mut self, end: EntryId) -> Result<Stop> {
+        let outcome = self.print_until(end);
+        let flushed = self.flush_and_ack();
+        let stop = outcome?;
+        flushed.map(|()| stop)
+    }
+
+    fn print_until(&mut self, end: EntryId) -> Result<Stop> {
         while self.next < end {
             match self.stream.ask(&Request::Read { from: self.next, skip: self.partial.len() as u32 })? {
                 Response::Entries { ledger, entries, cut } => {
@@ -141,20 +105,13 @@ impl Printer<'_> {
                         self.flush_and_ack()?;
                     }
                 }
-                Response::Missing { until, why } => self.skip_gap(until, why)?,
-                Response::End { for_good: false } if self.args.follow && !past_until => {
-                    self.flush_and_ack()?;
-                    // Entries from before the deadline may not be confirmed yet, so a sync and one more read follow it.
-                    past_until = !self.wait()?;
-                    if past_until {
-                        self.stream.sync()?;
-                    }
-                }
-                Response::End { .. } => break,
+                Response::Missing { until, why } => self.skip_gap(until.min(end), why)?,
+                Response::End { for_good: false } => return Ok(Stop::CaughtUp),
+                Response::End { for_good: true } => break,
                 _ => return Err(unexpected()),
             }
         }
-        Ok(())
+        Ok(Stop::Done)
     }
 
     /// If `cut`, the last of `entries` has more bytes. Returns false once no more entries are wanted.
@@ -263,7 +220,7 @@ impl Printer<'_> {
     fn wait_until_pipe_is_read(&self) -> Result<()> {
         let has_unread = || crate::sys::unread_in_pipe(self.out.get_ref().as_fd()) > 0;
         while has_unread() {
-            let polled = self.poll(PollFlags::empty(), Some(Duration::from_millis(1)));
+            let polled = wait_for(&self.stream.file, PollFlags::empty(), Duration::from_millis(1));
             // A reader may take the last byte and then close the pipe.
             if let Err(error) = polled
                 && has_unread()
@@ -273,32 +230,19 @@ impl Printer<'_> {
         }
         Ok(())
     }
+}
 
-    /// Sleeps until there is more. Returns false if `--until` comes first.
-    fn wait(&self) -> Result<bool> {
-        let left = || self.args.until.map(|until| until.since(Time::now()));
-        while left() != Some(Duration::ZERO) {
-            if self.poll(PollFlags::POLLPRI, left())? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Whether the file has one of `events`. A closed pipe is an error, even while there is nothing to write.
-    fn poll(&self, events: PollFlags, timeout: Option<Duration>) -> Result<bool> {
-        let mut fds = [
-            PollFd::new(self.stream.file.as_fd(), events),
-            PollFd::new(self.out.get_ref().as_fd(), PollFlags::empty()),
-        ];
-        let timeout = timeout.map_or(PollTimeout::NONE, |timeout| {
-            timeout.max(Duration::from_millis(1)).try_into().unwrap_or(PollTimeout::MAX)
-        });
-        match poll(&mut fds, timeout) {
-            Ok(_) if fds[1].any() == Some(true) => Err(std::io::Error::from(ErrorKind::BrokenPipe).into()),
-            Ok(ready) => Ok(ready > 0),
-            Err(Errno::EINTR) => Ok(false),
-            Err(errno) => Err(errno.into()),
-        }
+/// Whether the file gets one of `events` in time. A closed pipe is an error, even while there is nothing to write.
+pub fn wait_for(file: &File, events: PollFlags, timeout: Duration) -> Result<bool> {
+    let stdout = std::io::stdout();
+    let mut fds = [PollFd::new(file.as_fd(), events), PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    match poll(
+        &mut fds,
+        PollTimeout::try_from(timeout.max(Duration::from_millis(1))).unwrap_or(PollTimeout::MAX),
+    ) {
+        Ok(_) if fds[1].any() == Some(true) => Err(std::io::Error::from(ErrorKind::BrokenPipe).into()),
+        Ok(ready) => Ok(ready > 0),
+        Err(Errno::EINTR) => Ok(false),
+        Err(errno) => Err(errno.into()),
     }
 }

@@ -6,11 +6,13 @@
 //! - A question holds the lock for one row or one page. Two answers may therefore be from different
 //!   moments, unless the caller keeps changes out, as the filesystem does with its own lock.
 
+mod paths;
+
 use std::ops::Bound;
 
 use crate::catalog::{
-    Catalog, Cursor, CursorKey, ExtensionKey, Gap, GapTotals, Inode, KeptEntries, Ledger, Name, Revisions,
-    Stretch, Totals,
+    Catalog, Cursor, CursorKey, ExtensionKey, Gap, GapTotals, Inode, KeptEntries, Ledger, LedgerState, Name,
+    Revisions, Stretch, Totals,
 };
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 use crate::locks::{Rank, ReadGuard, RwLock, WriteGuard};
@@ -154,6 +156,10 @@ impl SharedCatalog {
         self.read().ledger_of(ino).map(copy)
     }
 
+    pub fn state_of(&self, ledger: &Ledger) -> LedgerState {
+        self.read().state_of(ledger)
+    }
+
     /// The bytes that a ledger's blocks take in entry logs.
     pub fn stored(&self, id: LedgerId) -> u64 {
         self.read().stored(id)
@@ -273,11 +279,12 @@ impl SharedCatalog {
         })
     }
 
-    /// Whether a cursor has yet to acknowledge an entry of `ledger`.
-    pub fn has_unread(&self, ledger: &Ledger) -> bool {
-        self.read()
-            .cursors_of(ledger.file)
-            .any(|(_, cursor)| !cursor.has_acked(ledger.first_entry..ledger.next_entry))
+    /// Whether a cursor, by name or not, has yet to acknowledge an entry of `ledger`.
+    pub fn has_unread(&self, id: LedgerId, ledger: &Ledger) -> bool {
+        let catalog = self.read();
+        let entries = ledger.first_entry..ledger.next_entry;
+        catalog.cursors_of(ledger.file).any(|(_, cursor)| !cursor.has_acked(entries.clone()))
+            || catalog.claims_on(id).iter().any(|claim| claim.unread > 0)
     }
 
     pub fn extension(&self, key: &ExtensionKey) -> Option<Box<[u8]>> {

@@ -1,0 +1,65 @@
+//! Who may read a ledger that the kernel has not been asked to open.
+
+use crate::catalog::Ledger;
+use crate::fs::{Call, Fs};
+use crate::ids::{Ino, LedgerId};
+
+impl Fs {
+    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history.
+    pub(super) fn may_read(&self, call: &Call, opened: Ino, ledger: &Ledger) -> bool {
+        let catalog = &self.bookie.catalog;
+        if ledger.inode == opened {
+            return true;
+        }
+        let may_reach = || match catalog.parent(ledger.inode) {
+            Some(dir) if dir != Ino::RETIRED && Some(dir) != catalog.parent(opened) => {
+                self.may_search(call, Ino::ROOT, dir)
+            }
+            _ => true,
+        };
+        catalog.inode(ledger.inode).is_some_and(|inode| call.caller.may_read(&inode)) && may_reach()
+    }
+
+    /// Whether a caller who has the directory `opened` could get into `dir`, from there or from the root.
+    pub(super) fn may_search(&self, call: &Call, opened: Ino, dir: Ino) -> bool {
+        let catalog = &self.bookie.catalog;
+        for dir in std::iter::successors(Some(dir), |dir| catalog.parent(*dir)) {
+            if !catalog.inode(dir).is_some_and(|inode| call.caller.may_search(&inode)) {
+                return false;
+            }
+            if dir == opened {
+                break;
+            }
+        }
+        true
+    }
+
+    /// A part needs its own read permission, and search permission on its directory.
+    pub(super) fn may_read_part(&self, call: &Call, opened: Ino, id: LedgerId, ledger: &Ledger) -> bool {
+        let catalog = &self.bookie.catalog;
+        let Some(inode) = catalog.inode(ledger.inode) else { return false };
+        let may_get_into = |dir: Ino| {
+            if dir != Ino::RETIRED {
+                return self.may_search(call, opened, dir);
+            }
+            match self.former_directory(id, ledger) {
+                Some(former) => self.may_search(call, opened, former),
+                None => call.caller.is_owner_or_root(&inode),
+            }
+        };
+        call.caller.may_read(&inode)
+            && catalog.names_of(ledger.inode).into_iter().any(|(dir, _)| may_get_into(dir))
+    }
+
+    /// The directory that a retired ledger was in, if that is still where it was. One that has come to
+    /// its path since says nothing of who was let in.
+    fn former_directory(&self, id: LedgerId, ledger: &Ledger) -> Option<Ino> {
+        let catalog = &self.bookie.catalog;
+        let path = ledger.retired_from().filter(|path| catalog.has_had_path(id, path))?;
+        let dir = catalog.at_path(&path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)])?;
+        // An inode that was made for the retired ledger shows that it was still in the tree then.
+        let last_seen = catalog.arrival(id).max(ledger.inode.0);
+        let mut way = std::iter::successors(Some(dir), |dir| catalog.parent(*dir));
+        way.all(|dir| catalog.directory_arrival(dir) <= last_seen).then_some(dir)
+    }
+}

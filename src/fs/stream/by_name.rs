@@ -1,0 +1,128 @@
+//! A log by its name: all the ledgers that have been at one path, which are its *parts*.
+
+use super::protocol::{Absence, BUFFER, PathQuestion, PathRequest, Request, Response};
+use crate::catalog::{Cursor, MAX_LOG_PATH, Name};
+use crate::fs::{Call, Error, Fs, Invalid, Result};
+use crate::ids::{EntryId, Ino, LedgerId};
+use crate::space::Access;
+
+/// The path that a request is about.
+pub(super) struct Log {
+    /// The directory through which the request came.
+    pub opened: Ino,
+    /// The paths start at the root.
+    pub opened_path: Vec<u8>,
+    pub path: Name,
+}
+
+impl Fs {
+    /// Answers a request that came through the directory `opened`. It may wait for the disk.
+    pub fn stream_by_name(&self, call: &Call, opened: Ino, request: &PathRequest) -> Result<Response> {
+        let log = self.log_at(call, opened, &request.path)?;
+        match &request.question {
+            PathQuestion::Parts { from, cursor, with_holds } => {
+                Ok(self.page_of_parts(call, &log, *from, cursor.as_deref(), *with_holds))
+            }
+            PathQuestion::OnPart { ledger, request } => self.ask_part(call, &log, *ledger, request),
+            PathQuestion::LeftOut { opened, since, until, cursor } => self
+                .count_left_out(call, &log, *opened, *since..=*until, cursor.as_deref())
+                .map(Response::Count),
+            PathQuestion::FormerPaths { after } => Ok(Response::Paths(self.former_paths(call, &log, after))),
+            PathQuestion::Cursors { skip } => {
+                Ok(Response::Cursors(self.name_cursors(call, &log, *skip as usize)))
+            }
+            PathQuestion::Cursor { name, user, action } => {
+                self.change_name_cursor(call, &log, name, *user, *action).map(Response::NameCursor)
+            }
+        }
+    }
+
+    fn log_at(&self, call: &Call, opened: Ino, below: &[u8]) -> Result<Log> {
+        let opened_path = self.bookie.catalog.path(opened).ok_or(Error::Stale)?;
+        let names = opened_path.split(|byte| *byte == b'/').chain(below.split(|byte| *byte == b'/'));
+        let path = names.filter(|name| !name.is_empty()).collect::<Vec<_>>().join(&b'/');
+        if path.len() > MAX_LOG_PATH || path.contains(&0) {
+            return Err(Invalid::LogPath { longest: MAX_LOG_PATH }.into());
+        }
+        if !self.may_get_to(call, opened, below) {
+            return Err(Invalid::NotSearchable.into());
+        }
+        Ok(Log { opened, opened_path, path: path.into() })
+    }
+
+    /// Whether the caller may search those of the directories on the way to a path that exist.
+    fn may_get_to(&self, call: &Call, opened: Ino, below: &[u8]) -> bool {
+        let catalog = &self.bookie.catalog;
+        let mut dir = opened;
+        let mut names = below.split(|byte| *byte == b'/');
+        names.next_back();
+        for name in names {
+            match catalog.lookup(dir, name) {
+                Some(child) if catalog.inode(child).is_some_and(|inode| inode.is_dir()) => dir = child,
+                _ => break,
+            }
+        }
+        self.may_search(call, opened, dir)
+    }
+
+    fn ask_part(&self, call: &Call, log: &Log, id: LedgerId, request: &Request) -> Result<Response> {
+        let catalog = &self.bookie.catalog;
+        let outcome = match catalog.ledger(id).filter(|ledger| !catalog.is_orphan(ledger.inode)) {
+            None => Err(Error::Stale),
+            Some(ledger) if !self.may_read_part(call, log.opened, id, &ledger) => {
+                Err(Invalid::PrivatePart.into())
+            }
+            Some(ledger) => self.ask_readable_part(call, ledger.inode, id, request),
+        };
+        // A part can be deleted at any moment, and its reader goes on with the next.
+        match (outcome, request) {
+            (Err(Error::Stale), Request::Cursor { .. }) => Ok(Response::Cursor(Cursor::default())),
+            (Err(Error::Stale), Request::FindWithin { from, .. }) => Ok(Response::Found(*from)),
+            (Err(Error::Stale), _) => {
+                Ok(Response::Missing { until: EntryId(u64::MAX), why: Absence::Deleted })
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn ask_readable_part(&self, call: &Call, ino: Ino, id: LedgerId, request: &Request) -> Result<Response> {
+        // The other ledgers of its history are parts of their own, each with its own permissions.
+        let first = self.bookie.catalog.ledger(id).ok_or(Error::Stale)?.first_entry;
+        match request {
+            Request::Read { from, skip } if *from >= first => {
+                let whereabouts = self.with_op(call, |op| op.locate(ino, *from))?;
+                self.read_entries(call, ino, whereabouts, *from, *skip as usize)
+            }
+            Request::FindWithin { from, since, until } => {
+                self.answer_find(call, ino, first.max(*from), *since, *until)
+            }
+            // A full store must let its readers come to the next part, or retention could never free anything.
+            Request::Cursor { name, user: None, action } => {
+                self.change_cursor(call, ino, name, None, action, Access::Acknowledge).map(Response::Cursor)
+            }
+            _ => Err(Invalid::NotForParts.into()),
+        }
+    }
+
+    /// The paths below that of `log` at which the caller may read a former part, relative to it.
+    fn former_paths(&self, call: &Call, log: &Log, after: &[u8]) -> Vec<Vec<u8>> {
+        let catalog = &self.bookie.catalog;
+        let prefix = if log.path.is_empty() { Vec::new() } else { [&log.path, &b"/"[..]].concat() };
+        let is_readable =
+            |id| catalog.ledger(id).is_some_and(|ledger| self.may_read_part(call, log.opened, id, &ledger));
+        let mut paths = Vec::new();
+        let mut room = BUFFER - MAX_LOG_PATH - 64;
+        for path in catalog.former_paths(&[&prefix, after].concat()) {
+            let Some(below) = path.strip_prefix(&prefix[..]) else { break };
+            let below_opened = path[log.opened_path.len()..].strip_prefix(b"/").unwrap_or(&path);
+            if self.may_get_to(call, log.opened, below_opened)
+                && catalog.former_stays(&path, 0).any(|stay| is_readable(stay.ledger))
+            {
+                paths.push(below.to_vec());
+                let Some(left) = room.checked_sub(below.len() + 2) else { break };
+                room = left;
+            }
+        }
+        paths
+    }
+}
