@@ -17,8 +17,10 @@ fn milliseconds(work: impl Fn()) -> f64 {
 pub fn many_retired_ledgers(base: &Path) {
     let config = base.join("config.toml");
     fs::write(&config, "[[rule]]\npath = 'log'\nroll-size = 1").unwrap();
-    println!("| Retired ledgers | `read`, ms | `metrics` with {CURSORS} cursors, ms |");
-    println!("|--:|--:|--:|");
+    println!(
+        "| Retired ledgers | `read`, ms | `read --by-name`, ms | `metrics` with {CURSORS} cursors, ms |"
+    );
+    println!("|--:|--:|--:|--:|");
     for ledgers in [5000, 50_000] {
         let peer = Peer::with_options(Kind::Bookiefs, base, &format!("config={}", config.display()));
         let path = peer.dir.join("log");
@@ -34,7 +36,8 @@ pub fn many_retired_ledgers(base: &Path) {
         peer.control("checkpoint");
 
         let by_inode = milliseconds(|| assert_eq!(read(&[]).lines().count(), ledgers));
+        let by_name = milliseconds(|| assert_eq!(read(&["--by-name"]).lines().count(), ledgers));
         let metrics = milliseconds(|| drop(fs::read(peer.dir.join(".bookie/metrics")).unwrap()));
-        println!("| {ledgers} | {by_inode:.0} | {metrics:.1} |");
+        println!("| {ledgers} | {by_inode:.0} | {by_name:.0} | {metrics:.1} |");
     }
 }

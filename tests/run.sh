@@ -16,7 +16,7 @@ fi
 need_to_build
 need mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs promtool:prometheus systemd-analyze:systemd \
     setpriv:util-linux nginx:nginx-light rsyslogd:rsyslog logrotate:logrotate redis-server:redis-server rsync:rsync \
-    inotifywait:inotify-tools setfattr:attr /usr/bin/python3:python3 javac:default-jdk-headless git:git mvn:maven pgrep:procps strace:strace faketime:faketime ||
+    inotifywait:inotify-tools setfattr:attr /usr/bin/python3:python3 javac:default-jdk-headless git:git mvn:maven pgrep:procps strace:strace faketime:faketime jq:jq ||
     echo "The tests that need those will say that they were skipped." >&2
 
 cargo test --locked -- "${long[@]}" "$@"

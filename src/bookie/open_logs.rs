@@ -61,8 +61,10 @@ impl OpenLogs {
     pub fn read_tables(&self, log: LogId, from: u64, to: u64) -> Result<Vec<Row>> {
         let rows = self.reader(log).and_then(|reader| reader.rows(from, to));
         if let Err(error) = &rows {
+            // A follower's catalog can lag behind the holder's compaction, so the medium is asked too.
+            let listed = self.catalog.read().logs().get(&log).map(|row| entry_log::segment_id(log, row.dir));
             let is_compacted =
-                matches!(error, Error::Deleted(_)) || !self.catalog.read().logs().contains_key(&log);
+                listed.is_none_or(|id| matches!(self.context.medium.open(id), Err(Error::Deleted(_))));
             if !is_compacted {
                 self.context.report_unreadable(format!("table {log}"), error.to_string(), error);
             }

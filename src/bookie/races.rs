@@ -75,9 +75,7 @@ impl Store {
     fn append(&self, ledger: LedgerId) -> Result<(), Denied> {
         let offset = self.bookie.catalog.ledger(ledger).unwrap().size;
         let data = &[ledger.0 as u8; ENTRY];
-        self.bookie
-            .committer
-            .append(Append { ledger, offset, data, time: Time(0), changes: Vec::new() }, None)
+        self.bookie.committer.append(Append::new(ledger, offset, data, Time(0)), None)
     }
 
     fn delete(&self, ledger: LedgerId) {

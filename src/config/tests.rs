@@ -48,6 +48,7 @@ fn a_bad_setting_is_refused_by_name_with_the_way_out() {
         ("sync-interval=5", "such as 500ms"),
         ("max-age=5M", "ambiguous"),
         ("roll-size=1M", "only in a [[rule]]"),
+        ("roll-to=beside", "only in a [[rule]]"),
         ("index-dir=~/index", "write the path in full"),
         ("diskUsageThreshold=0.9", "BookKeeper's name; here the setting is full-threshold"),
         ("fileReservedTime=72", "RocketMQ's name; here the setting is retired-max-age"),

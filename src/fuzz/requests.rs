@@ -11,7 +11,7 @@ use super::rng_for;
 use crate::cli::parse_time;
 use crate::config::{ConfigFile, LogTo, NameKind, Settings, Sources, Tree};
 use crate::daemon::mounts;
-use crate::fs::stream::protocol::{Request, Response};
+use crate::fs::stream::protocol::{PathRequest, Request, Response};
 use crate::ids::Time;
 use crate::report::parse_control;
 use crate::text;
@@ -22,6 +22,7 @@ pub fn ioctl(bytes: &[u8]) {
         bytes,
         &["Info", "Earlier", "Find", "Read", "Seal", "Fence", "Retire", "Cursors", "Cursor"],
     );
+    check_message::<PathRequest>(bytes, &[]);
     check_message::<Response>(
         bytes,
         &["Failed", "Ledgers", "Found", "Entries", "Missing", "End", "Cursor", "Cursors"],

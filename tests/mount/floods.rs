@@ -132,3 +132,23 @@ fn a_store_that_the_first_release_has_wedged_can_be_emptied() {
         empty_and_write(&s);
     }
 }
+
+#[test]
+fn unlinking_under_on_delete_retire_keeps_to_the_threshold_and_says_how_to_go_on() {
+    let s = scratch!("root", "/usr/bin/python3", "setpriv");
+    s.disk("store", "tmpfs", 64);
+    s.mount("on-delete=retire");
+    s.sh("mkdir -m 777 m/pub");
+    s.fill_to("store", 0.92);
+    s.sh(&until_refused(
+        r#"os.write(file := os.open("m/pub/%0200d" % n, os.O_CREAT | os.O_WRONLY), b"x"); os.close(file)"#,
+    ));
+    s.fails("rm -r m/pub", "No space left");
+    assert!(
+        s.usage("store") <= 0.95
+            && s.report("events").contains("first delete some files in .bookie/retired/")
+    );
+    s.sh("sync m; until rm -r m/pub 2> /dev/null; do find m/.bookie/retired/ -type f -delete; done");
+    s.sh("find m/.bookie/retired/ -type f -delete");
+    s.await_state("writable");
+}

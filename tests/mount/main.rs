@@ -7,6 +7,7 @@ mod apps;
 mod attributes;
 mod bad_input;
 mod basics;
+mod by_name;
 mod clocks;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -25,6 +26,7 @@ mod protection;
 mod races;
 mod reports;
 mod retention;
+mod rolling;
 mod rules;
 mod service;
 mod shared_storage;

@@ -53,7 +53,7 @@ fn root_can_unprotect_what_fills_the_store_and_that_is_recorded() {
         "only root and the mounting user",
     );
     s.fails("bookiefs unprotect m/flood --reason ' '", "a reason has 1 to");
-    s.sh("exec 3< m/flood; bookiefs unprotect m/flood --reason 'it filled the disk'; grep -q 'flood .*uid 0.*it filled the disk' store/bookiefs.log");
+    s.sh("exec 3< m/flood; bookiefs unprotect m/flood --reason 'it filled the disk'; grep -q 'flood .*uid 0.*it filled the disk' store/unprotected.log");
     assert!(s.report("events").contains("it filled the disk"));
     s.kill_worker();
     s.sh("rm -f m/flood");
@@ -63,7 +63,12 @@ fn root_can_unprotect_what_fills_the_store_and_that_is_recorded() {
 #[test]
 fn the_next_entry_protects_a_file_again() {
     let s = scratch!();
-    s.mount("min-age=1h");
-    s.sh("echo one >> m/f; bookiefs unprotect m/f --reason test; echo two >> m/f");
-    s.fails("rm m/f", "Operation not permitted");
+    s.mount_with_config(AUDIT);
+    s.sh("mkdir m/audit; echo one | tee m/audit/{f,g,h}; mv m/audit/g m/g; bookiefs unprotect m/audit/{f,h} m/g --reason test");
+    s.sh("echo two | tee -a m/audit/f m/g; exec 3>> m/audit/h; rm m/audit/h; echo late >&3");
+    wait_for("the retirement", || s.status()["retired_ledgers"] == 1);
+    for file in ["audit/f", "g", ".bookie/retired/*"] {
+        s.fails(&format!("rm m/{file}"), "Operation not permitted");
+    }
+    assert!(s.sh("bookiefs rules m/g").contains("min-age protects the file for another 365 days"));
 }

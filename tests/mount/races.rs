@@ -31,13 +31,23 @@ fn no_append_is_refused_or_lost_while_files_are_renamed_over_its_name() {
         drop(guard);
         writer.join().unwrap()
     });
-    assert_eq!(count_lines(&(s.whole_history("f") + "\n")), [written]);
+    assert_eq!(count_lines(&(s.sh("bookiefs read --by-name m/f") + "\n")), [written]);
 }
 
 #[test]
 fn writers_that_each_write_at_the_size_that_they_saw_all_append() {
+    for config in [
+        "",
+        "[[rule]]\npath = 'f'\nroll-size = '2KiB'",
+        "[[rule]]\npath = 'f'\nroll-size = '2KiB'\nroll-to = 'beside'",
+    ] {
+        write_at_the_sizes_seen(config);
+    }
+}
+
+fn write_at_the_sizes_seen(config: &str) {
     let s = scratch!();
-    s.mount("");
+    s.mount_with_config(config);
     let path = s.path("m/f");
     fs::write(&path, line(3, 0)).unwrap();
     std::thread::scope(|scope| {
@@ -52,6 +62,18 @@ fn writers_that_each_write_at_the_size_that_they_saw_all_append() {
             });
         }
     });
-    assert_eq!(count_lines(&fs::read_to_string(&path).unwrap()), [4000, 4000, 4000, 1]);
-    s.fails("echo x | dd of=m/f bs=1 seek=3 conv=notrunc", "Operation not permitted");
+    assert_eq!(count_lines(&(s.sh("bookiefs read m/f") + "\n")), [4000, 4000, 4000, 1]);
+    s.fails("echo 12345 > m/g; echo x | dd of=m/g bs=1 seek=3 conv=notrunc", "Operation not permitted");
+}
+
+#[test]
+fn a_writer_can_reopen_its_descriptor_after_its_file_was_replaced() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("exec 3>> m/f; echo one >&3; touch m/new; mv m/new m/f; echo two >> /dev/fd/3");
+    assert_eq!(s.sh("cat m/.bookie/retired/*"), "one\ntwo");
+    s.fails(
+        "exec 3>> m/f; touch m/new; mv m/new m/f; for f in m/.bookie/retired/*; do echo x >> $f; done",
+        "not permitted",
+    );
 }

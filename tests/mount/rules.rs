@@ -68,7 +68,9 @@ retired-max-age  none     the default
 max-age          none     the default
 min-age          365d     rule 1 (path = \"audit/\")
 roll-size        none     the default
-roll-age         none     the default";
+roll-age         none     the default
+roll-to          retired  the default
+roll-keep        none     the default";
     assert_eq!(s.sh("bookiefs rules m/audit/new/a.log 2>&1"), expected);
     s.sh(&format!("mkdir m/audit part; ln -s m/audit link; mount --bind m/audit part; cp {BINARY} ."));
     for command in [

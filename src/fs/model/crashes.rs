@@ -143,7 +143,7 @@ fn append_entries(fs: &Fs, ino: Ino, lens: &[usize]) -> Result<u64, Error> {
         drop_privileges: false,
     };
     for len in lens {
-        fs.write(&call, ino, write, &vec![1; *len])?;
+        fs.write(&call, write, &vec![1; *len])?;
     }
     Ok(size)
 }

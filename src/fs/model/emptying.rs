@@ -8,7 +8,7 @@ use super::world::{self, World, new_table};
 use super::{READ_WRITE, Verdict};
 use crate::bookie::Effort;
 use crate::catalog::Body;
-use crate::fs::stream::protocol::{CursorAction, Request};
+use crate::fs::stream::protocol::{CursorAction, NameCursorAction, PathQuestion, PathRequest, Request};
 use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Result, Write};
 use crate::ids::{EntryId, Ino};
 use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
@@ -17,7 +17,7 @@ use crate::space::{Refusal, Shortage};
 use crate::text::KIB;
 
 const USER: Caller = Caller { uid: 1000, gid: 1000, pid: 0 };
-const ROOT: Caller = Caller { uid: 0, gid: 0, pid: 0 };
+pub const ROOT: Caller = Caller { uid: 0, gid: 0, pid: 0 };
 /// Each of the user's cursors leaves a hole at every other one of so many entries.
 const ENTRIES: u64 = 1000;
 /// What an emptied store may take beyond a new one: the catalog keeps a little room to grow.
@@ -28,6 +28,7 @@ enum Flood {
     Files,
     Symlinks,
     Cursors,
+    NameCursors,
     Gaps,
     Entries,
 }
@@ -35,7 +36,8 @@ enum Flood {
 impl World {
     pub fn fill_and_empty(&mut self) -> Verdict {
         self.recover_on_a_large_disk()?;
-        let flood = [Flood::Files, Flood::Symlinks, Flood::Cursors, Flood::Gaps, Flood::Entries];
+        let flood =
+            [Flood::Files, Flood::Symlinks, Flood::Cursors, Flood::NameCursors, Flood::Gaps, Flood::Entries];
         let flood = self.rng.choice(flood).unwrap();
         self.flood(flood).map_err(|why| format!("with a flood of {flood:?}: {why}"))?;
         if self.rng.bool() {
@@ -57,13 +59,13 @@ impl World {
         self.switch_read_only(false)
     }
 
-    fn mount_again(&mut self) -> Verdict {
+    pub fn mount_again(&mut self) -> Verdict {
         self.sim.disk().cut_power();
         self.fs = world::open(&self.sim, &self.settings, new_table(), false)?;
         Ok(())
     }
 
-    fn call_as<T>(&mut self, caller: Caller, request: impl Fn(&Fs, &Call) -> Result<T>) -> Result<T> {
+    pub fn call_as<T>(&mut self, caller: Caller, request: impl Fn(&Fs, &Call) -> Result<T>) -> Result<T> {
         self.tick += 1;
         let call = Call::new(self.tick * 2, false, caller, self.now());
         let outcome = self.with_background_work(|fs| request(fs, &call));
@@ -107,7 +109,7 @@ impl World {
         let (attr, handle) =
             self.call_as(USER, |fs, call| fs.create(call, Ino::ROOT, b"x", 0o644, READ_WRITE))?;
         for _ in 0..ENTRIES {
-            self.call_as(USER, |fs, call| fs.write(call, attr.ino, appending(handle), b"x"))?;
+            self.call_as(USER, |fs, call| fs.write(call, appending(handle), b"x"))?;
         }
         self.fs.bookie.checkpointer.checkpoint().map_err(|_| Error::Io)?;
         Ok((attr.ino, handle))
@@ -131,11 +133,19 @@ impl World {
                 };
                 fs.stream(call, handle, &Request::Cursor { name, user: None, action }).map(drop)
             }
+            Flood::NameCursors => {
+                let question = PathQuestion::Cursor {
+                    name: format!("{number:060}"),
+                    user: None,
+                    action: NameCursorAction::Open(0),
+                };
+                fs.stream_by_name(call, Ino::ROOT, &PathRequest { path: b"x".into(), question }).map(drop)
+            }
             Flood::Gaps => {
                 let offset = fs.attr(call, ino)?.size + 1;
-                fs.write(call, ino, Write { offset, appends: false, ..appending(handle) }, b"x")
+                fs.write(call, Write { offset, appends: false, ..appending(handle) }, b"x")
             }
-            Flood::Entries => fs.write(call, ino, appending(handle), &bytes),
+            Flood::Entries => fs.write(call, appending(handle), &bytes),
         })
     }
 
@@ -156,6 +166,16 @@ impl World {
             }
             self.call_as(ROOT, |fs, call| fs.delete_orphans(call.now)).map_err(|error| error.to_string())?;
             names = self.names_below(Ino::RETIRED);
+        }
+        for (key, _) in self.fs.bookie.catalog.name_cursors().collect::<Vec<_>>() {
+            let question = PathQuestion::Cursor {
+                name: key.name,
+                user: Some(key.uid),
+                action: NameCursorAction::Remove,
+            };
+            let request = PathRequest { path: key.path.into(), question };
+            self.call_as(ROOT, |fs, call| fs.stream_by_name(call, Ino::ROOT, &request))
+                .map_err(|error| error.to_string())?;
         }
         Ok(())
     }
@@ -213,13 +233,13 @@ impl World {
     }
 
     fn write_a_new_file(&mut self) -> Result<()> {
-        let (attr, handle) =
+        let (_, handle) =
             self.call_as(ROOT, |fs, call| fs.create(call, Ino::ROOT, b"x", 0o644, READ_WRITE))?;
-        self.call_as(ROOT, |fs, call| fs.write(call, attr.ino, appending(handle), b"again"))?;
+        self.call_as(ROOT, |fs, call| fs.write(call, appending(handle), b"again"))?;
         self.fs.bookie.checkpointer.checkpoint().map_err(|_| Error::Io)
     }
 }
 
-fn appending(handle: HandleId) -> Write {
+pub fn appending(handle: HandleId) -> Write {
     Write { handle, offset: 0, appends: true, drop_privileges: false }
 }

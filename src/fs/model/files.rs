@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::names::FORBIDDEN;
-use super::oracle::{Content, Node, ROLL_SIZE};
+use super::oracle::{Content, Node, ROLL_SIZE, ROLLING_NAMES};
 use super::world::{Milestone, OpenFile, World};
 use super::{READ_WRITE, Verdict, view};
 use crate::clock::LARGE_STEP;
@@ -60,6 +60,7 @@ impl World {
             next: node.content.size,
             ledger: node.ledger,
             fenced: false,
+            is_moved: false,
         });
         Ok(())
     }
@@ -94,6 +95,12 @@ impl World {
         let last = line.len() - 1;
         let random = if self.rng.bool() { last } else { last.min(8) };
         self.rng.fill(&mut line[last - random..last]);
+        if self.rng.u32(..3) == 0 {
+            // As from stdio: text that ends within a line.
+            line.pop();
+            line.retain(|byte| *byte != 0);
+            line.extend((0..8).map(|_| self.rng.alphanumeric() as u8));
+        }
         line
     }
 
@@ -116,7 +123,7 @@ impl World {
         let anywhere = self.rng.u64(..size + 3000);
         let offset =
             self.rng.choice([None, None, None, Some(file.next), Some(size), Some(anywhere)]).unwrap();
-        let at = offset.unwrap_or(size);
+        let at = if file.is_moved { size } else { offset.unwrap_or(size) };
         // No kernel is simulated, so only the store knows which sizes it would have shown.
         let files = self.fs.files.lock();
         let was_emptied = file.ledger != node.ledger && files.has_yet_to_write(file.id);
@@ -126,11 +133,14 @@ impl World {
         let overwrites =
             at < size && !was_overtaken && self.settings.policy.on_overwrite == OnOverwrite::Refuse;
         let error = (overwrites || node.content.sealed || file.fenced).then_some(FORBIDDEN);
-        let write = Write { handle: file.id, offset: at, appends: offset.is_none(), drop_privileges: false };
-        if self
-            .expect_change(Access::Append, error, |fs, call| fs.write(call, file.ino, write, &data))?
-            .is_none()
-        {
+        let (ledger_before, _) = self.fs.ledger(file.ino).unwrap();
+        let write = Write {
+            handle: file.id,
+            offset: offset.unwrap_or(size),
+            appends: offset.is_none(),
+            drop_privileges: false,
+        };
+        if self.expect_change(Access::Append, error, |fs, call| fs.write(call, write, &data))?.is_none() {
             return Ok(());
         }
 
@@ -145,19 +155,69 @@ impl World {
         if steps_back {
             self.reach(Milestone::TimeStep);
         }
-        let content = &mut self.oracle.node(file.ino).content;
-        content.add(&data);
-        content.entries += 1;
-        content.aged_from = now.max(content.aged_from);
-        content.time_steps += usize::from(steps_back);
-        content.is_unprotected = false;
-        let may_roll = content.size >= ROLL_SIZE;
-        self.remember();
-        // A roll may be put off for lack of space, but never comes early.
-        if may_roll && self.fs.attr(&Call::default(), file.ino).is_ok_and(|attr| attr.size == 0) {
-            self.start_new_ledger(file.ino);
+        self.oracle.node(file.ino).content.time_steps += usize::from(steps_back);
+
+        // A roll may be put off for lack of space, so only the store knows whether there has been one.
+        let live = self.fs.files.lock().get(file.id).unwrap().ino;
+        if self.fs.ledger(live).unwrap().0 == ledger_before {
+            self.add_entry(file.ino, &data);
+            self.remember();
+            return Ok(());
+        }
+        let newline = data.iter().rposition(|byte| *byte == b'\n').ok_or("a roll has cut a line")?;
+        let (start, end) = data.split_at(newline + 1);
+        self.add_entry(file.ino, start);
+        if self.oracle.nodes[&file.ino].content.size < ROLL_SIZE {
+            return Err("a roll has come early".into());
+        }
+        // A write that a roll cuts has no state between its two entries.
+        if end.is_empty() {
             self.remember();
         }
+        if live == file.ino {
+            self.start_new_ledger(live)
+        } else {
+            self.roll_beside(file.ino, live)?
+        }
+        if !end.is_empty() {
+            self.add_entry(live, end);
+            self.oracle.node(live).content.aged_from = self.fs.ledger(live).unwrap().1.last_time;
+            self.reach(Milestone::WriteCutByRoll);
+        }
+        self.remember();
+        Ok(())
+    }
+
+    fn add_entry(&mut self, ino: Ino, data: &[u8]) {
+        let now = self.now();
+        let content = &mut self.oracle.node(ino).content;
+        content.add(data);
+        content.entries += 1;
+        content.aged_from = now.max(content.aged_from);
+        content.is_unprotected = false;
+    }
+
+    fn roll_beside(&mut self, old: Ino, new: Ino) -> Verdict {
+        let [name] = self.oracle.names_of(old)[..] else {
+            return Err("a file with several names has rolled".into());
+        };
+        if name.0 != Ino::ROOT || !ROLLING_NAMES.contains(&name.1) || !self.used_inodes.insert(new) {
+            return Err(format!("{name:?} has rolled beside, to inode {new}"));
+        }
+        let birth = self.now();
+        let Node { mode, file, content, .. } = self.oracle.nodes[&old];
+        let content =
+            Content { first_entry: content.entry_ids().end, aged_from: birth, ..Content::default() };
+        self.oracle.node(old).retired = true;
+        self.oracle
+            .nodes
+            .insert(new, Node { mode, file, content, birth, ledger: self.tick, ..Node::default() });
+        self.oracle.names.insert(name, new);
+        for open in self.open.iter_mut().filter(|open| open.ino == old) {
+            open.ino = new;
+            open.is_moved = true;
+        }
+        self.reach(Milestone::RollBeside);
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 mod crashes;
 mod emptying;
 mod files;
+mod logs;
 mod names;
 mod oracle;
 mod refusals;
@@ -122,15 +123,10 @@ fn taking_out_any_sync_is_caught() {
 fn a_clock_that_steps_back_does_not_break_the_order_of_entries() {
     let fs = World::new(0, None).unwrap().fs;
     let at = |seconds: u64| Call::new(seconds, false, Caller::default(), Time::from_millis(seconds * 1000));
-    let (attr, handle) = fs.create(&at(1), Ino::ROOT, b"f", 0o644, READ_WRITE).unwrap();
+    let (_, handle) = fs.create(&at(1), Ino::ROOT, b"f", 0o644, READ_WRITE).unwrap();
     for seconds in [10, 30, 20, 40] {
-        fs.write(
-            &at(seconds),
-            attr.ino,
-            Write { handle, offset: 0, appends: true, drop_privileges: false },
-            b"x",
-        )
-        .unwrap();
+        fs.write(&at(seconds), Write { handle, offset: 0, appends: true, drop_privileges: false }, b"x")
+            .unwrap();
     }
     let find = |seconds| match fs.stream(&at(50), handle, &Request::Find(at(seconds).now)) {
         Ok(Response::Found(entry)) => entry,

@@ -39,7 +39,14 @@ impl World {
             fs.create(call, name.0, &[name.1], 0o644, READ_WRITE)
         })?;
         let Some((attr, id)) = created else { return Ok(()) };
-        self.open.push(OpenFile { id, ino: attr.ino, next: 0, ledger: self.tick, fenced: false });
+        self.open.push(OpenFile {
+            id,
+            ino: attr.ino,
+            next: 0,
+            ledger: self.tick,
+            fenced: false,
+            is_moved: false,
+        });
         self.add(name, attr.ino, Kind::File)
     }
 
@@ -117,14 +124,14 @@ impl World {
     /// The first that works upgrades the store.
     pub fn set_extension(&mut self, ino: Ino) -> Verdict {
         let value = self.rng.u8(..);
-        let was_format_1 = self.fs.bookie.upgrader.features().is_empty();
+        let was_listed = self.fs.bookie.upgrader.features().contains(FEATURE.tag);
         if self
             .expect_change(Access::Alter, None, |fs, call| fs.set_extension(call, &FEATURE, ino, &[value]))?
             .is_some()
         {
             self.oracle.node(ino).extension = Some(value);
             self.remember();
-            if was_format_1 {
+            if !was_listed {
                 self.reach(Milestone::Upgrade);
             }
         }

@@ -11,6 +11,8 @@ pub type Name = (Ino, u8);
 
 // The rules of every run. A tick of the clock is a second.
 pub const ROLL_SIZE: u64 = 40 << 10;
+/// These names in the root roll beside.
+pub const ROLLING_NAMES: [u8; 2] = *b"de";
 pub const RETIRED_MAX_AGE: Duration = Duration::from_secs(100);
 /// For this name in the root, and all below it.
 pub const PROTECTED_NAME: u8 = b'a';

@@ -69,16 +69,17 @@ impl View {
             let mut listed = Vec::new();
             let after_the_dots = 2;
             let listing = fs.list(dir, after_the_dots, true, |line| {
-                listed.push((line.name[0], line.attr));
+                listed.push((line.name.to_vec(), line.attr));
                 true
             });
             listing.map_err(|error| format!("cannot list {dir}: {error}"))?;
             for (name, attr) in listed {
                 let ledger = read_ledger(fs, attr.ino, rng)?;
-                if dir == Ino::RETIRED {
+                // Only retired and rolled files have longer names.
+                let [name] = name[..] else {
                     view.retired.push(ledger);
                     continue;
-                }
+                };
                 if attr.inode.is_dir() {
                     dirs.push(attr.ino);
                 }
@@ -97,7 +98,8 @@ impl View {
             }
         }
         view.retired.sort();
-        for ino in catalog.orphans() {
+        let is_draft = |ino: &Ino| catalog.ledger_of(*ino).is_some_and(|(_, ledger)| ledger.is_draft());
+        for ino in catalog.orphans().filter(|ino| !is_draft(ino)) {
             view.orphans.insert(ino, read_ledger(fs, ino, rng)?);
         }
         for (key, cursor) in catalog.cursors() {

@@ -43,6 +43,8 @@ pub enum Milestone {
     ExpiryOfHardLinks,
     ProtectionLifted,
     TimeStep,
+    RollBeside,
+    WriteCutByRoll,
     Upgrade,
 }
 pub const MILESTONES: usize = Milestone::Upgrade as usize + 1;
@@ -54,6 +56,7 @@ pub struct OpenFile {
     pub next: u64,
     pub ledger: u64,
     pub fenced: bool,
+    pub is_moved: bool,
 }
 
 pub struct World {
@@ -91,7 +94,10 @@ fn settings(rng: &mut fastrand::Rng) -> Settings {
          min-age = '{}s'
          [[rule]]
          path = '/[{}]'
-         max-age = '{}s'",
+         max-age = '{}s'
+         [[rule]]
+         path = '/[{}]'
+         roll-to = 'beside'",
         pick(&["refuse", "retire", "retire"]),
         pick(&["delete", "delete", "retire"]),
         pick(&["refuse", "append"]),
@@ -101,6 +107,7 @@ fn settings(rng: &mut fastrand::Rng) -> Settings {
         oracle::MIN_AGE.as_secs(),
         oracle::EXPIRING_NAMES.escape_ascii(),
         oracle::MAX_AGE.as_secs(),
+        oracle::ROLLING_NAMES.escape_ascii(),
         protected = char::from(oracle::PROTECTED_NAME),
     );
     let mut sources = Sources::default();
@@ -128,7 +135,9 @@ pub fn open(sim: &Sim, settings: &Settings, table: Table, warm: bool) -> Verdict
     };
     let bookie = Bookie::open(Arc::new(sim.clone()), options)
         .map_err(|error| format!("the store does not open: {error}"))?;
-    Ok(Fs::new(Arc::new(bookie), table, Clock::unwatched()))
+    let fs = Fs::new(Arc::new(bookie), table, Clock::unwatched());
+    fs.finish_rolls(Time(0));
+    Ok(fs)
 }
 
 impl World {

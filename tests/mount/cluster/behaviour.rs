@@ -10,12 +10,16 @@ mod apps;
 mod attributes;
 #[path = "../basics.rs"]
 mod basics;
+#[path = "../by_name.rs"]
+mod by_name;
 #[path = "../operations.rs"]
 mod operations;
 #[path = "../reports.rs"]
 mod reports;
 #[path = "../retention.rs"]
 mod retention;
+#[path = "../rolling.rs"]
+mod rolling;
 #[path = "../service.rs"]
 mod service;
 #[path = "../streams.rs"]

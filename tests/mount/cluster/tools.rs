@@ -57,7 +57,7 @@ fn a_volume_is_listed_exported_from_nowhere_and_destroyed() {
         is_gone(&s, ledger);
     }
     assert!(!s.sh("bookiefs volume list $CLUSTER").contains(&s.sh("echo $VOLUME")));
-    s.unmount();
+    s.fails("bookiefs unmount m", "is unmounted, but the store was not closed cleanly");
     s.sh("bookiefs mount namesake m2 -o $ON; seq 1000000 > m2/other; sync m2/other");
     s.fails("bookiefs mount store m", "if it was destroyed, use a new or empty store");
     wait_for("the follower to notice", || s.sh("cat f/.bookie/events").contains("has been destroyed"));
