@@ -11,10 +11,10 @@ use crate::fixture::*;
 const EVERY_ROTATION: &str = "mkdir m/d; f=m/d/app.log
     exec 3>> $f; echo 1 >&3; mv $f $f.1; touch $f; echo 2 >&3; exec 3>&-
     echo 3 >> $f; : > $f
-    echo 4 >> $f; echo 5 > m/d/new; mv m/d/new $f
+    sleep 0.01; echo 4 >> $f; echo 5 > m/d/new; mv m/d/new $f
     mv $f.1 $f.2; ln $f $f.1; rm $f
     echo 6 >> $f; mv m/d m/e; mkdir m/d
-    echo 7 >> $f; bookiefs retire $f > /dev/null; echo 8 >> $f";
+    echo 7 >> $f; bookiefs retire $f > /dev/null; sleep 0.01; echo 8 >> $f";
 
 fn rotate_with_compression(s: &Scratch) {
     fs::write(
@@ -39,8 +39,7 @@ fn all_that_was_written_at_a_path_is_read_in_order() {
         s.sh(&format!("bookiefs read --by-name m/d/app.log --json | sed -n {line}p | cut -d'\"' -f8"))
     };
     assert_eq!(
-        s.sh(&format!("bookiefs read --by-name m/d/app.log --since {} --until {}", time(4), time(7)))
-            .replace("3\n", ""),
+        s.sh(&format!("bookiefs read --by-name m/d/app.log --since {} --until {}", time(4), time(7))),
         "4\n5\n6\n7"
     );
     assert_eq!(

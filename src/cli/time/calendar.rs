@@ -41,7 +41,8 @@ pub fn parse(text: &str, now: &ZonedDateTime) -> Result<(Timestamp, Option<Cavea
     }
     let (text, zone) = Zone::split_off(&text).ok_or(BadTime::Malformed)?;
     let local = date_and_time(text, zone.wall_clock(now)).ok_or(BadTime::Malformed)?;
-    zone.resolve(local, now)
+    let (time, caveat) = zone.resolve(local, now)?;
+    Ok((time, caveat.or(is_like_a_span.then_some(Caveat::LikeASpan))))
 }
 
 fn is_year(word: &str) -> bool {

@@ -50,6 +50,8 @@ pub enum Caveat {
         "is taken as UTC, since TZ={0:?} is no time zone known here; set it to a name such as Europe/Berlin"
     )]
     UnknownLocalZone(String),
+    #[error("is taken as a time and its offset from UTC; for a span, use --since and --until")]
+    LikeASpan,
 }
 
 fn show(time: &ZonedDateTime) -> String {

@@ -108,8 +108,9 @@ fn an_abbreviation_means_what_it_does_in_the_local_zone() {
 }
 
 #[test]
-fn an_hour_that_was_skipped_or_came_twice_is_warned_of() {
+fn a_time_that_may_not_be_what_was_meant_is_warned_of() {
     for (typed, expected, warning) in [
+        ("10:00-10:05", "2026-12-25T20:05:00Z", "use --since and --until"),
         ("2026-03-29 02:30", "2026-03-29T01:30:00Z", "skipped, so it is taken as 2026-03-29 03:30:00 +02:00"),
         ("2026-10-25 02:30", "2026-10-25T00:30:00Z", "for the second, write \"2026-10-25 02:30:00 +01:00\""),
     ] {
@@ -142,6 +143,7 @@ fn what_could_mean_two_things_is_refused_with_its_cause() {
         "2026-02-30",
         "Dec 2026",
         "Dec 24 26",
+        "Dec 24 0846",
         "soon",
         "-1h ago",
         "@1h30",
