@@ -33,12 +33,8 @@ pub fn parse(text: &str, now: &ZonedDateTime) -> Result<(Timestamp, Option<Cavea
     if has_year_after_two_numbers(&text) {
         return Err(BadTime::DayOrMonthFirst);
     }
-    if text
-        .split_once('-')
-        .is_some_and(|(from, to)| [from, to].iter().all(|it| Time::strptime("%H:%M", it).is_ok()))
-    {
-        return Err(BadTime::SpanOrOffset);
-    }
+    let is_like_a_span =
+        text.split_once('-').is_some_and(|(from, to)| clock(from).is_some_and(|from| Some(from) < clock(to)));
     let (text, zone) = Zone::split_off(&text).ok_or(BadTime::Malformed)?;
     let local = date_and_time(text, zone.wall_clock(now)).ok_or(BadTime::Malformed)?;
     let (time, caveat) = zone.resolve(local, now)?;

@@ -30,10 +30,6 @@ pub enum BadTime {
     #[error("some write the day first and some the month, so neither is read; write the date as 2026-12-25")]
     DayOrMonthFirst,
     #[error(
-        "that could be a span, or a time and its offset; use --since and --until, or put a space before the offset"
-    )]
-    SpanOrOffset,
-    #[error(
         "{0:?} is not the local zone's name at that time; write an offset such as +01:00, or Europe/Berlin"
     )]
     UnknownZone(String),
