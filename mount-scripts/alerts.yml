@@ -32,6 +32,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "At this rate, appends to {{ or $labels.mount \"the mount\" }} will be refused within four hours."
+      - alert: BookiefsRationing
+        expr: bookiefs_rationing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Only quiet logs can still write to {{ or $labels.mount \"the mount\" }}. `bookiefs top` shows who is flooding."
+      - alert: BookiefsQuotaRefusing
+        expr: increase(bookiefs_group_refusals_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A group of the rule {{ $labels.rule }} is losing lines to its quota. .bookie/usage says which."
+      - alert: BookiefsQuotaFilling
+        expr: bookiefs_fullest_group_ratio{over_quota="refuse"} > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A group of the rule {{ $labels.rule }} is above 90% of its quota. .bookie/usage says which."
       - alert: BookiefsNoSpareBookie
         expr: bookiefs_bookies{state="writable"} <= ignoring(state, quorum) bookiefs_quorum_bookies{quorum="ensemble"}
         for: 15m

@@ -64,6 +64,18 @@ impl Events {
         self.push(kind, Some(topic), text);
     }
 
+    /// Counts one more of a recent event on `topic`. Returns false if there is none.
+    pub fn repeat(&self, kind: Kind, topic: &str) -> bool {
+        let mut ring = self.0.lock();
+        let mut recent = ring.iter_mut().rev().take(FOLD_WINDOW);
+        let Some(event) = recent.find(|event| event.kind == kind && event.topic.as_deref() == Some(topic))
+        else {
+            return false;
+        };
+        event.count += 1;
+        true
+    }
+
     fn push(&self, kind: Kind, topic: Option<String>, text: String) {
         let mut ring = self.0.lock();
         let recent = ring.len().saturating_sub(FOLD_WINDOW)..ring.len();

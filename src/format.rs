@@ -14,7 +14,8 @@ pub const WITHOUT_FEATURES: u32 = 1;
 pub const WITH_FEATURES: u32 = 2;
 
 /// The features that this bookiefs has. Once a release has had one, its number and need are fixed.
-const KNOWN: &[Feature] = &[TIME_STEPS, BIRTH_TIMES, ROLLED_FILES, FORMER_PATHS, NAME_CURSORS];
+const KNOWN: &[Feature] =
+    &[TIME_STEPS, BIRTH_TIMES, ROLLED_FILES, FORMER_PATHS, NAME_CURSORS, UNLINKED_PATHS, REFUSED_WRITES];
 
 /// Where the times of a ledger's entries go back. Without it, a search by time would miss entries.
 pub const TIME_STEPS: Feature =
@@ -32,6 +33,13 @@ pub const FORMER_PATHS: Feature =
 /// Cursors on paths. Without it, what they have not read would be deleted in silence.
 pub const NAME_CURSORS: Feature =
     Feature { name: Cow::Borrowed("name-cursors"), tag: Tag { number: 5, need: Need::Write } };
+
+/// Where a file was that is unlinked and still open, so that a new worker can charge it to its quotas.
+pub const UNLINKED_PATHS: Feature =
+    Feature { name: Cow::Borrowed("unlinked-paths"), tag: Tag { number: 6, need: Need::Ignorable } };
+/// How many writes a ledger has been refused.
+pub const REFUSED_WRITES: Feature =
+    Feature { name: Cow::Borrowed("refused-writes"), tag: Tag { number: 7, need: Need::Ignorable } };
 
 /// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

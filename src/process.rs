@@ -20,12 +20,20 @@ pub fn program_name(pid: u32) -> String {
     }
 }
 
+/// The process that `thread` belongs to, or else that number again.
+pub fn process_of(thread: u32) -> u32 {
+    status(thread).map_or(thread, |status| status.tgid as u32)
+}
+
 /// Whether `gid` is one of the supplementary groups of `pid`.
 pub fn is_in_group(pid: u32, gid: u32) -> bool {
-    let Ok(bytes) = fs::read(format!("/proc/{pid}/status")) else { return false };
+    status(pid).is_some_and(|status| status.groups.contains(&gid))
+}
+
+fn status(pid: u32) -> Option<Status> {
+    let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
     // procfs wants UTF-8, but the kernel cuts a program's name at 15 bytes, even within a character.
-    let status = Status::from_read(String::from_utf8_lossy(&bytes).as_bytes());
-    status.is_ok_and(|status| status.groups.contains(&gid))
+    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
 }
 
 /// The first argument that `pid` was started with, after the program's name.

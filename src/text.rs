@@ -52,6 +52,12 @@ pub fn path(path: &Path) -> String {
     escape(path.as_os_str().as_bytes())
 }
 
+/// Makes one word for bash of a name that [`escape`] has rendered.
+pub fn shell_word(escaped: &str) -> String {
+    let is_plain = escaped.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+    if is_plain { escaped.into() } else { format!("$'{escaped}'") }
+}
+
 pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
@@ -78,6 +84,7 @@ mod tests {
     fn a_name_stays_one_printable_word() {
         assert_eq!(escape("café/日志.log".as_bytes()), "café/日志.log");
         assert_eq!(escape(b"a b\n\x1b[2J\\\"\xff"), r"a\x20b\x0a\x1b[2J\x5c\x22\xff");
+        assert_eq!(shell_word(&escape(b"/m/a'; rm $x")), r"$'/m/a\x27;\x20rm\x20$x'");
         assert_eq!(unescape(escape(b"a b\\x41\xff").as_bytes()), b"a b\\x41\xff");
         assert_eq!(escape("\u{202e}\u{9b}".as_bytes()), r"\xe2\x80\xae\xc2\x9b");
     }

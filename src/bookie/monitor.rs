@@ -89,6 +89,14 @@ impl Monitor {
         self.space.lock().admit(charged, cost)
     }
 
+    pub(super) fn admit_unrationed(&self, charged: u64, cost: u64) -> Admission {
+        self.space.lock().admit_unrationed(charged, cost)
+    }
+
+    pub fn is_rationing(&self) -> bool {
+        self.space.lock().is_rationing()
+    }
+
     /// Counts as full each directory that has no room for `cost` bytes, and says why they are refused.
     pub(super) fn meet_threshold(&self, cost: u64) -> Shortage {
         self.update(|space| space.meet_threshold(cost));
@@ -167,7 +175,17 @@ impl Monitor {
         space.flags.operator_read_only = self.catalog.read().is_read_only();
         let old_conditions: Vec<_> = space.dirs().iter().map(|dir| dir.condition).collect();
         let old_state = space.state().clone();
+        let was_rationing = space.is_rationing();
         space.update_state();
+        if space.is_rationing() != was_rationing {
+            let text = if was_rationing {
+                "heavy writers have room again"
+            } else {
+                "only quiet logs get the rest of the room"
+            };
+            events.fold(Kind::Notice, text.into(), format!("fair-share: {text}"));
+            wakeups.compactor.raise();
+        }
 
         for (dir, old_condition) in space.dirs().iter().zip(old_conditions) {
             if dir.condition != old_condition {

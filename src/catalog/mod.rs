@@ -368,6 +368,10 @@ impl Catalog {
         self.inodes.iter().map(|(ino, inode)| (*ino, &**inode))
     }
 
+    pub fn inodes_after(&self, after: Ino) -> impl Iterator<Item = Ino> {
+        self.inodes.range((Bound::Excluded(after), Bound::Unbounded)).map(|(ino, _)| *ino)
+    }
+
     /// How many inodes a user owns.
     pub fn inode_count_of(&self, uid: u32) -> u64 {
         self.inodes_by_user.get(&uid).copied().unwrap_or(0)

@@ -73,7 +73,7 @@ impl NameCursorKey {
 }
 
 fn held_key(ledger: LedgerId) -> ExtensionKey {
-    ExtensionKey { owner: Owner::Ledger(ledger), tag: NAME_CURSORS.tag, name: Name::default() }
+    ExtensionKey::of_ledger(ledger, NAME_CURSORS.tag)
 }
 
 /// The row that says that a ledger was deleted, and is retired only until its cursors by name have read it.

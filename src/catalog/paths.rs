@@ -85,8 +85,9 @@ impl Catalog {
         row(Owner::Ledger(ledger), &moves)
     }
 
-    pub fn last_moved_from(&self, ledger: LedgerId) -> Option<Name> {
-        self.moves(ledger).pop().map(|last| last.from)
+    /// The paths that a ledger has been moved from, oldest first.
+    pub fn moved_from(&self, ledger: LedgerId) -> Vec<Name> {
+        self.moves(ledger).into_iter().map(|step| step.from).collect()
     }
 
     /// The rank of a ledger's latest stay.

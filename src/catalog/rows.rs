@@ -231,6 +231,11 @@ pub struct ExtensionKey {
 }
 
 impl ExtensionKey {
+    /// The one field that a feature adds to a ledger.
+    pub fn of_ledger(id: LedgerId, tag: Tag) -> ExtensionKey {
+        ExtensionKey { owner: Owner::Ledger(id), tag, name: Name::default() }
+    }
+
     /// The one field that a feature adds to an inode.
     pub fn of_inode(ino: Ino, tag: Tag) -> ExtensionKey {
         ExtensionKey { owner: Owner::Inode(ino), tag, name: Name::default() }

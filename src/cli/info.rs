@@ -37,6 +37,13 @@ fn fields(stream: &Stream, info: &LedgerInfo) -> Vec<(&'static str, Value)> {
         ("bytes_on_disk", json!(info.bytes_on_disk)),
         ("sha256", json!(info.digest.map(hex::encode))),
     ];
+    let refused = stream.refused_writes(info.id);
+    fields.extend([
+        ("refused_writes", json!(refused.map_or(0, |refused| refused.writes))),
+        ("refused_bytes", json!(refused.map_or(0, |refused| refused.bytes))),
+        ("first_refusal", json!(refused.map(|refused| refused.first.to_string()))),
+        ("last_refusal", json!(refused.map(|refused| refused.last.to_string()))),
+    ]);
     if matches!(info.state, LedgerState::Retired | LedgerState::Rolled) {
         fields.push(("former_path", json!(stream.former_path(info.id).map(|path| text::escape(&path)))));
     }
@@ -86,6 +93,12 @@ pub fn run(args: Args) -> Result<()> {
             "{:<22}{id}, with {count} entries from {first}, {bytes} bytes, {from} to {to}, formerly {path}",
             "earlier ledger:"
         )?;
+        if object["refused_writes"] != 0 {
+            let [writes, bytes, from, to] =
+                ["refused_writes", "refused_bytes", "first_refusal", "last_refusal"]
+                    .map(|name| plain(&object[name]));
+            writeln!(out, "{:<22}it was refused {writes} writes, {bytes} bytes, {from} to {to}", "")?;
+        }
     }
     Ok(())
 }

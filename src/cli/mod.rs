@@ -17,6 +17,7 @@ mod seal;
 mod status;
 mod stream;
 mod time;
+mod top;
 mod unmount;
 mod unprotect;
 #[cfg(feature = "cluster")]
@@ -60,6 +61,7 @@ enum Command {
     Unmount(unmount::Args),
     Restart(restart::Args),
     Status(status::Args),
+    Top(top::Args),
     Rules(rules::Args),
     Gc(gc::Args),
     Ls(ls::Args),
@@ -104,6 +106,7 @@ impl Command {
             Command::Mount(args) => mount::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
             Command::Restart(args) => restart::run(args)?,
+            Command::Top(args) => top::run(args)?,
             Command::Rules(args) => rules::run(args)?,
             Command::Gc(args) => gc::run(args)?,
             Command::Ls(args) => ls::run(args)?,
@@ -204,19 +207,21 @@ impl Reports {
         Ok(Reports(find_mount(mountpoint)?.mountpoint.join(".bookie")))
     }
 
-    fn json(&self) -> Result<String> {
-        let path = self.0.join("status.json");
+    fn read(&self, name: &str) -> Result<String> {
+        let path = self.0.join(name);
         // A read that a change of workers cuts short works the second time.
         let read = std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(&path));
         let advice = match read.as_ref().map_err(std::io::Error::raw_os_error) {
             Err(Some(libc::ENFILE)) => "close some of the files in .bookie that you have open",
+            Err(Some(libc::EACCES)) => "only root and the mounting user may",
+            Err(Some(libc::ENOENT)) => "the mount is of an older version, so run `bookiefs restart`",
             _ => "if its daemon has died, mount it again",
         };
         read.with_context(|| format!("cannot read {}; {advice}", text::path(&path)))
     }
 
     fn snapshot(&self) -> Result<Snapshot> {
-        serde_json::from_str(&self.json()?).context("status.json is not as expected")
+        serde_json::from_str(&self.read("status.json")?).context("status.json is not as expected")
     }
 }
 

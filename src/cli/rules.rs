@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::log::Log;
-use crate::config::{ConfigFile, NameKind, Sources, Tree};
+use crate::config::{ConfigFile, NameKind, Sources, Tree, show_size};
 use crate::daemon::mounts::{self, Mount};
 use crate::daemon::resolve;
 use crate::fs::stream::protocol::Hold;
@@ -45,6 +45,21 @@ pub fn run(args: Args) -> Result<()> {
     }
     for setting in settings.in_force(path.as_os_str().as_bytes()) {
         writeln!(out, "{:<16} {:<8} {}", setting.name, setting.value, setting.origin)?;
+    }
+    let below_root = path.as_os_str().as_bytes();
+    for quota in
+        settings.quotas_of_directories(below_root).into_iter().chain(settings.quota_of_file(below_root))
+    {
+        writeln!(
+            out,
+            "{:<16} {:<8} rule {} (path = {:?}), for the group {}, with over-quota={}",
+            "quota",
+            show_size(quota.bytes),
+            quota.rule + 1,
+            settings.pattern_of_rule(quota.rule),
+            text::escape(&quota.group),
+            quota.over_quota
+        )?;
     }
     if let Some(file) = metadata.filter(|found| found.is_file() && found.nlink() > 1) {
         writeln!(

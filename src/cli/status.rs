@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<u8> {
     let reports = super::Reports::of(&args.mountpoint)?;
     let mut terminal = console::Term::stdout();
     loop {
-        let json = reports.json()?;
+        let json = reports.read("status.json")?;
         let snapshot: Snapshot = serde_json::from_str(&json)?;
         if args.watch && !args.json && terminal.is_term() {
             terminal.clear_screen()?;

@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 
 use crate::catalog::{Cursor, LedgerState};
+use crate::fs::RefusedWrites;
 use crate::fs::stream::protocol::{
     Absence, BUFFER, COMMAND, CursorAction, CursorInfo, LedgerInfo, PATH_COMMAND, PathQuestion, PathRequest,
     Request, Response,
@@ -107,6 +108,14 @@ impl Stream {
     pub fn former_path(&self, ledger: LedgerId) -> Option<Vec<u8>> {
         match self.ask(&Request::FormerPath(ledger)) {
             Ok(Response::Paths(mut paths)) => paths.pop(),
+            _ => None,
+        }
+    }
+
+    /// A mount of the first release does not count them.
+    pub fn refused_writes(&self, ledger: LedgerId) -> Option<RefusedWrites> {
+        match self.ask(&Request::RefusedWrites(ledger)) {
+            Ok(Response::RefusedWrites(refused)) => refused,
             _ => None,
         }
     }

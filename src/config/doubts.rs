@@ -7,6 +7,7 @@ use std::cell::LazyCell;
 use std::fmt;
 use std::path::Path;
 
+use super::keys::{PathKey, Scope};
 use super::rules::WILDCARDS;
 use super::{Policy, Rule, Settings};
 
@@ -67,6 +68,8 @@ enum Cause {
     OtherCase,
     #[error("has no effect, since no rule has a roll-size or a roll-age; add one")]
     NothingRolls,
+    #[error("has an over-quota and no quota, so it has no effect; put the two in one rule")]
+    NoQuota,
     #[error("loses its {setting} to rule {by}, since the later rule wins; put it after that one")]
     Overridden { setting: &'static str, by: usize },
 }
@@ -97,7 +100,7 @@ impl Settings {
                 .or_else(|| non_directory_on_the_way(rule, tree))
                 .or_else(|| directory_for_file(rule, tree, || &sample))
                 .or_else(|| near_miss(rule, tree, || &sample))
-                .or_else(|| self.nothing_rolls(rule));
+                .or_else(|| self.has_no_effect(rule));
             if let Some(cause) = cause {
                 doubts.push(Doubt { rule: index + 1, pattern: rule.pattern.clone(), cause });
             }
@@ -105,9 +108,18 @@ impl Settings {
         doubts
     }
 
-    fn nothing_rolls(&self, rule: &Rule) -> Option<Cause> {
+    fn has_no_effect(&self, rule: &Rule) -> Option<Cause> {
         let any_rolls = self.any_rule_sets("roll-size") || self.any_rule_sets("roll-age");
-        (rule.sets("roll-to") && !any_rolls).then_some(Cause::NothingRolls)
+        let is_alike = |other: &&Rule| other.is_for_directories() == rule.is_for_directories();
+        if rule.sets("roll-to") && !any_rolls && !self.has_quotas() {
+            Some(Cause::NothingRolls)
+        } else if rule.sets("over-quota")
+            && !self.rules.iter().filter(is_alike).any(|other| other.sets("quota"))
+        {
+            Some(Cause::NoQuota)
+        } else {
+            None
+        }
     }
 
     fn overridden(&self, index: usize) -> Option<Cause> {
@@ -118,7 +130,9 @@ impl Settings {
             rule.apply(&mut policy);
             let own = policy;
             later.apply(&mut policy);
-            let mut keys = rule.settings.iter().map(|setting| setting.key);
+            // Groups nest, so a quota is lost only to one on the same groups.
+            let can_be_lost = |key: &&PathKey| key.scope != Scope::Group || later.glob() == rule.glob();
+            let mut keys = rule.settings.iter().map(|setting| setting.key).filter(can_be_lost);
             if let Some(lost) = keys.find(|key| key.value_in(&own) != key.value_in(&policy)) {
                 return Some(Cause::Overridden { setting: lost.name, by: later_index + 1 });
             }

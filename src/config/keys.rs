@@ -9,10 +9,10 @@ use super::value::{
     show_paths, show_ratio, show_size, size, time,
 };
 use super::{
-    BadSetting, Compression, FullOn, OnDelete, OnOverwrite, OnTruncate, Policy, RollTo, Settings, WhenFull,
-    show_time,
+    BadSetting, Compression, FullOn, OnDelete, OnOverwrite, OnTruncate, OverQuota, Policy, RollTo, Settings,
+    WhenFull, show_time,
 };
-use crate::text::MIB;
+use crate::text::{KIB, MIB};
 
 const GIB: u64 = 1024 * MIB;
 /// The upper limit of a size that needs none. It leaves room to add sizes without overflow.
@@ -39,6 +39,8 @@ pub enum Scope {
     Live,
     /// It can change while mounted, and only a `[[rule]]` can set it.
     RuleOnly,
+    /// As `RuleOnly`, and it belongs to the groups that its rule makes, and not to each path in them.
+    Group,
 }
 
 /// A [`Key`] from its scope, name, field, parser and printer. `field or "word"` is for an `Option`,
@@ -71,6 +73,7 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Live, "warn-threshold", warn_threshold or "auto", ratio, show_ratio),
     key!(Live, "low-water-mark", low_water_mark or "auto", ratio, show_ratio),
     key!(Live, "clean-threshold", clean_threshold or "none", ratio, show_ratio),
+    key!(Live, "fair-share", fair_share or "none", ratio, show_ratio),
     key!(Live, "when-full", when_full, WhenFull::parse, show),
     key!(Live, "full-on", full_on, FullOn::parse, show),
     key!(Live, "min-free", min_free or "auto", |text| size(text, 0, MAX_SIZE), show_size),
@@ -113,6 +116,8 @@ pub const PATH_KEYS: &[PathKey] = &[
     key!(RuleOnly, "roll-age", roll_age or "none", interval, show_time),
     key!(RuleOnly, "roll-to", roll_to, RollTo::parse, show),
     key!(RuleOnly, "roll-keep", roll_keep or "none", parts_to_keep, show),
+    key!(Group, "quota", quota or "none", |text| size(text, KIB, MAX_SIZE), show_size),
+    key!(Group, "over-quota", over_quota, OverQuota::parse, show),
 ];
 
 fn count(text: &str) -> Result<u64, String> {
@@ -168,6 +173,13 @@ impl Settings {
         if key.scope == Scope::RuleOnly {
             return Err(BadSetting(format!(
                 "{} works only in a [[rule]] of the config file, so that a .gz or a database never rolls",
+                key.name
+            )));
+        }
+        if key.scope == Scope::Group {
+            return Err(BadSetting(format!(
+                "{} works only in a [[rule]] of the config file, whose path says what it limits; for the whole \
+                 store, set capacity",
                 key.name
             )));
         }

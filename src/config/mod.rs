@@ -7,6 +7,7 @@ mod file;
 mod keys;
 mod options;
 mod origin;
+mod quotas;
 mod render;
 mod rules;
 mod sizes;
@@ -26,9 +27,11 @@ pub use doubts::{Doubt, NameKind, Tree};
 pub use duration::{BadDuration, parse_duration, show_time};
 pub use file::ConfigFile;
 pub use options::GenericOptions;
+pub use quotas::Quota;
 pub use rules::{Policy, Rule};
 pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
 pub use source::Sources;
+pub use value::show_size;
 
 use crate::text::MIB;
 
@@ -38,6 +41,7 @@ value::words! { OnTruncate { Refuse = "refuse", Retire = "retire" } }
 value::words! { OnOverwrite { Refuse = "refuse", Append = "append" } }
 value::words! { OnDelete { Delete = "delete", Retire = "retire" } }
 value::words! { RollTo { Retired = "retired", Beside = "beside" } }
+value::words! { OverQuota { Refuse = "refuse", DropOldest = "drop-oldest" } }
 value::words! { Compression { Zstd = "zstd", Lz4 = "lz4", None = "none" } }
 
 /// A sentence that names the setting, what is wrong with it, and a form that would do.
@@ -80,6 +84,7 @@ pub struct Settings {
     warn_threshold: Option<f64>,
     low_water_mark: Option<f64>,
     pub clean_threshold: Option<f64>,
+    pub fair_share: Option<f64>,
     pub when_full: WhenFull,
     pub full_on: FullOn,
     min_free: Option<u64>,
@@ -127,6 +132,7 @@ impl Default for Settings {
             warn_threshold: None,
             low_water_mark: None,
             clean_threshold: None,
+            fair_share: None,
             when_full: WhenFull::default(),
             full_on: FullOn::default(),
             min_free: None,

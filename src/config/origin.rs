@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::keys::{PATH_KEYS, PathKey};
+use super::keys::{PATH_KEYS, PathKey, Scope};
 use super::{Policy, Settings};
 
 pub struct InForce<'a> {
@@ -40,7 +40,7 @@ impl Settings {
             value: key.value_in(&policy),
             origin: self.origin(key, path),
         };
-        PATH_KEYS.iter().map(in_force).collect()
+        PATH_KEYS.iter().filter(|key| key.scope != Scope::Group).map(in_force).collect()
     }
 
     fn origin(&self, key: &PathKey, path: &[u8]) -> Origin<'_> {

@@ -4,7 +4,7 @@ use super::Settings;
 use super::keys::{KEYS, PATH_KEYS, Scope};
 
 /// The first release refuses these, so they are comments while they have their defaults.
-const NEWER_KEYS: &[&str] = &["max-files-per-user", "metrics-label"];
+const NEWER_KEYS: &[&str] = &["fair-share", "max-files-per-user", "metrics-label"];
 
 impl Settings {
     /// The defaults that follow another setting are shown as the values that they come to.
@@ -21,7 +21,7 @@ impl Settings {
             }
             text += &line(key.name, &value);
         }
-        for key in PATH_KEYS.iter().filter(|key| key.scope != Scope::RuleOnly) {
+        for key in PATH_KEYS.iter().filter(|key| key.scope == Scope::Live) {
             text += &line(key.name, &key.value_in(&self.policy));
         }
         for rule in &self.rules {

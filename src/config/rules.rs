@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use globset::{GlobBuilder, GlobMatcher};
 
-use super::{BadSetting, OnDelete, OnOverwrite, OnTruncate, RollTo, Settings, keys};
+use super::{BadSetting, OnDelete, OnOverwrite, OnTruncate, OverQuota, RollTo, Settings, keys};
 
 /// The characters of a glob that do not stand for themselves.
 pub(super) const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
@@ -23,6 +23,9 @@ pub struct Policy {
     pub retired_max_age: Option<Duration>,
     pub max_age: Option<Duration>,
     pub min_age: Option<Duration>,
+    /// These two mean something only in what [`Settings::quotas_of_directories`] and its kin work out.
+    pub quota: Option<u64>,
+    pub over_quota: OverQuota,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +35,8 @@ pub struct Rule {
     /// Its path was a TOML list, whose items are now one pattern.
     pub(super) was_list: bool,
     matcher: GlobMatcher,
+    /// For a pattern that ends in `/`: it matches the directories themselves.
+    directories: Option<GlobMatcher>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,9 +59,15 @@ impl Rule {
         } else {
             format!("**/{pattern}")
         };
-        let glob = GlobBuilder::new(&glob).literal_separator(true).build();
-        let matcher = glob.map_err(|error| in_rule(error.kind().to_string()))?.compile_matcher();
-        let mut rule = Rule { pattern: pattern.to_owned(), settings: Vec::new(), was_list: false, matcher };
+        let compile = |glob: &str| match GlobBuilder::new(glob).literal_separator(true).build() {
+            Ok(glob) => Ok(glob.compile_matcher()),
+            Err(error) => Err(in_rule(error.kind().to_string())),
+        };
+        let matcher = compile(&glob)?;
+        let directories =
+            pattern.ends_with('/').then(|| compile(anchored.trim_end_matches('/'))).transpose()?;
+        let mut rule =
+            Rule { pattern: pattern.to_owned(), settings: Vec::new(), was_list: false, matcher, directories };
         for (name, value) in assignments {
             let key = keys::path_key(name).map_err(in_rule)?;
             key.apply(&mut Policy::default(), value).map_err(in_rule)?;
@@ -72,6 +83,23 @@ impl Rule {
 
     pub(super) fn matches(&self, path: &[u8]) -> bool {
         self.matcher.is_match(OsStr::from_bytes(path))
+    }
+
+    pub(super) fn is_for_directories(&self) -> bool {
+        self.directories.is_some()
+    }
+
+    /// The root's path is empty, and only `/` matches it.
+    pub(super) fn matches_directory(&self, path: &[u8]) -> bool {
+        self.directories.as_ref().is_some_and(|matcher| {
+            path.is_empty() == matcher.glob().glob().is_empty() && matcher.is_match(OsStr::from_bytes(path))
+        })
+    }
+
+    /// Whether it is sure to match no path below `dir`, which ends in `/`.
+    pub(super) fn matches_none_below(&self, dir: &[u8]) -> bool {
+        let start = self.literal_start().as_bytes();
+        !dir.starts_with(start) && !start.starts_with(dir)
     }
 
     /// What every path that it matches starts with.
@@ -98,10 +126,8 @@ impl Rule {
     fn is_same_below(&self, dirs: [&[u8]; 2]) -> bool {
         // A class such as `[!x]` matches a `/` too, and so can reach beyond the name.
         let goes_by_name = !self.pattern.contains(['/', '[']);
-        let start = self.literal_start().as_bytes();
-        let matches_none = |dir: &[u8]| !dir.starts_with(start) && !start.starts_with(dir);
         goes_by_name
-            || dirs.into_iter().all(matches_none)
+            || dirs.iter().all(|dir| self.matches_none_below(dir))
             || dirs.iter().all(|dir| self.matches_all_from(dir))
     }
 

@@ -91,7 +91,6 @@ impl Fs {
             let mut new_end = set.size;
             if op.already_done().is_none() {
                 op.allows(Access::Alter)?;
-                let atime = set.atime.map(|atime| op.keep_birth(ino, atime)).transpose()?;
                 let mut size_before = 0;
                 if let Some(size) = set.size {
                     if handle.is_some_and(|(_, handle)| handle.flags.contains(HandleFlags::FENCED)) {
@@ -103,6 +102,7 @@ impl Fs {
                     }
                     op.truncate(ino, size)?;
                 }
+                let atime = set.atime.map(|atime| op.keep_birth(ino, atime)).transpose()?;
                 op.update(ino, |inode| SetAttr { atime, ..set }.apply_to(inode))?;
                 op.commit(Access::Alter, 0)?;
                 if new_end == Some(0) {
@@ -145,9 +145,9 @@ impl Op<'_> {
             Body::Directory => DIRECTORY_SIZE,
             Body::Fifo | Body::Socket => 0,
         };
-        let rolls_beside = inode.ledger().is_some()
-            && self.settings.any_rule_sets("roll-to")
-            && self.work_out_policy(ino).roll_to == RollTo::Beside;
+        let is_told_to_roll_beside =
+            || self.settings.any_rule_sets("roll-to") && self.work_out_policy(ino).roll_to == RollTo::Beside;
+        let rolls_beside = inode.ledger().is_some() && (self.is_in_ring(ino) || is_told_to_roll_beside());
         Attr {
             ino,
             inode,
@@ -168,6 +168,7 @@ impl Op<'_> {
             return Err(Forbidden::ResizeFinal(self.catalog.state_of(&ledger)).into());
         }
         if size > ledger.size {
+            self.admit_gap(ino)?;
             self.changes.push(self.gap(id, ledger.size, size));
             self.set_ledger(id, Ledger { size, ..ledger });
             return self.touch(ino);

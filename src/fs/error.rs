@@ -1,5 +1,6 @@
 //! Why a call on the filesystem did not go through.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::bookie::{Denied, ReadError};
@@ -58,12 +59,39 @@ pub enum Limit {
     Links(u32),
     #[error("a user can own {0} files, retired ones included; delete some, or raise max-files-per-user")]
     Files(u64),
+    #[error("{} holds {} of its quota={}; {}", text::escape(.group), text::size(*.used), text::size(*.quota), way_out(*.ring))]
+    Quota { group: Arc<[u8]>, quota: u64, used: u64, ring: Option<Keeping> },
+    #[error(
+        "a directory with over {0} names below it cannot be renamed where quotas apply; `mv` copies it instead"
+    )]
+    NamesMoved(usize),
     #[error("too many files are open on this mount; close some")]
     Handles,
     #[error("a user can have {0} files open on this mount; close some")]
     HandlesOfUser(usize),
     #[error("a user can have {count} reports open, with {} of text; close some", text::size(*.bytes))]
     Reports { count: usize, bytes: u64 },
+}
+
+/// Why a ring cannot make room.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Keeping {
+    #[default]
+    Nothing,
+    MinAge,
+    Move,
+}
+
+fn way_out(ring: Option<Keeping>) -> &'static str {
+    match ring {
+        None => "delete some of its files, retired ones too, or raise the quota",
+        Some(Keeping::Nothing) => {
+            "too little can be dropped, since only rolled, retired and rotated parts are; delete some of its other \
+             files, or raise the quota"
+        }
+        Some(Keeping::MinAge) => "min-age protects its oldest parts from being dropped; raise the quota",
+        Some(Keeping::Move) => "nothing is dropped for a rename or a link; copy the file instead",
+    }
 }
 
 /// What other filesystems can do, and this one cannot.

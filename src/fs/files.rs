@@ -1,7 +1,9 @@
 //! Writing and reading files.
 
+use super::activity::Outcome;
 use super::attributes::without_privileges;
-use super::op::{Op, Subject};
+use super::op::Op;
+use super::refusals::errno_of_refusal;
 use super::table::{Handle, HandleFlags};
 use super::write_rule::{Situation, gap_before};
 use super::{Call, Error, Forbidden, Fs, HandleId, Limit, Result};
@@ -25,19 +27,11 @@ pub struct Write {
 impl Fs {
     /// Appends `data` as one entry.
     pub fn write(&self, call: &Call, write: Write, data: &[u8]) -> Result<()> {
-        self.change(call, "write to", Subject::Handle(write.handle), |op| {
-            let end = match op.already_done() {
-                Some(end) => end,
-                None => op.append(write, data)?,
-            };
-            let handle = Handle { next: end, ..op.files.get(write.handle)? };
-            op.files.update(write.handle, &handle);
-            op.wake_waiting_readers(handle.ino);
-            if handle.origin.is_some() {
-                self.notices.add_append(handle.ino);
-            }
-            if data.ends_with(b"\n") { op.roll_if_due(handle.ino) } else { Ok(()) }
-        })
+        let outcome = self.with_op(call, |op| op.write(write, data));
+        if let Err(error) = &outcome {
+            self.explain_write(call, write.handle, error);
+        }
+        outcome
     }
 
     pub fn read(
@@ -80,10 +74,45 @@ impl Fs {
 }
 
 impl Op<'_> {
+    fn write(&mut self, write: Write, data: &[u8]) -> Result<()> {
+        let end = match self.already_done() {
+            Some(end) => end,
+            None => self.append(write, data)?,
+        };
+        let handle = Handle { next: end, ..self.files.get(write.handle)? };
+        self.files.update(write.handle, &handle);
+        self.wake_waiting_readers(handle.ino);
+        if handle.origin.is_some() {
+            self.fs.notices.add_append(handle.ino);
+        }
+        self.roll_after(handle.ino, data)
+    }
+
     /// Returns where the writer now believes the end to be.
     fn append(&mut self, write: Write, data: &[u8]) -> Result<u64> {
+        self.note_if_compressing(write.handle, data)?;
         let handle = self.files.get(write.handle)?;
         let (id, ledger) = self.fs.ledger(handle.ino)?;
+        let outcome = self.append_to(&handle, id, &ledger, write, data);
+        match &outcome {
+            Ok(_) => self.meter_write(handle.ino, ledger.file, data, Outcome::Accepted),
+            Err(error) if errno_of_refusal(error).is_some() => {
+                self.meter_write(handle.ino, ledger.file, data, Outcome::Refused);
+                self.fs.note_refused_write(id, data.len() as u64, self.call.now);
+            }
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    fn append_to(
+        &mut self,
+        handle: &Handle,
+        id: LedgerId,
+        ledger: &Ledger,
+        write: Write,
+        data: &[u8],
+    ) -> Result<u64> {
         if ledger.is_sealed() {
             return Err(Forbidden::WriteSealed.into());
         }
@@ -92,7 +121,7 @@ impl Op<'_> {
         }
         // A moved writer's offsets are those of another file.
         let offset = if write.appends || handle.origin.is_some() { ledger.size } else { write.offset };
-        let gap = if offset == ledger.size { 0 } else { self.gap_before(&handle, write, id, ledger.size)? };
+        let gap = if offset == ledger.size { 0 } else { self.gap_before(handle, write, id, ledger.size)? };
         let start = ledger.size + gap;
         if start.saturating_add(data.len() as u64) > i64::MAX as u64 {
             return Err(Limit::FileSize.into());
@@ -104,17 +133,24 @@ impl Op<'_> {
         if data.is_empty() {
             return Ok(end);
         }
-        self.fs.clock.notice(self.call.now);
-        let mut changes = self.time_step(id, &ledger)?;
-        if gap > 0 {
-            changes.push(self.gap(id, ledger.size, start));
+        self.check_fair_share(ledger.file, data.len())?;
+        if self.admit_entry(handle.ino, data, u64::from(gap > 0))? != handle.ino {
+            // The file has had to roll, and the handle with it.
+            let moved = self.files.get(write.handle)?;
+            let (id, ledger) = self.fs.ledger(moved.ino)?;
+            return self.append_to(&moved, id, &ledger, write, data);
         }
-        if changes.is_empty() && self.append_across_roll(handle.ino, &ledger, data, end)? {
+
+        self.fs.clock.notice(self.call.now);
+        let time_step = self.time_step(id, ledger)?;
+        if time_step.is_empty() && gap == 0 && self.append_across_roll(handle.ino, ledger, data, end)? {
             return Ok(end);
         }
-        let append = Append { changes, ..Append::new(id, start, data, self.call.now) };
-        let committer = &self.fs.bookie.committer;
-        self.with_receipt(end, |receipt| committer.append(append, receipt))?;
+        self.changes = time_step;
+        if gap > 0 {
+            self.changes.push(self.gap(id, ledger.size, start));
+        }
+        self.commit_entry(handle.ino, Append::new(id, start, data, self.call.now), end)?;
         self.files.note_write(write, handle.ino, start, data.len() as u64, ledger.first_entry > EntryId(0));
         Ok(end)
     }

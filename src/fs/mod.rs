@@ -4,6 +4,7 @@
 //! what the call has read from the catalog stays true, unless another host writes the store. It is
 //! never held while anything waits for storage.
 
+mod activity;
 mod attributes;
 mod birth;
 mod call;
@@ -21,7 +22,9 @@ mod op;
 mod open_files;
 mod opening;
 mod policy;
+mod quota;
 mod refusals;
+mod refused_writes;
 mod removal;
 mod retention;
 mod retire;
@@ -30,9 +33,11 @@ pub mod stream;
 mod table;
 mod write_rule;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+pub use activity::FileActivity;
 pub use attributes::{Attr, SetAttr};
 pub use call::{Call, Caller};
 pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
@@ -41,15 +46,19 @@ pub use holdings::{Holding, Holdings};
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
 pub use notices::{Happening, Notice, Notices};
 pub use opening::{OpenMode, Opened};
+pub use quota::Usage;
 pub use refusals::Refusals;
+pub use refused_writes::RefusedWrites;
 pub use roll::is_compressed;
 pub use table::{HandleId, Table};
 
+use self::activity::Activity;
 use self::open_files::OpenFiles;
+use self::quota::Accounts;
 use crate::bookie::Bookie;
 use crate::clock::Clock;
 use crate::config::Settings;
-use crate::ids::Ino;
+use crate::ids::{Ino, LedgerId, Time};
 use crate::locks::{Mutex, Rank};
 
 /// What the filesystem needs to tell the kernel unasked. It does so with no lock held.
@@ -71,6 +80,10 @@ pub struct Fs {
     /// The file that records each use of `unprotect`. Unlike the events and the log, nothing pushes those out.
     pub unprotected_log: OnceLock<PathBuf>,
     files: Mutex<OpenFiles>,
+    accounts: Mutex<Accounts>,
+    activity: Mutex<Activity>,
+    /// By ledger, the refused writes that are not in its row yet.
+    unsaved_refusals: Mutex<BTreeMap<LedgerId, RefusedWrites>>,
 }
 
 impl Fs {
@@ -86,12 +99,25 @@ impl Fs {
             table,
             unprotected_log: OnceLock::new(),
             files,
+            accounts: Mutex::new(Rank::Accounts, Accounts::default()),
+            activity: Mutex::new(Rank::Leaf, Activity::default()),
+            unsaved_refusals: Mutex::new(Rank::Leaf, BTreeMap::new()),
         }
     }
 
+    /// Works out what a worker keeps only in memory. To be called before it serves.
+    pub fn prepare(&self, now: Time) {
+        self.finish_rolls(now);
+        self.count_groups();
+    }
+
     pub fn reconfigure(&self, settings: Settings) {
+        let has_other_quotas = settings.quota_rules() != self.bookie.context.settings().quota_rules();
         self.bookie.reconfigure(settings);
         self.files.lock().forget_policies();
+        if has_other_quotas {
+            self.count_groups();
+        }
     }
 
     /// To be called once the kernel has the answer to `call`.

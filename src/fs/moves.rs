@@ -23,6 +23,7 @@ impl Op<'_> {
             && let Some(id) = self.new_move_id()?
         {
             self.changes.push(self.catalog.ledger_move(ledger, path, id));
+            self.mark_writers_as_renamed(ino);
         }
         Ok(())
     }
@@ -67,7 +68,7 @@ impl Op<'_> {
     fn has_noted_move(&self, ino: Ino, path: &[u8]) -> bool {
         self.catalog
             .ledger_of(ino)
-            .is_some_and(|(id, _)| self.catalog.last_moved_from(id).as_deref() == Some(path))
+            .is_some_and(|(id, _)| self.catalog.moved_from(id).pop().as_deref() == Some(path))
     }
 
     fn new_move_id(&self) -> Result<Option<u64>> {

@@ -96,7 +96,9 @@ impl Fs {
                 if inode.links >= MAX_LINKS {
                     return Err(Limit::Links(MAX_LINKS).into());
                 }
-                if op.has_past(&op.catalog.path_in(dir, name)) {
+                let path = op.catalog.path_in(dir, name);
+                op.check_link(ino, &path)?;
+                if op.has_past(&path) {
                     op.note_move(ino, &op.catalog.path(ino).unwrap_or_default())?;
                 }
                 op.update(ino, |inode| inode.links += 1)?;
@@ -132,14 +134,13 @@ impl Fs {
                 op.check_removable(replaced, is_dir)?;
             }
 
-            op.keep_min_age_through_rename(ino, from, to)?;
             let old_path = op.catalog.path_in(old_dir, old_name);
+            let new_path = op.catalog.path_in(new_dir, new_name);
+            let regrouped = op.check_move(ino, &old_path, &new_path)?;
+            op.keep_min_age_through_rename(ino, from, to)?;
             if is_dir {
                 op.note_directory_move(ino, &old_path)?;
-            } else if op.is_written(ino)
-                || replaced.is_some()
-                || op.has_past(&op.catalog.path_in(new_dir, new_name))
-            {
+            } else if op.is_written(ino) || replaced.is_some() || op.has_past(&new_path) {
                 op.note_move(ino, &old_path)?;
             }
             op.set_name(old_dir, old_name, None)?;
@@ -153,7 +154,11 @@ impl Fs {
                 // Nobody has asked for this file to be deleted, so no setting makes a rename delete it.
                 op.lose_name(replaced, new_dir, new_name, OnDelete::Retire)?;
             }
-            op.commit(Access::Alter, 0)
+            op.commit(Access::Alter, 0)?;
+            for ino in regrouped {
+                op.recount(ino);
+            }
+            Ok(())
         })
     }
 }
@@ -196,6 +201,8 @@ impl Op<'_> {
             return Ok(Ino(ino));
         }
         self.check_vacant(dir, name)?;
+        self.check_fair_share_of_names(dir)?;
+        self.admit_new(dir, name, if let NewNode::Other(body) = &node { Some(body) } else { None })?;
         let ino = self.new_ino(self.call.caller.uid)?;
         let body = match node {
             NewNode::Other(body) => body,
@@ -218,6 +225,7 @@ impl Op<'_> {
         self.changes.push(Change::Inode(ino, Some(inode)));
         self.set_name(dir, name, Some(ino))?;
         self.commit(Access::Alter, ino.0)?;
+        self.meter_birth(dir, ino);
         Ok(ino)
     }
 }

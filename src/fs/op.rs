@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::call::{Done, is_operator};
 use super::open_files::OpenFiles;
+use super::quota::Accounts;
 use super::refusals::errno_of_refusal;
 use super::table::NewReceipt;
-use super::{Call, Error, Fs, HandleId, Invalid, Limit, Result};
-use crate::bookie::{Denied, Receipt, SharedCatalog};
+use super::{Call, Error, Fs, Invalid, Limit, Result};
+use crate::bookie::{Append, Denied, Receipt, SharedCatalog};
 use crate::catalog::{Change, Gap, Inode, Ledger};
 use crate::config::Settings;
 use crate::ids::{Ino, LedgerId};
@@ -21,7 +22,6 @@ use crate::text;
 pub(super) enum Subject<'a> {
     Inode(Ino),
     Name(Ino, &'a [u8]),
-    Handle(HandleId),
     Path(&'a [u8]),
 }
 
@@ -31,6 +31,7 @@ pub(super) struct Op<'a> {
     pub catalog: &'a SharedCatalog,
     pub settings: Arc<Settings>,
     pub files: MutexGuard<'a, OpenFiles>,
+    pub accounts: MutexGuard<'a, Accounts>,
     /// Staged, and not yet visible in the catalog.
     pub changes: Vec<Change>,
     /// The poll tokens of the readers to wake once the lock is let go.
@@ -47,11 +48,13 @@ impl Fs {
             catalog: &self.bookie.catalog,
             settings: self.bookie.context.settings(),
             files,
+            accounts: self.accounts.lock(),
             changes: Vec::new(),
             readers_to_wake: Vec::new(),
         };
         let outcome = work(&mut op);
-        let Op { files, readers_to_wake, .. } = op;
+        let Op { files, accounts, readers_to_wake, .. } = op;
+        drop(accounts);
         drop(files);
         self.wake_after_sync(readers_to_wake);
         outcome
@@ -71,9 +74,6 @@ impl Fs {
         {
             let path = match subject {
                 Subject::Inode(ino) => self.bookie.catalog.describe(ino),
-                Subject::Handle(id) => {
-                    self.bookie.catalog.describe(self.table.handle(id).map_or(Ino::NONE, |handle| handle.ino))
-                }
                 Subject::Path(path) => text::escape(path),
                 Subject::Name(dir, name) => text::escape(&self.bookie.catalog.path_in(dir, name)),
             };
@@ -179,21 +179,49 @@ impl Op<'_> {
 
     /// Commits what is staged as the call's one change. `answer` is for [`Op::already_done`].
     pub fn commit(&mut self, access: Access, answer: u64) -> Result<()> {
-        let changes = std::mem::take(&mut self.changes);
         let committer = &self.fs.bookie.committer;
         let user = self.call.caller.account();
-        self.with_receipt(answer, |receipt| committer.commit(access, user, changes, receipt))
+        self.commit_with(|op, changes| {
+            op.with_receipt(answer, |receipt| committer.commit(access, user, changes, receipt))
+        })
     }
 
     /// Commits what is staged as a step that does no harm if it is repeated.
     pub fn commit_step(&mut self, access: Access) -> Result<()> {
+        self.commit_with(|op, changes| {
+            Ok(op.fs.bookie.committer.commit(access, op.call.caller.account(), changes, None)?)
+        })
+    }
+
+    /// Commits what is staged along with an entry, as the call's one change.
+    pub fn commit_entry(&mut self, ino: Ino, append: Append, answer: u64) -> Result<()> {
+        let is_plain = self.changes.is_empty();
+        let len = append.data.len() as u64;
+        let committer = &self.fs.bookie.committer;
+        self.commit_with(|op, changes| {
+            op.with_receipt(answer, |receipt| committer.append(Append { changes, ..append }, receipt))
+        })?;
+        if is_plain {
+            self.accounts.note_append(ino, len)
+        } else {
+            self.recount(ino)
+        }
+        Ok(())
+    }
+
+    fn commit_with(&mut self, commit: impl FnOnce(&mut Op, Vec<Change>) -> Result<()>) -> Result<()> {
         let changes = std::mem::take(&mut self.changes);
-        Ok(self.fs.bookie.committer.commit(access, self.call.caller.account(), changes, None)?)
+        let changed = self.inodes_to_recount(&changes);
+        commit(self, changes)?;
+        for ino in changed {
+            self.recount(ino);
+        }
+        Ok(())
     }
 
     /// Has `commit` make the call's one change. If the worker dies between the receipt and the record,
     /// the next one sees that the journal stops short of it.
-    pub fn with_receipt(
+    fn with_receipt(
         &mut self,
         answer: u64,
         commit: impl FnOnce(Option<&dyn Receipt>) -> Result<(), Denied>,

@@ -64,6 +64,9 @@ impl Fs {
             if flags.contains(HandleFlags::WRITES) {
                 op.wake_waiting_readers(ino);
             }
+            if flags.contains(HandleFlags::RENAMED) {
+                op.recount(ino);
+            }
             if let Some((program, caller)) = idle_updater
                 && self.ledger(ino).is_ok_and(|(_, ledger)| ledger.size > 0)
             {

@@ -73,5 +73,6 @@ fn strictest(one: Policy, other: Policy) -> Policy {
         retired_max_age: later(one.retired_max_age, other.retired_max_age),
         max_age: later(one.max_age, other.max_age),
         min_age: one.min_age.max(other.min_age),
+        ..Policy::default()
     }
 }

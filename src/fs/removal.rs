@@ -72,6 +72,7 @@ impl Op<'_> {
                 self.delete(ino);
                 return Ok(());
             }
+            self.note_unlinked_path(ino, &path)?;
         } else if self.is_written(ino)
             && (self.has_past(&path) || self.fs.bookie.committer.has_room_for_rows())
         {

@@ -203,19 +203,25 @@ impl Op<'_> {
         is_counted || self.catalog.is_held(id) || self.expiry(id, ledger).is_some()
     }
 
-    /// Each name goes in a record of its own, as there can be more than one record holds.
     fn delete_with_names(&mut self, id: LedgerId, ledger: &Ledger, reason: Reason) -> Result<Deletion> {
         let ino = ledger.inode;
         let unread = if self.catalog.has_unread(id, ledger) { "; a cursor had not read it all" } else { "" };
-        let mut deletion = Deletion {
+        let deletion = Deletion {
             event: format!(
                 "{} (ledger {id}, {}): {reason}{unread}",
                 self.catalog.describe(ino),
                 text::size(ledger.size)
             ),
-            changed_inodes: vec![ino],
+            changed_inodes: self.catalog.names_of(ino).iter().map(|(dir, _)| *dir).chain([ino]).collect(),
             stored_bytes: self.catalog.stored(id),
         };
+        self.delete_for_good(id, ledger)?;
+        Ok(deletion)
+    }
+
+    /// Each name goes in a record of its own, as there can be more than one record holds.
+    pub(super) fn delete_for_good(&mut self, id: LedgerId, ledger: &Ledger) -> Result<()> {
+        let ino = ledger.inode;
         self.count_as_missed(id)?;
         let mut names = self.catalog.names_of(ino);
         while let Some((dir, name)) = names.pop() {
@@ -226,9 +232,10 @@ impl Op<'_> {
                 self.update(ino, |inode| inode.links -= 1)?;
             }
             self.commit_step(Access::Free)?;
-            deletion.changed_inodes.push(dir);
         }
-        Ok(deletion)
+        // A reader that still has it open must not be able to keep a group's writers out.
+        self.accounts.remove(ino);
+        Ok(())
     }
 
     /// Why the ledger is due for deletion by age, if it is under all of its names, and whatever its cursors.

@@ -45,6 +45,7 @@ impl Fs {
 impl Op<'_> {
     /// Stages the retirement of a file's ledger, and an empty one in its place.
     pub(super) fn start_new_ledger(&mut self, ino: Ino) -> Result<()> {
+        self.admit_new_ledger(ino, 0)?;
         let successor = self.new_successor(ino)?;
         self.retire_ledger(ino, &successor)
     }

@@ -62,6 +62,10 @@ bitflags::bitflags! {
         const MOVED = 32;
         /// It was opened on a retired ledger, and stays there.
         const OPENED_RETIRED = 64;
+        /// Its file has left a name since it was opened for writing.
+        const RENAMED = 128;
+        /// It has written the start of a compressed stream.
+        const COMPRESSES = 256;
     }
 }
 

@@ -31,7 +31,10 @@ impl From<Error> for Errno {
             Error::BadHandle => Errno::EBADF,
             Error::Limit(Limit::FileSize) => Errno::EFBIG,
             Error::Limit(Limit::Links(_)) => Errno::EMLINK,
-            Error::Limit(Limit::Files(_)) => Errno::EDQUOT,
+            Error::Limit(Limit::Files(_) | Limit::Quota { .. }) | Error::Refused(Refusal::Rationed) => {
+                Errno::EDQUOT
+            }
+            Error::Limit(Limit::NamesMoved(_)) => Errno::EXDEV,
             Error::Limit(Limit::Handles | Limit::HandlesOfUser(_) | Limit::Reports { .. }) => Errno::ENFILE,
             Error::Unsupported(_) => Errno::EOPNOTSUPP,
             Error::NoMoreData => Errno::ENXIO,

@@ -329,8 +329,8 @@ impl Filesystem for Adapter {
         reply.error(self.refuse_unsupported(&convert::call(request), ino(dir), Unsupported::TemporaryFile));
     }
 
-    fn statfs(&self, request: &Request, _: INodeNo, reply: ReplyStatfs) {
-        self.serve(request, |_| self.on_statfs(reply));
+    fn statfs(&self, request: &Request, number: INodeNo, reply: ReplyStatfs) {
+        self.serve(request, |_| self.on_statfs(ino(number), reply));
     }
 
     fn lseek(

@@ -14,7 +14,7 @@ use super::lane::Lane;
 use super::reports::is_report;
 use super::{Adapter, Handled};
 use crate::bookie::{Piece, ReadError, ReadPolicy};
-use crate::fs::{self, Attr, Call, Error, Fs, HandleId, OpenMode, Opened};
+use crate::fs::{self, Attr, Call, Error, Fs, HandleId, OpenMode, Opened, Usage};
 use crate::ids::Ino;
 use crate::report;
 
@@ -125,17 +125,26 @@ impl Adapter {
         Handled::Answered
     }
 
-    pub(super) fn on_statfs(&self, reply: ReplyStatfs) -> Handled {
+    pub(super) fn on_statfs(&self, ino: Ino, reply: ReplyStatfs) -> Handled {
         const UNIT: u32 = 4096;
         const FREE_INODES: u64 = 1 << 31;
         let bookie = &self.fs.bookie;
         let space = bookie.monitor.space();
-        let available = space.available(bookie.committer.usage().charged);
-        // No block is free exactly when appends are refused.
-        let free = if available == 0 { 0 } else { (available / u64::from(UNIT)).max(1) };
-        let total = (space.total() / u64::from(UNIT)).max(free);
+        let mut total = space.total();
+        let mut available = space.available(bookie.committer.usage().charged);
+        let mut free = available;
+        let left = |group: &Usage| group.quota.saturating_sub(group.used);
+        if let Some(tightest) = self.fs.groups_of(ino).iter().min_by_key(|group| left(group)) {
+            total = tightest.quota;
+            free = left(tightest);
+            // A full ring still takes writes, and some programs stop logging when they see no room.
+            available = available.min(if tightest.is_ring() { free.max(1) } else { free });
+        }
+        // No block is available exactly when appends are refused.
+        let blocks = |bytes: u64| if bytes == 0 { 0 } else { (bytes / u64::from(UNIT)).max(1) };
+        let [total, free, available] = [total.max(free), free.max(available), available].map(blocks);
         let inodes = bookie.catalog.inode_count() + FREE_INODES;
-        reply.statfs(total, free, free, inodes, FREE_INODES, UNIT, fs::MAX_NAME as u32, UNIT);
+        reply.statfs(total, free, available, inodes, FREE_INODES, UNIT, fs::MAX_NAME as u32, UNIT);
         Handled::Answered
     }
 }

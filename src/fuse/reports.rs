@@ -44,7 +44,7 @@ impl OpenReports {
             reports.fs.explain(call, &format!("open .bookie/{}", file.name()), &error);
             return Err(error);
         }
-        let text = Arc::new(reports.render(file));
+        let text = Arc::new(reports.render(file, call.caller.is_operator()));
         let mut texts = self.0.lock();
         texts.by_handle.insert(handle, (text.clone(), user));
         let usage = texts.usage_by_user.entry(user).or_default();

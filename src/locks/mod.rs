@@ -12,12 +12,14 @@ use std::time::Duration;
 
 /// The lock order. A thread may take a lock only if all that it holds come earlier in this list.
 ///
-/// An append takes `Files`, `Committer`, `Space`, `Catalog` and `Leaf`. None of those is held
+/// An append takes `Files`, `Accounts`, `Committer`, `Space`, `Catalog` and `Leaf`. None of those is held
 /// across a sync or a read of storage, or for a walk over all files.
 #[derive(Clone, Copy, Debug)]
 pub enum Rank {
     /// The filesystem's open files. Every change to the tree is staged and committed under it.
     Files,
+    /// What each group with a quota holds.
+    Accounts,
     /// Held through a garbage collection.
     Compactor,
     /// Held through a checkpoint.

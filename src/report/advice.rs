@@ -33,6 +33,11 @@ impl Advice {
                     .into(),
             );
         }
+        if space.is_rationing() && space.state().reason().is_none() {
+            warnings.push(
+                "fair-share is rationing the last of the room, so heavy writers get EDQUOT; free some".into(),
+            );
+        }
         if space.is_short() {
             warnings.extend(self.what_fills(fs, space));
         }

@@ -1,5 +1,6 @@
 //! `metrics`, in Prometheus's text format. No metric names a file.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -34,12 +35,12 @@ impl Metrics {
         self.0.register(name, help, family);
     }
 
-    fn counters<const N: usize>(
+    fn counters<'a>(
         &mut self,
         name: &str,
         help: &str,
         key: &'static str,
-        values: [(&str, u64); N],
+        values: impl IntoIterator<Item = (&'a str, u64)>,
     ) {
         let family = Family::<Labels, Counter>::default();
         for (word, value) in values {
@@ -64,6 +65,7 @@ pub fn render(snapshot: &Snapshot, fs: &Fs) -> String {
     space(&mut metrics, snapshot);
     activity(&mut metrics, snapshot, fs);
     cursors(&mut metrics, fs);
+    groups(&mut metrics, fs);
     let mut text = String::new();
     let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &metrics.0);
     text
@@ -134,6 +136,7 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
         ("ENOSPC", refusals.no_space.get()),
         ("EROFS", refusals.read_only.get()),
         ("EPERM", refusals.forbidden.get()),
+        ("EDQUOT", refusals.over_quota.get()),
     ];
     metrics.counters("refusals", "Calls that were refused", "errno", refused);
     let written = [
@@ -212,4 +215,60 @@ fn cursors(metrics: &mut Metrics, fs: &Fs) {
         "Entries that a user's cursors on a file have not acknowledged",
         backlogs,
     );
+}
+
+/// The groups of one rule together.
+#[derive(Default)]
+struct RuleGroups {
+    count: u64,
+    used: u64,
+    /// Of those that refuse, and of those that drop.
+    fullest: BTreeMap<&'static str, f64>,
+}
+
+/// By rule, so that the series are as few as the rules, and name only what anyone can read in `config`.
+fn groups(metrics: &mut Metrics, fs: &Fs) {
+    let settings = fs.bookie.context.settings();
+    let is_rationing = fs.bookie.monitor.is_rationing();
+    metrics.gauge("rationing", "1 while fair-share refuses heavy writers", is_rationing.into());
+    if !settings.has_quotas() {
+        return;
+    }
+    let positions = || settings.quota_rules().into_iter().map(|(position, ..)| position);
+    let pattern = |position| text::escape(settings.pattern_of_rule(position).as_bytes());
+    let mut by_rule: BTreeMap<usize, RuleGroups> =
+        positions().map(|rule| (rule, RuleGroups::default())).collect();
+    for group in fs.groups() {
+        let sum = by_rule.entry(group.rule).or_default();
+        sum.count += 1;
+        sum.used += group.used;
+        let fullest = sum.fullest.entry(group.over_quota.word()).or_default();
+        *fullest = fullest.max(group.share());
+    }
+    let rules = || by_rule.iter().map(|(rule, sum)| (label("rule", &pattern(*rule)), sum));
+    metrics.gauges(
+        "groups",
+        "The groups that each rule makes",
+        rules().map(|(rule, sum)| (rule, sum.count as f64)),
+    );
+    metrics.gauges(
+        "group_used_bytes",
+        "What each rule's groups hold",
+        rules().map(|(rule, sum)| (rule, sum.used as f64)),
+    );
+    let fullest = rules().flat_map(|(rule, sum)| {
+        sum.fullest
+            .iter()
+            .map(move |(mode, share)| ([rule.clone(), label("over_quota", mode)].concat(), *share))
+    });
+    metrics.gauges(
+        "fullest_group_ratio",
+        "The share of its quota that each rule's fullest group holds",
+        fullest,
+    );
+    let totals: Vec<_> = positions().map(|rule| (pattern(rule), fs.rule_totals(rule))).collect();
+    let refusals = totals.iter().map(|(rule, totals)| (&rule[..], totals.refusals));
+    metrics.counters("group_refusals", "Calls that each rule's quotas have refused", "rule", refusals);
+    let dropped = totals.iter().map(|(rule, totals)| (&rule[..], totals.dropped_bytes));
+    metrics.counters("group_dropped_bytes", "What each rule's groups have dropped", "rule", dropped);
 }

@@ -10,6 +10,7 @@ mod rules;
 mod snapshot;
 mod status;
 mod tables;
+mod writers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 pub use command::parse as parse_control;
 pub use snapshot::Snapshot;
 pub use status::render as render_status;
+pub use writers::{Row as WriterRow, Writers};
 
 use self::advice::Advice;
 use crate::catalog::{Body, Inode};
@@ -28,6 +30,8 @@ use crate::fs::{Attr, Call, Fs};
 use crate::ids::{Ino, LedgerId, Time};
 
 pub const DIR: Ino = Ino(3);
+/// In seconds: a store that will be full within this time is filling.
+const FILLING_SOON: u64 = 3600;
 
 /// Each has its inode's number, which the kernel remembers across workers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,11 +47,13 @@ pub enum File {
     Cursors,
     Control,
     Bookies,
+    Usage,
+    Writers,
 }
 
 impl File {
     /// In the order of a listing.
-    const ALL: [File; 11] = [
+    const ALL: [File; 13] = [
         File::State,
         File::Status,
         File::StatusJson,
@@ -58,6 +64,8 @@ impl File {
         File::Ledgers,
         File::Events,
         File::Cursors,
+        File::Usage,
+        File::Writers,
         File::Control,
     ];
 
@@ -81,6 +89,8 @@ impl File {
             File::Ledgers => "ledgers",
             File::Events => "events",
             File::Cursors => "cursors",
+            File::Usage => "usage",
+            File::Writers => "writers.json",
             File::Control => "control",
         }
     }
@@ -89,7 +99,7 @@ impl File {
     fn mode(self) -> u16 {
         match self {
             File::Control => 0o600,
-            File::Ledgers | File::Events | File::Cursors => 0o400,
+            File::Ledgers | File::Events | File::Cursors | File::Usage | File::Writers => 0o400,
             _ => 0o444,
         }
     }
@@ -169,12 +179,15 @@ impl Reports {
         self.attr(file.ino())
     }
 
-    pub fn render(&self, file: File) -> String {
+    /// Only an operator's `status` names files and processes.
+    pub fn render(&self, file: File, is_for_operator: bool) -> String {
         let bookie = &self.fs.bookie;
         match file {
             File::State => format!("{}\n", bookie.monitor.state().mode().word()),
-            File::Status => status::render(&self.snapshot(), false),
-            File::StatusJson => serde_json::to_string_pretty(&self.snapshot()).unwrap_or_default() + "\n",
+            File::Status => status::render(&self.with_writers(is_for_operator), false),
+            File::StatusJson => {
+                serde_json::to_string_pretty(&self.with_writers(is_for_operator)).unwrap_or_default() + "\n"
+            }
             File::Disks => tables::disks(&self.snapshot()),
             File::Bookies => tables::bookies(&self.snapshot()),
             File::Metrics => metrics::render(&self.snapshot(), &self.fs),
@@ -182,8 +195,26 @@ impl Reports {
             File::Ledgers => tables::ledgers(bookie),
             File::Events => tables::events(&bookie.context.events),
             File::Cursors => tables::cursors(&self.fs),
+            File::Usage => tables::usage(&self.fs),
+            File::Writers => serde_json::to_string(&writers::take(&self.fs)).unwrap_or_default() + "\n",
             File::Control => command::HELP.into(),
         }
+    }
+
+    fn with_writers(&self, is_for_operator: bool) -> Snapshot {
+        let mut snapshot = self.snapshot();
+        let is_short = self.fs.bookie.monitor.space().is_short();
+        if is_short || snapshot.seconds_to_full.is_some_and(|left| left < FILLING_SOON) {
+            let heaviest = writers::name_the_heaviest(&self.fs, &self.host_paths[0]);
+            if is_for_operator {
+                snapshot.notes.extend(heaviest);
+            } else if !heaviest.is_empty() {
+                snapshot
+                    .notes
+                    .push("root can see here, and with `bookiefs top`, who is filling the store".into());
+            }
+        }
+        snapshot
     }
 
     fn snapshot(&self) -> Snapshot {

@@ -4,7 +4,7 @@ use super::Snapshot;
 use super::snapshot::Disk;
 use crate::bookie::Bookie;
 use crate::events::Events;
-use crate::fs::Fs;
+use crate::fs::{Fs, Usage};
 use crate::text;
 
 fn table(header: &str, rows: impl Iterator<Item = String>) -> String {
@@ -89,4 +89,22 @@ pub fn cursors(fs: &Fs) -> String {
         )
     });
     table("name uid next_entry holes backlog path", rows.chain(by_name))
+}
+
+pub fn usage(fs: &Fs) -> String {
+    if fs.bookie.follower.is_some() {
+        // Another host's changes pass no count on their way here.
+        fs.count_groups();
+    }
+    let mut groups: Vec<_> = fs.groups().collect();
+    groups.sort_by(|one, other| one.path.cmp(&other.path));
+    let row = |group: &Usage| {
+        let Usage { path, quota, over_quota, used, refusals, dropped_bytes, .. } = group;
+        format!(
+            "{used} {quota} {:.4} {over_quota} {refusals} {dropped_bytes} {}",
+            group.share(),
+            text::escape(path)
+        )
+    };
+    table("used quota usage over_quota refusals dropped_bytes path", groups.iter().map(row))
 }

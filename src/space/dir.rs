@@ -127,6 +127,13 @@ impl Dir {
         self.shares(settings).map(|share| share.room(settings.full_threshold)).min().unwrap_or(UNLIMITED)
     }
 
+    /// As [`Dir::room`], without the part that `fair-share` rations. That is a share of all that the store can have here.
+    pub fn unrationed_room(&self, settings: &Settings) -> u64 {
+        let room = self.room(settings);
+        let all = room + self.logs + self.catalog;
+        room.saturating_sub((all as f64 * settings.fair_share.unwrap_or(0.0)) as u64)
+    }
+
     pub(super) fn device_room(&self, settings: &Settings) -> u64 {
         if self.reading.total() == 0 { UNLIMITED } else { self.device().room(settings.full_threshold) }
     }

@@ -21,7 +21,7 @@ pub use state::{Access, Mode, Refusal, State};
 
 use self::reason::Exhaustion;
 use crate::catalog::Allocation;
-use crate::config::{FullOn, Settings, WhenFull};
+use crate::config::{FullOn, MAX_ENTRY, Settings, WhenFull};
 use crate::error::Error;
 use crate::medium::{DirId, Reading, Role};
 
@@ -46,6 +46,8 @@ pub struct Space {
     state: State,
     /// What one checkpoint can write and be sure to fit.
     budget: u64,
+    /// The part of the budget that heavy writers may have too.
+    unrationed: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,6 +68,7 @@ impl Space {
             dirs: Vec::new(),
             state: State::Writable,
             budget: 0,
+            unrationed: 0,
         }
     }
 
@@ -127,13 +130,33 @@ impl Space {
 
     /// Whether an append that costs `cost` fits, with `charged` bytes cached before it.
     pub fn admit(&self, charged: u64, cost: u64) -> Admission {
-        if charged + self.scratch + cost <= self.budget {
+        self.admit_within(self.budget, charged, cost)
+    }
+
+    /// As [`Space::admit`], for a heavy writer.
+    pub fn admit_unrationed(&self, charged: u64, cost: u64) -> Admission {
+        if self.is_rationing() {
+            Admission::TooLarge
+        } else {
+            self.admit_within(self.unrationed, charged, cost)
+        }
+    }
+
+    fn admit_within(&self, budget: u64, charged: u64, cost: u64) -> Admission {
+        if charged + self.scratch + cost <= budget {
             Admission::Fits
-        } else if cost <= self.budget || self.scratch > 0 {
+        } else if cost <= budget || self.scratch > 0 {
             Admission::AfterCheckpoint
         } else {
             Admission::TooLarge
         }
+    }
+
+    /// Whether only the rationed room is left, or so little more that the largest write would not fit in that.
+    pub fn is_rationing(&self) -> bool {
+        let rationed = self.budget - self.unrationed;
+        self.settings.fair_share.is_some()
+            && self.unrationed + self.scratch < (rationed / 4).min(MAX_ENTRY + 4096)
     }
 
     /// Counts as full the ledger directories that `cost` more bytes would carry past the threshold.
@@ -176,7 +199,7 @@ impl Space {
     /// Whether compaction should not wait for its schedule.
     pub fn is_short(&self) -> bool {
         let short = |dir: &Dir| matches!(dir.condition, Condition::Warn | Condition::Full);
-        self.flags.stalled.is_some() || self.ledger_dirs().any(short)
+        self.flags.stalled.is_some() || self.is_rationing() || self.ledger_dirs().any(short)
     }
 
     /// The bytes that can still be appended, were they all incompressible: 0 exactly when appends are refused.
@@ -207,11 +230,8 @@ impl Space {
         for (position, dir) in self.dirs.iter_mut().enumerate() {
             dir.update_condition(&self.settings, self.scratch, failed_dir == Some(position));
         }
-        let rooms = self.ledger_dirs().filter(|dir| dir.takes_appends()).map(|dir| dir.room(&self.settings));
-        self.budget = match self.settings.full_on {
-            FullOn::Any => rooms.min().unwrap_or(0),
-            FullOn::All => rooms.max().unwrap_or(0),
-        };
+        self.budget = self.budget_from(Dir::room);
+        self.unrationed = self.budget_from(Dir::unrationed_room);
         self.state = if let Some(cause) = self.cause_to_be_read_only() {
             State::ReadOnly(cause)
         } else if let Some((shortage, dir)) = self.shortage() {
@@ -222,6 +242,14 @@ impl Space {
         } else {
             State::Writable
         };
+    }
+
+    fn budget_from(&self, room: fn(&Dir, &Settings) -> u64) -> u64 {
+        let rooms = self.ledger_dirs().filter(|dir| dir.takes_appends()).map(|dir| room(dir, &self.settings));
+        match self.settings.full_on {
+            FullOn::Any => rooms.min().unwrap_or(0),
+            FullOn::All => rooms.max().unwrap_or(0),
+        }
     }
 
     /// The gravest cause that has nothing to do with space.

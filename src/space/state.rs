@@ -40,6 +40,11 @@ pub enum Refusal {
     NoSpace(Shortage),
     #[error("the store is read-only: {0}")]
     ReadOnly(Cause),
+    #[error(
+        "the store is nearly full, and fair-share keeps the rest of its room for quiet logs; write less, or free some \
+         room: see .bookie/status"
+    )]
+    Rationed,
 }
 
 impl Mode {

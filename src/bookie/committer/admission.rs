@@ -5,6 +5,7 @@
 //! another program takes the disk's last byte.
 
 use super::{Committer, Denied, Phase, State};
+use crate::bookie::write_cache;
 use crate::catalog::{Allocation, Change};
 use crate::journal::Priority;
 use crate::space::{Access, Admission, Refusal, Shortage};
@@ -30,6 +31,19 @@ impl Committer {
             Admission::AfterCheckpoint if cached == 0 => Err(self.wait()),
             Admission::AfterCheckpoint => Err(self.wait_for_checkpoint()),
             Admission::TooLarge => Err(Refusal::NoSpace(self.monitor.meet_threshold(cost)).into()),
+        }
+    }
+
+    /// Whether a heavy writer's entry of `len` bytes leaves the room that `fair-share` rations.
+    pub fn check_unrationed(&self, len: usize) -> Result<(), Denied> {
+        let state = self.state.lock();
+        self.check_access(&state, Access::Append)?;
+        let cached = state.cache.charge();
+        match self.monitor.admit_unrationed(cached + state.claimed, write_cache::cost(len)) {
+            Admission::Fits => Ok(()),
+            Admission::AfterCheckpoint if cached == 0 => Err(self.wait()),
+            Admission::AfterCheckpoint => Err(self.wait_for_checkpoint()),
+            Admission::TooLarge => Err(Refusal::Rationed.into()),
         }
     }
 

@@ -90,6 +90,10 @@ impl SharedCatalog {
         self.read().inode(ino).cloned()
     }
 
+    pub fn inodes(&self) -> impl Iterator<Item = Ino> {
+        self.paged(Ino::NONE, Ino::clone, |catalog, after| catalog.inodes_after(after).take(PAGE).collect())
+    }
+
     pub fn inode_count(&self) -> u64 {
         self.read().inodes().len() as u64
     }

@@ -64,8 +64,9 @@ impl SharedCatalog {
         self.read().ledger_move(ledger, from, id)
     }
 
-    pub fn last_moved_from(&self, ledger: LedgerId) -> Option<Name> {
-        self.read().last_moved_from(ledger)
+    /// The paths that a ledger has been moved from, oldest first.
+    pub fn moved_from(&self, ledger: LedgerId) -> Vec<Name> {
+        self.read().moved_from(ledger)
     }
 
     /// The rank of a ledger's latest stay.

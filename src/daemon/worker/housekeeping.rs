@@ -67,6 +67,7 @@ fn keep_house(fs: &Fs) {
             let _ = fs.until_done(|| fs.expire(Time::now()));
             last_expiry = Instant::now();
         }
+        let _ = fs.until_done(|| fs.save_refused_writes(false, Time::now()));
         let began = Instant::now();
         if began >= next_count {
             let _ = fs.until_done(|| fs.delete_surplus(Time::now()));

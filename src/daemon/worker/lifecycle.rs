@@ -12,6 +12,7 @@ use crate::config::WhenFull;
 use crate::daemon::mounts::Mount;
 use crate::daemon::protocol::{News, Order};
 use crate::events::Kind;
+use crate::ids::Time;
 use crate::report::Reports;
 use crate::text;
 use crate::threads::spawn;
@@ -87,6 +88,8 @@ impl Worker {
 
     pub fn exit(&self, for_good: bool) -> ! {
         let _only_one = self.exiting.lock();
+        // Closing must not wait for this, so it gets one try.
+        let _ = self.reports.fs.save_refused_writes(true, Time::now());
         let error = self
             .bookie()
             .close(for_good)

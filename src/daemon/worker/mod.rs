@@ -73,7 +73,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let clock = Clock::watch(plan.mount.store.join("clock"), !bookie.context.settings().read_only);
     let fs = Arc::new(Fs::new(bookie, table, clock));
     fs.unprotected_log.get_or_init(|| plan.mount.store.join("unprotected.log"));
-    fs.finish_rolls(Time::now());
+    fs.prepare(Time::now());
     // If this cannot be done now, housekeeping sees to it.
     let _ = fs.delete_orphans(Time::now());
 

@@ -136,7 +136,7 @@ pub fn open(sim: &Sim, settings: &Settings, table: Table, warm: bool) -> Verdict
     let bookie = Bookie::open(Arc::new(sim.clone()), options)
         .map_err(|error| format!("the store does not open: {error}"))?;
     let fs = Fs::new(Arc::new(bookie), table, Clock::unwatched());
-    fs.finish_rolls(Time(0));
+    fs.prepare(Time(0));
     Ok(fs)
 }
 

@@ -196,6 +196,11 @@ impl OpenFiles {
         self.inodes.get(&ino).map(|inode| inode.write_handles.iter().copied().collect()).unwrap_or_default()
     }
 
+    pub fn any_writer_has(&self, ino: Ino, flag: HandleFlags) -> bool {
+        let mut handles = self.inodes.get(&ino).into_iter().flat_map(|inode| &inode.write_handles);
+        handles.any(|id| self.table.handle(*id).is_some_and(|handle| handle.flags.contains(flag)))
+    }
+
     /// Has a handle go on in the file `to`.
     pub fn move_handle(&mut self, id: HandleId, old: &Handle, to: Ino) -> Handle {
         let mut new = Handle { ino: to, poll: None, ..*old };

@@ -15,8 +15,7 @@ use crate::ids::{Ino, Time};
 const JUST_CREATED: Duration = Duration::from_secs(2);
 
 impl Fs {
-    /// To be called by a new worker before it serves.
-    pub fn finish_rolls(&self, now: Time) {
+    pub(in crate::fs) fn finish_rolls(&self, now: Time) {
         self.with_op(&Call::internal(now), |op| {
             let writers = op.files.all().filter(|(_, handle)| handle.flags.contains(HandleFlags::WRITES));
             let writers: Vec<HandleId> = writers.map(|(id, _)| id).collect();

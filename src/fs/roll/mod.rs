@@ -8,10 +8,12 @@
 //!   draft into view. A draft that a crash leaves behind is an orphan, and is deleted.
 
 mod beside;
+mod compressed;
 mod handles;
 mod stamp;
 
 use self::beside::Beside;
+pub use self::compressed::{is_compressed, without_compression};
 use super::op::Op;
 use super::retire::Successor;
 use super::{Error, Result};
@@ -21,13 +23,6 @@ use crate::config::RollTo;
 use crate::events::Kind;
 use crate::ids::Ino;
 use crate::space::Access;
-
-/// Such a file never rolls: a newline in it ends no line, and neither half could be read.
-pub fn is_compressed(name: &[u8]) -> bool {
-    [".gz", ".zst", ".xz", ".bz2", ".lz4", ".zip", ".Z"]
-        .iter()
-        .any(|suffix| name.ends_with(suffix.as_bytes()))
-}
 
 /// Why a file that is due does not roll.
 #[derive(Debug, thiserror::Error)]
@@ -53,21 +48,37 @@ struct Roll {
 }
 
 impl Op<'_> {
-    /// To be called after an entry that ends a line. The only error is [`Error::Wait`].
-    pub(super) fn roll_if_due(&mut self, ino: Ino) -> Result<()> {
+    /// To be called once `data` has been appended. The only error is [`Error::Wait`].
+    pub(super) fn roll_after(&mut self, ino: Ino, data: &[u8]) -> Result<()> {
         if self.settings.rules.is_empty() {
             return Ok(());
         }
         let (_, ledger) = self.fs.ledger(ino)?;
-        if !self.is_due(ino, &ledger, 0) {
-            return Ok(());
+        let is_due = if self.is_in_ring(ino) && data.contains(&0) {
+            // This is no text, and a ring cannot wait for the end of a line.
+            self.has_made_the_largest_part(ino, 0)
+        } else {
+            data.ends_with(b"\n") && self.is_due(ino, &ledger, 0)
+        };
+        if is_due && self.can_roll(ino, &ledger) {
+            let outcome =
+                self.admit_new_ledger(ino, 0).map_err(Obstacle::from).and_then(|()| self.commit_roll(ino));
+            self.conclude_roll(ino, outcome)?;
         }
-        let outcome = self.plan_roll(ino).and_then(|roll| {
-            self.stage_roll(&roll)?;
-            self.commit_step(Access::Alter)?;
-            Ok(roll)
-        });
-        self.conclude_roll(ino, outcome).map(drop)
+        Ok(())
+    }
+
+    /// Rolls whatever the file's size and quota. Returns the file that takes its entries now, if it has rolled.
+    pub(super) fn roll_now(&mut self, ino: Ino) -> Result<Option<Ino>> {
+        let outcome = self.commit_roll(ino);
+        self.conclude_roll(ino, outcome)
+    }
+
+    fn commit_roll(&mut self, ino: Ino) -> Result<Roll, Obstacle> {
+        let roll = self.plan_roll(ino)?;
+        self.stage_roll(&roll)?;
+        self.commit_step(Access::Alter)?;
+        Ok(roll)
     }
 
     /// If a roll falls within `data`, appends it and rolls, with `answer` as the call's. Returns whether it has.
@@ -84,10 +95,11 @@ impl Op<'_> {
         let Some(newline) = data.iter().rposition(|byte| *byte == b'\n') else { return Ok(false) };
         let (start, end) = data.split_at(newline + 1);
         let is_text = || !data.contains(&0);
-        if !self.is_due(ino, ledger, start.len() as u64) || !is_text() {
+        if !self.is_due(ino, ledger, start.len() as u64) || !is_text() || !self.can_roll(ino, ledger) {
             return Ok(false);
         }
-        let outcome = self.plan_roll(ino).and_then(|mut roll| {
+        let admitted = self.admit_new_ledger(ino, data.len() as u64).map_err(Obstacle::from);
+        let outcome = admitted.and_then(|()| self.plan_roll(ino)).and_then(|mut roll| {
             let appended = self.append_in_two(&mut roll, start, end, answer);
             if appended.is_err() {
                 self.changes.clear();
@@ -97,7 +109,7 @@ impl Op<'_> {
             appended?;
             Ok(roll)
         });
-        self.conclude_roll(ino, outcome)
+        Ok(self.conclude_roll(ino, outcome)?.is_some())
     }
 
     /// Whether the file is to roll once `ledger` has `more` bytes.
@@ -106,22 +118,21 @@ impl Op<'_> {
         let is_too_large = policy.roll_size.is_some_and(|size| ledger.size + more >= size);
         let age = || self.fs.clock.age(ledger.first_time, self.call.now);
         let is_too_old = ledger.entries() > 0 && policy.roll_age.is_some_and(|limit| age() >= limit);
-        (is_too_large || is_too_old) && ledger.is_open() && self.has_name_of_a_log(ino)
+        is_too_large || is_too_old || self.has_made_a_part(ino, more)
     }
 
-    fn has_name_of_a_log(&self, ino: Ino) -> bool {
+    pub(super) fn can_roll(&self, ino: Ino, ledger: &Ledger) -> bool {
         let names = self.catalog.names_of(ino);
-        !names.is_empty() && !names.iter().any(|(_, name)| is_compressed(name))
+        let has_name_of_a_log = !names.is_empty() && !names.iter().any(|(_, name)| is_compressed(name));
+        ledger.is_open() && has_name_of_a_log && !self.is_being_compressed(ino)
     }
 
     fn plan_roll(&mut self, ino: Ino) -> Result<Roll, Obstacle> {
         if !self.fs.bookie.committer.has_room_for_rows() {
             return Err(Obstacle::NoRoom);
         }
-        let beside = match self.policy(ino).roll_to {
-            RollTo::Beside => Some(self.choose_name_beside(ino)?),
-            RollTo::Retired => None,
-        };
+        let goes_beside = self.policy(ino).roll_to == RollTo::Beside || self.is_in_ring(ino);
+        let beside = if goes_beside { Some(self.choose_name_beside(ino)?) } else { None };
         Ok(Roll { ino, beside, successor: self.new_successor(ino)? })
     }
 
@@ -148,25 +159,22 @@ impl Op<'_> {
         // The roll's record replaces the draft's row, and so must have it as it will be with its entry.
         next.add_entry(next.next_entry, end.len() as u64, now);
         self.stage_roll(roll)?;
-        let changes = std::mem::take(&mut self.changes);
-        let append =
-            Append { changes, draft: Some((draft_id, end)), ..Append::new(id, ledger.size, start, now) };
-        let committer = &self.fs.bookie.committer;
-        self.with_receipt(answer, |receipt| committer.append(append, receipt))
+        let append = Append { draft: Some((draft_id, end)), ..Append::new(id, ledger.size, start, now) };
+        self.commit_entry(roll.ino, append, answer)
     }
 
-    /// Does what follows from a roll, or says why there was none. Returns whether there was one.
-    fn conclude_roll(&mut self, ino: Ino, outcome: Result<Roll, Obstacle>) -> Result<bool> {
+    /// Does what follows from a roll, or says why there was none. Returns the file that takes entries after a roll.
+    fn conclude_roll(&mut self, ino: Ino, outcome: Result<Roll, Obstacle>) -> Result<Option<Ino>> {
         self.changes.clear();
         match outcome {
             Ok(Roll { beside: Some(beside), successor, .. }) => {
                 self.conclude_roll_beside(ino, &beside, successor.ino)?;
                 self.delete_oldest_to_keep(successor.ino);
-                Ok(true)
+                Ok(Some(successor.ino))
             }
             Ok(_) => {
                 self.delete_oldest_to_keep(ino);
-                Ok(true)
+                Ok(Some(ino))
             }
             Err(Obstacle::Error(Error::Wait)) => Err(Error::Wait),
             Err(obstacle) => {
@@ -176,7 +184,7 @@ impl Op<'_> {
                     topic.clone(),
                     format!("{topic}: {obstacle}"),
                 );
-                Ok(false)
+                Ok(None)
             }
         }
     }

@@ -33,6 +33,12 @@ impl Fs {
                 Ok(Response::Ledgers(vec![if may_read { info } else { info.without_digest() }]))
             }
             Request::Earlier { after } => self.earlier_ledgers(call, ino, *after).map(Response::Ledgers),
+            Request::RefusedWrites(id) => {
+                let ledger = self.ledger_in_history(call, ino, *id)?;
+                Ok(Response::RefusedWrites(
+                    ledger.and_then(|_| self.with_op(call, |_| self.refused_writes(*id))),
+                ))
+            }
             Request::Seal => self.as_owner(call, ino, || self.seal(call, ino).map(Some)),
             Request::Fence => self.as_owner(call, ino, || self.fence(call, ino).map(Some)),
             Request::Retire => self.as_owner(call, ino, || {
@@ -49,7 +55,12 @@ impl Fs {
             }
             _ if !may_read => Err(Invalid::NotOpenForReading.into()),
             Request::Find(time) => self.find_since(call, ino, *time).map(Response::Found),
-            Request::FormerPath(id) => self.former_path(call, ino, *id),
+            Request::FormerPath(id) => {
+                let ledger = self.ledger_in_history(call, ino, *id)?;
+                Ok(Response::Paths(
+                    ledger.iter().filter_map(Ledger::retired_from).map(<[u8]>::to_vec).collect(),
+                ))
+            }
             Request::FindWithin { from, since, until } => self.answer_find(call, ino, *from, *since, *until),
             Request::Read { from, skip } => {
                 let whereabouts = self.with_op(call, |op| op.locate_for_reader(handle, *from))?;
@@ -82,13 +93,12 @@ impl Fs {
         Ok(readable.take(PAGE).map(|(id, ledger)| self.describe(id, &ledger).without_digest()).collect())
     }
 
-    fn former_path(&self, call: &Call, ino: Ino, id: LedgerId) -> Result<Response> {
+    /// The ledger `id`, if it is that of `ino`, or an earlier one that the caller may read.
+    fn ledger_in_history(&self, call: &Call, ino: Ino, id: LedgerId) -> Result<Option<Ledger>> {
         let (own_id, own) = self.ledger(ino)?;
         let is_known =
             |ledger: &Ledger| ledger.file == own.file && id <= own_id && self.may_read(call, ino, ledger);
-        let ledger = self.bookie.catalog.ledger(id).filter(is_known);
-        let path = ledger.as_ref().and_then(Ledger::retired_from);
-        Ok(Response::Paths(path.map(<[u8]>::to_vec).into_iter().collect()))
+        Ok(self.bookie.catalog.ledger(id).filter(is_known))
     }
 
     fn info(&self, ino: Ino) -> Result<LedgerInfo> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Cursor, LedgerState, NameCursor};
+use crate::fs::RefusedWrites;
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 
 /// The most that an ioctl's number can ask the kernel to copy.
@@ -56,6 +57,8 @@ pub enum Request {
     },
     /// The answer has the path that this ledger of the file's history was retired from, if it was.
     FormerPath(LedgerId),
+    /// The writes that this ledger of the file's history has been refused.
+    RefusedWrites(LedgerId),
 }
 
 /// About the log at a path. It is sent through a directory, since the path may lead to no file.
@@ -186,6 +189,7 @@ pub enum Response {
     },
     Count(u64),
     NameCursor(NameCursor),
+    RefusedWrites(Option<RefusedWrites>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,130 @@
+//! `writers.json`: who is writing. It is what `bookiefs top` shows, and what `status` names when the store fills.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fs::{FileActivity, Fs, Usage};
+use crate::ids::Time;
+use crate::text;
+
+/// So many of the most recently written files are looked at.
+const FILES: usize = 4096;
+const NAMED_IN_STATUS: usize = 3;
+
+#[derive(Serialize, Deserialize)]
+pub struct Writers {
+    pub time: String,
+    /// The busiest come first.
+    pub files: Vec<Row>,
+    /// Each group with a quota that has such a file, and for a file in none, its directory.
+    pub groups: Vec<Row>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Row {
+    pub path: String,
+    pub bytes_per_second: u64,
+    pub lines_per_second: u64,
+    pub refusals_per_second: u64,
+    /// The totals are of what this worker has seen.
+    pub written_bytes: u64,
+    pub refusals: u64,
+    /// For a file, these are of its fullest group.
+    pub used_bytes: Option<u64>,
+    pub quota_bytes: Option<u64>,
+    /// For a group, these are of its busiest file.
+    pub program: String,
+    pub pid: u32,
+    pub uid: u32,
+}
+
+impl Row {
+    fn add(&mut self, other: &Row) {
+        self.bytes_per_second += other.bytes_per_second;
+        self.lines_per_second += other.lines_per_second;
+        self.refusals_per_second += other.refusals_per_second;
+        self.written_bytes += other.written_bytes;
+        self.refusals += other.refusals;
+    }
+
+    fn in_group(&self, group: Option<&Usage>) -> Row {
+        Row { used_bytes: group.map(|it| it.used), quota_bytes: group.map(|it| it.quota), ..self.clone() }
+    }
+
+    fn busiest_first(&self) -> Reverse<[u64; 3]> {
+        Reverse([self.bytes_per_second, self.refusals_per_second, self.written_bytes])
+    }
+}
+
+/// A file that has since been deleted has none.
+fn row(fs: &Fs, file: &FileActivity) -> Option<Row> {
+    let catalog = &fs.bookie.catalog;
+    let (_, ledger) = catalog.ledger_of(file.ino)?;
+    // Its last write may have rolled it.
+    let (_, live) = catalog.last_of_history(ledger.file)?;
+    Some(Row {
+        path: catalog.describe(live.inode),
+        bytes_per_second: file.per_second.bytes,
+        lines_per_second: file.per_second.lines,
+        refusals_per_second: file.per_second.refusals,
+        written_bytes: file.total.bytes,
+        refusals: file.total.refusals,
+        program: file.writer.program.clone(),
+        pid: file.writer.pid,
+        uid: file.writer.uid,
+        ..Row::default()
+    })
+}
+
+pub fn take(fs: &Fs) -> Writers {
+    let now = Time::now();
+    let activity = fs.activity(FILES, now);
+    let mut rows: Vec<_> =
+        activity.iter().filter_map(|file| Some((row(fs, file)?, fs.groups_of(file.ino)))).collect();
+    rows.sort_by_key(|(row, _)| row.busiest_first());
+
+    let mut files = Vec::new();
+    let mut groups = BTreeMap::<String, Row>::new();
+    for (file, own_groups) in rows {
+        let mut add_to = |path: String, group| {
+            groups
+                .entry(path.clone())
+                .and_modify(|sum| sum.add(&file))
+                .or_insert(Row { path, ..file.in_group(group) });
+        };
+        for group in &own_groups {
+            add_to(text::escape(&group.path), Some(group));
+        }
+        if own_groups.is_empty() {
+            add_to(file.path.rsplit_once('/').map_or("/".into(), |(dir, _)| format!("{dir}/")), None);
+        }
+        let fullest = own_groups.iter().max_by(|one, other| one.share().total_cmp(&other.share()));
+        files.push(file.in_group(fullest));
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(Row::busiest_first);
+    Writers { time: now.to_string(), files, groups }
+}
+
+/// A sentence for each of the files that ask for most, with the command that would stop its writer.
+pub fn name_the_heaviest(fs: &Fs, mountpoint: &Path) -> Vec<String> {
+    let mut activity = fs.activity(FILES, Time::now());
+    // What was written a while ago counts too: the writer may have given up at its first refusal.
+    let weight = |file: &FileActivity| file.demand + file.total.bytes / 100;
+    activity.sort_by_key(|file| Reverse(weight(file)));
+    let least = activity.first().map_or(0, |heaviest| weight(heaviest) / 10);
+    let heaviest = activity.iter().take_while(|file| weight(file) > least).filter_map(|file| row(fs, file));
+    let sentence = |Row { path, written_bytes, bytes_per_second, program, pid, uid, .. }| {
+        format!(
+            "{path} has taken {}, now at {}/s, from {program} (pid {pid}, uid {uid}); to stop that, `kill {pid}` or \
+             `bookiefs fence {}`, and for next time set a quota",
+            text::size(written_bytes),
+            text::size(bytes_per_second),
+            text::shell_word(&format!("{}/{path}", text::path(mountpoint))),
+        )
+    };
+    heaviest.take(NAMED_IN_STATUS).map(sentence).collect()
+}
