@@ -1,9 +1,12 @@
 //! Cursors by name, which belong to a path.
 //!
-//! Its row says only at which part of the path's log it starts. How far it has read in each part is in an
-//! ordinary cursor of the same user and name, on that part's history. A part that has none is all unread.
+//! Its row says only at which part of the path's log it starts. How far it has read in each part is its *progress*:
+//! the row of an ordinary cursor on that part's history. A part that has none is all unread. A history can be at
+//! several paths in turn, so the progress has the path's digest in its name.
 
+use base64::Engine;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::{Catalog, Change, CursorKey, ExtensionKey, KeptEntries, Ledger, Name, Owner};
 use crate::format::NAME_CURSORS;
@@ -66,9 +69,16 @@ impl NameCursorKey {
         Change::Extension(self.row(), value)
     }
 
-    /// The ordinary cursor that has its progress in `ledger`.
     pub fn progress_in(&self, ledger: &Ledger) -> CursorKey {
-        CursorKey { file: ledger.file, uid: self.uid, name: self.name.clone() }
+        let digest = base64::engine::general_purpose::STANDARD.encode(&Sha256::digest(&self.path)[..15]);
+        CursorKey { file: ledger.file, uid: self.uid, name: format!("{}\0{digest}", self.name) }
+    }
+}
+
+impl CursorKey {
+    /// Whether it is the progress of a cursor by name, and so no cursor of its own.
+    pub fn is_progress(&self) -> bool {
+        self.name.contains('\0')
     }
 }
 

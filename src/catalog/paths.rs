@@ -15,6 +15,8 @@ use crate::medium::encode;
 
 /// A ledger remembers its first moves, and its latest. logrotate moves one as often as it keeps files.
 const MAX_MOVES: usize = 8;
+/// The paths of its first moves take no more than this together, or a few renames could make a file cost 80 KB of memory.
+const MAX_FIRST_BYTES: usize = 1024;
 /// Longer paths are not remembered.
 pub const MAX_LOG_PATH: usize = libc::PATH_MAX as usize;
 /// Stands in for the former path of a ledger that was retired while it had none.
@@ -81,6 +83,9 @@ impl Catalog {
     pub fn ledger_move(&self, ledger: LedgerId, from: &[u8], id: u64) -> Change {
         let mut moves = self.moves(ledger);
         moves.truncate(MAX_MOVES - 1);
+        while moves.len() > 1 && moves.iter().map(|step| step.from.len()).sum::<usize>() > MAX_FIRST_BYTES {
+            moves.pop();
+        }
         moves.push(Move { from: from.into(), id });
         row(Owner::Ledger(ledger), &moves)
     }

@@ -90,10 +90,7 @@ fn list(args: &Args) -> Result<()> {
     let mut out = std::io::stdout().lock();
     writeln!(out, "name uid next_entry holes backlog")?;
     for CursorInfo { name, uid, next, holes, backlog } in by_inode.iter().filter(is_wanted) {
-        // Such a one is only the progress of a cursor by name in this file.
-        if !by_name.iter().any(|other| other.name == *name && other.uid == *uid) {
-            writeln!(out, "{} {uid} {next} {holes} {backlog}", text::escape(name.as_bytes()))?;
-        }
+        writeln!(out, "{} {uid} {next} {holes} {backlog}", text::escape(name.as_bytes()))?;
     }
     for CursorInfo { name, uid, backlog, .. } in by_name.iter().filter(is_wanted) {
         writeln!(out, "{} {uid} by-name 0 {backlog}", text::escape(name.as_bytes()))?;

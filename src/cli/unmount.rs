@@ -50,7 +50,7 @@ fn unmount(mount: &Mount, lazy: bool) -> Result<()> {
     let is_busy = |error: &anyhow::Error| error.downcast_ref() == Some(&Errno::EBUSY);
     let mut outcome = mount.unmount(lazy);
     // The mount's own notifier holds it for a moment after a roll.
-    for _ in 0..20 {
+    for _ in 0..100 {
         if outcome.as_ref().is_err_and(is_busy) {
             std::thread::sleep(Duration::from_millis(10));
             outcome = mount.unmount(lazy);

@@ -104,7 +104,7 @@ pub enum Invalid {
     NoReadablePart,
     #[error("that cannot be asked of a part")]
     NotForParts,
-    #[error("a cursor's name has 1 to {longest} bytes")]
+    #[error("a cursor's name has 1 to {longest} bytes, and no NUL")]
     CursorName { longest: usize },
     #[error("the file has no cursor {name:?} of uid {uid}; `read --cursor` makes one")]
     NoSuchCursor { name: String, uid: u32 },

@@ -13,6 +13,8 @@ use crate::space::Access;
 
 /// A directory's rename holds up all writers while it looks at the names below. It stops after so many.
 const MAX_NAMES_BELOW: usize = 4096;
+/// A path counts as one name more for each time that it has this length.
+const BYTES_PER_NAME: usize = 256;
 
 impl Op<'_> {
     /// Stages a note that the ledger of `ino` has been at `path`, and from now on is elsewhere too, or instead.
@@ -44,9 +46,12 @@ impl Op<'_> {
         let mut pending = VecDeque::from([(top, path.to_vec())]);
         let mut names_left = if self.fs.bookie.committer.has_room_for_rows() { MAX_NAMES_BELOW } else { 0 };
         while let Some((dir, dir_path)) = pending.pop_front() {
-            for child in self.catalog.children(dir, 0).take(names_left) {
-                names_left -= 1;
+            for child in self.catalog.children(dir, 0) {
+                if names_left == 0 {
+                    break;
+                }
                 let path = [&dir_path, &b"/"[..], &child.name].concat();
+                names_left = names_left.saturating_sub(1 + path.len() / BYTES_PER_NAME);
                 if child.inode.is_some_and(|inode| inode.is_dir()) && path.len() < MAX_LOG_PATH {
                     pending.push_back((child.ino, path));
                 } else if self.is_written(child.ino) && !self.has_noted_move(child.ino, &path) {

@@ -1,6 +1,7 @@
 //! Which settings apply to a file. One that has several names is under the strictest of theirs.
 
 use super::op::Op;
+use super::roll::is_where_it_rolled;
 use crate::config::{OnDelete, OnOverwrite, OnTruncate, Policy, RollTo};
 use crate::ids::Ino;
 
@@ -29,16 +30,23 @@ impl Op<'_> {
         }
         let names = self.catalog.names_of(ino);
         let in_tree = names.iter().filter(|(dir, _)| *dir != Ino::RETIRED);
-        let of_names = in_tree.map(|(dir, name)| self.policy_of_name(*dir, name)).reduce(strictest);
         let ledger = self.catalog.ledger_of(ino).map(|(_, ledger)| ledger);
-        match ledger.as_ref().and_then(|ledger| ledger.retired_from()) {
-            // A retired ledger follows the rules of the path that it had. A rolled file's own can only protect it.
-            Some(path) => {
-                let former = self.settings.policy_for(|| path.to_vec());
-                Policy { min_age: former.min_age.max(of_names.and_then(|policy| policy.min_age)), ..former }
-            }
-            None => of_names.unwrap_or_else(|| self.settings.policy_for(Vec::new)),
+        let Some(former_path) = ledger.as_ref().and_then(|ledger| ledger.retired_from()) else {
+            let of_names = in_tree.map(|(dir, name)| self.policy_of_name(*dir, name)).reduce(strictest);
+            return of_names.unwrap_or_else(|| self.settings.policy_for(Vec::new));
+        };
+        // A retired ledger follows the rules of the path that it had. The name that a roll gave it can only add
+        // a `min-age`. A name that someone has given it since counts in full.
+        let mut policy = self.settings.policy_for(|| former_path.to_vec());
+        for (dir, name) in in_tree {
+            let of_name = self.policy_of_name(*dir, name);
+            policy = if is_where_it_rolled(&self.catalog.path_in(*dir, name), former_path) {
+                Policy { min_age: policy.min_age.max(of_name.min_age), ..policy }
+            } else {
+                strictest(policy, of_name)
+            };
         }
+        policy
     }
 
     /// The path of `ino` under which a retired ledger is kept longest.

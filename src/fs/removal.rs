@@ -75,6 +75,7 @@ impl Op<'_> {
         } else if self.is_written(ino)
             && (self.has_past(&path) || self.fs.bookie.committer.has_room_for_rows())
         {
+            // An unlink is never refused, so in a full store only a path that is known as a log's gets the row.
             self.note_move(ino, &path)?;
         }
         self.keep_min_age(ino, self.policy_of_name(dir, name).min_age);

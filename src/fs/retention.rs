@@ -84,8 +84,8 @@ impl Fs {
         }
         for path in catalog.former_paths(b"") {
             let Some(keep) = settings.policy_for(|| path.to_vec()).roll_keep else { continue };
-            for (id, _) in catalog.retired_from(&path).skip(keep as usize) {
-                self.delete_if_due(now, id, |op, ledger| op.surplus(id, ledger, keep))?;
+            for (newer, (id, _)) in (0..).zip(catalog.retired_from(&path)).skip(keep as usize) {
+                self.delete_if_due(now, id, |op, ledger| op.surplus(id, ledger, newer))?;
             }
         }
         Ok(())
@@ -186,8 +186,9 @@ impl Op<'_> {
         self.changes.clear();
     }
 
-    /// For a ledger that has `keep` newer ones: why it goes, unless something keeps it.
-    fn surplus(&self, id: LedgerId, ledger: &Ledger, keep: u64) -> Option<Reason> {
+    /// For a ledger that has `newer` ones from its path: why it goes, unless something keeps it.
+    fn surplus(&self, id: LedgerId, ledger: &Ledger, newer: u64) -> Option<Reason> {
+        let keep = self.work_out_policy(ledger.inode).roll_keep.filter(|keep| newer >= *keep)?;
         (self.may_delete(id, ledger) && !self.catalog.has_unread(id, ledger))
             .then_some(Reason::RollKeep(keep))
     }

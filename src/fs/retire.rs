@@ -1,6 +1,7 @@
 //! Retirement: a ledger leaves its name, whole and in one step, for `.bookie/retired/`.
 
 use super::op::{Op, Subject};
+use super::roll::is_where_it_rolled;
 use super::{Call, Forbidden, Fs, MAX_NAME, Result};
 use crate::catalog::{Body, Change, Inode, Ledger, UNLINKED};
 use crate::events::Kind;
@@ -80,8 +81,15 @@ impl Op<'_> {
     /// any rename, so a writer that has not noticed loses nothing.
     pub(super) fn retire_with_inode(&mut self, ino: Ino, path: &[u8]) -> Result<()> {
         let (id, ledger) = self.fs.ledger(ino)?;
+        // A rolled file is known by the path that it rolled from, which says nothing of who could reach it elsewhere.
+        let has_moved = ledger.retired_from().is_some_and(|former| !is_where_it_rolled(path, former));
         self.file_as_retired(id, ledger, path)?;
-        self.update(ino, |inode| inode.links = 1)
+        self.update(ino, |inode| {
+            inode.links = 1;
+            if has_moved {
+                inode.mode &= !0o077;
+            }
+        })
     }
 
     fn file_as_retired(&mut self, id: LedgerId, ledger: Ledger, path: &[u8]) -> Result<()> {

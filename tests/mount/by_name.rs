@@ -201,3 +201,57 @@ fn ls_info_and_export_tie_each_part_to_its_log() {
     s.unmount();
     assert_eq!(s.sh("bookiefs export store out; cd out; awk '$3 == \"gone\" { print $2 }' .bookie/former-paths | xargs cat; cat r.*"), "z\nx");
 }
+
+#[test]
+fn cursors_of_one_name_on_two_paths_of_a_history_each_get_their_lines() {
+    let s = scratch!();
+    s.mount_with_config("[[rule]]\npath = '*.log'\nroll-to = 'beside'\nroll-size = 4");
+    let read = |path: &str| s.sh(&format!("bookiefs read --by-name m/{path} --cursor ship 2> said"));
+    s.sh("mkdir m/old; echo 1 >> m/old/a.log");
+    assert_eq!(read("old/a.log"), "1");
+    s.sh("for n in {2..7}; do echo $n >> m/old/a.log; done; mv m/old m/new");
+    assert_eq!(read("new/a.log"), "7");
+    assert!(s.sh("cat said").contains("had under an earlier name"));
+    assert_eq!(read("old/a.log"), s.sh("seq 2 7"));
+    assert_eq!(s.sh("echo 8 >> m/new/a.log; bookiefs read m/new/a.log --cursor ship"), "8");
+    assert_eq!(s.sh("grep -c ship m/.bookie/cursors"), "2");
+}
+
+#[test]
+fn a_follower_with_no_cursor_reads_a_deleted_file_to_its_end_and_goes_where_a_link_leads() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("echo 1 >> m/monday; ln -s monday m/today");
+    let follower = s.spawn("exec bookiefs read -F m/today > out 2> /dev/null");
+    let await_lines =
+        |last: u32| wait_for("the lines", || s.sh("cat out || :") == s.sh(&format!("seq {last}")));
+    await_lines(1);
+    s.sh("echo 2 >> m/monday; mv m/monday m/old; gzip m/old; echo 3 >> m/monday");
+    await_lines(3);
+    let mut late = s.appender("m/monday", 0);
+    s.sh("rm m/monday; sleep 0.2");
+    late.write_all(b"4\n").unwrap();
+    drop(late);
+    s.sh("echo 5 >> m/tuesday; ln -sfn tuesday m/today");
+    await_lines(5);
+    s.finish(follower, Some(Signal::SIGTERM));
+}
+
+#[test]
+fn a_part_that_has_gone_out_of_reach_stays_there_and_stops_no_cursor_that_has_read_it() {
+    let s = scratch!("root", "setpriv");
+    s.mount_with_config("[[rule]]\npath = 'r'\nroll-to = 'beside'\nroll-size = 1");
+    s.sh(&format!(
+        "cp {BINARY} .; mkdir -m 700 m/shut; echo 1 >> m/a; touch m/r; bookiefs read --by-name m/r --cursor c"
+    ));
+    let read = |arguments: &str| s.sh(&format!("{NOBODY} ./bookiefs read --by-name {arguments} 2>&1"));
+    assert_eq!(read("m/a --cursor c"), "1");
+    s.sh("mv m/a m/shut/; echo 2 >> m/a");
+    assert_eq!(read("m/a --cursor c"), "2");
+    s.sh("exec 3>> m/a; rm m/a; echo late >&3; exec 3>&-; echo 3 >> m/a");
+    wait_for("the deleted file to go", || s.status()["retired_ledgers"] == 0);
+    assert!(read("m/a --cursor c").ends_with("1 entries were deleted before the cursor had read them\n3"));
+
+    s.sh("echo secret >> m/r; mv m/r.* m/shut/; rm m/shut/r.*");
+    assert!(read("m/r").ends_with("that you may not read"));
+}

@@ -179,6 +179,20 @@ fn retention_treats_rolled_files_as_retired_ledgers() {
 }
 
 #[test]
+fn a_rolled_file_that_was_moved_or_linked_is_under_the_rules_of_its_new_name_too() {
+    let s = scratch!();
+    s.mount_with_config("[[rule]]\npath = '*.log'\nroll-to = 'beside'\nroll-size = 1\nroll-keep = 2");
+    s.sh(
+        "cd m; mkdir saved; echo 1 >> a.log; mv a.log.* saved/moved; echo 2 >> a.log; ln a.log.* saved/linked
+          for n in {3..7}; do echo $n >> a.log; done",
+    );
+    assert_eq!(
+        s.sh("cat m/saved/{moved,linked}; bookiefs read --by-name m/a.log 2> /dev/null | xargs"),
+        "1\n2\n1 2 6 7"
+    );
+}
+
+#[test]
 fn a_roll_that_cannot_be_made_costs_no_append_and_says_why() {
     let s = scratch!();
     s.mount_with_config("[[rule]]\npath = '*'\nroll-to = 'beside'\nroll-size = 1");

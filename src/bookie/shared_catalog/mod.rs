@@ -270,7 +270,7 @@ impl SharedCatalog {
     pub fn backlogs(&self) -> impl Iterator<Item = (CursorKey, Cursor, u64)> {
         let mut file = None;
         let mut kept = KeptEntries::default();
-        self.cursors().map(move |(key, cursor)| {
+        self.cursors().filter(|(key, _)| !key.is_progress()).map(move |(key, cursor)| {
             if file.replace(key.file) != Some(key.file) {
                 kept = self.kept_entries(key.file);
             }
@@ -283,7 +283,9 @@ impl SharedCatalog {
     pub fn has_unread(&self, id: LedgerId, ledger: &Ledger) -> bool {
         let catalog = self.read();
         let entries = ledger.first_entry..ledger.next_entry;
-        catalog.cursors_of(ledger.file).any(|(_, cursor)| !cursor.has_acked(entries.clone()))
+        catalog
+            .cursors_of(ledger.file)
+            .any(|(key, cursor)| !key.is_progress() && !cursor.has_acked(entries.clone()))
             || catalog.claims_on(id).iter().any(|claim| claim.unread > 0)
     }
 

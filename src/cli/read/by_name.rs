@@ -3,18 +3,20 @@
 //! Each round lists the parts and reads each as far as it had come by then. So the lines of a writer that has gone
 //! from one part to the next keep their order, even if it added to the old one after the new one was made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use nix::poll::PollFlags;
 
+use super::held::HeldFiles;
 use super::printer::{Printer, wait_for};
 use super::{Args, left_out};
 use crate::catalog::Cursor;
 use crate::cli::log::Log;
 use crate::cli::stream::Stream;
-use crate::fs::stream::protocol::{CursorAction, NameCursorAction, Part, PartContent};
+use crate::daemon::resolve;
+use crate::fs::stream::protocol::{CursorAction, NameCursorAction, Part, PartContent, UNSETTLED_PARTS};
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 
 /// The kernel has no `poll` for a directory, so a follower asks again after this long.
@@ -31,46 +33,67 @@ struct Reader<'a> {
     history_ends: BTreeMap<Ino, EntryId>,
     /// The rank of the last part that it has reported as private.
     last_private: Option<u64>,
+    held: HeldFiles,
+}
+
+#[derive(PartialEq)]
+enum End {
+    Done,
+    /// A symbolic link on the way leads to another file now.
+    Relinked,
 }
 
 pub fn read(args: &Args) -> Result<()> {
-    let log = Log::open(&args.file)?;
-    log.check_is_no_directory()?;
-    let mut reader = Reader {
-        args,
-        log,
-        from: 0,
-        positions: BTreeMap::new(),
-        history_ends: BTreeMap::new(),
-        last_private: None,
-    };
-    let has_cursor = match &args.cursor {
-        Some(name) => reader.log.has_own_cursor(name)?,
-        None => false,
-    };
-    if !has_cursor {
-        left_out::warn_of_compressed_parts(args);
-        reader.await_a_part()?;
-    }
-    if let Some(name) = &args.cursor {
-        let start = if has_cursor { 0 } else { reader.prepare_cursor(name)? };
-        reader.from = reader.log.cursor(name, None, NameCursorAction::Open(start))?.start;
-        let _ = reader.log.sync();
-    }
-    loop {
-        // Once this is true, one more round gets what was written just before `--until`.
-        let is_last_round = !args.follow || args.time_left(PAUSE).is_zero();
-        let has_delivered = reader.round()?;
-        if is_last_round {
-            return Ok(());
-        }
-        if !has_delivered {
-            wait_for(&reader.log.dir, PollFlags::empty(), PAUSE)?;
-        }
-    }
+    while Reader::open(args)?.read()? == End::Relinked {}
+    Ok(())
 }
 
 impl Reader<'_> {
+    fn open(args: &Args) -> Result<Reader<'_>> {
+        let log = Log::open(&args.file)?;
+        log.check_is_no_directory()?;
+        let mut reader = Reader {
+            args,
+            log,
+            from: 0,
+            positions: BTreeMap::new(),
+            history_ends: BTreeMap::new(),
+            last_private: None,
+            held: HeldFiles::default(),
+        };
+        let has_cursor = match &args.cursor {
+            Some(name) => reader.log.has_own_cursor(name)?,
+            None => false,
+        };
+        if !has_cursor {
+            left_out::warn_by_name(args, &reader.log);
+            reader.await_a_part()?;
+        }
+        if let Some(name) = &args.cursor {
+            reader.from = reader.open_cursor(name, args.since.filter(|_| !has_cursor))?;
+            let _ = reader.log.sync();
+        }
+        Ok(reader)
+    }
+
+    fn read(&mut self) -> Result<End> {
+        loop {
+            // Once one of these is true, one more round gets what was written just before.
+            let is_last_round = !self.args.follow || self.args.time_left(PAUSE).is_zero();
+            let is_relinked = resolve(&self.args.file)? != self.log.path() && self.args.file.is_file();
+            let has_delivered = self.round()?;
+            if is_last_round {
+                return Ok(End::Done);
+            }
+            if is_relinked {
+                return Ok(End::Relinked);
+            }
+            if !has_delivered {
+                wait_for(&self.log.dir, PollFlags::empty(), PAUSE)?;
+            }
+        }
+    }
+
     fn await_a_part(&self) -> Result<()> {
         if self.log.has_parts()? {
             return Ok(());
@@ -83,27 +106,24 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The rank at which a new cursor starts: where one of its name had come by inode, or at `--since`.
-    fn prepare_cursor(&self, name: &str) -> Result<u64> {
-        let parts = self.log.parts(0, Some(name), false)?;
-        let has_begun = |part: &&Part| part.content.as_ref().is_some_and(|content| content.unread.is_some());
-        match (parts.iter().find(has_begun), self.args.since) {
-            (Some(part), _) => Ok(part.rank),
-            (None, Some(since)) => {
-                let (rank, place) = self.log.find(since)?;
-                if let Some((ledger, entry)) = place {
-                    self.log.part(ledger)?.cursor(name, None, CursorAction::Open(entry))?;
-                }
-                Ok(rank)
-            }
-            (None, None) => Ok(0),
+    /// Returns the rank at which it starts. A new one starts at `since`, unless it takes over from an ordinary one.
+    fn open_cursor(&self, name: &str, since: Option<Time>) -> Result<u64> {
+        let (rank, place) = since.map(|since| self.log.find(since)).transpose()?.unwrap_or_default();
+        let start = self.log.cursor(name, None, NameCursorAction::Open(rank))?.start;
+        if let Some((ledger, entry)) = place.filter(|_| start == rank) {
+            self.log.part(ledger)?.cursor(name, None, CursorAction::Open(entry))?;
         }
+        Ok(start)
     }
 
     /// Returns whether any part had more.
     fn round(&mut self) -> Result<bool> {
         let parts = self.log.parts(self.from, self.args.cursor.as_deref(), false)?;
         self.report_missed()?;
+        if self.args.follow && self.args.cursor.is_none() {
+            self.held.hold_current(&self.log, &parts);
+            self.held.drain_deleted(self.args, &parts, &mut self.positions)?;
+        }
         let contents = || parts.iter().filter_map(|part| part.content.as_ref());
         if contents().any(|part| part.info.first_unconfirmed < part.info.entries.end) {
             // If this fails, what was confirmed before is still worth reading.
@@ -119,20 +139,23 @@ impl Reader<'_> {
         if has_delivered {
             self.report_missed()?;
         }
+        self.held.close_finished(&parts);
+        self.forget_what_is_done(&parts);
+        Ok(has_delivered)
+    }
 
-        // An `open` that was under way during a rename can still reach the last part but one.
+    fn forget_what_is_done(&mut self, parts: &[Part]) {
         let may_grow = |part: &&Part| part.content.as_ref().is_some_and(|content| content.has_writers);
-        let older = &parts[..parts.len().saturating_sub(2)];
+        let older = &parts[..parts.len().saturating_sub(UNSETTLED_PARTS)];
         let done = older.iter().take_while(|part| !may_grow(part)).count();
         if let Some(last_done) = older[..done].last() {
             self.from = last_done.rank + 1;
         }
         let kept = || parts[done..].iter().filter_map(|part| part.content.as_ref());
-        self.positions =
-            kept().filter_map(|part| Some((part.info.id, *self.positions.get(&part.info.id)?))).collect();
-        self.history_ends =
-            kept().filter_map(|part| Some((part.history, *self.history_ends.get(&part.history)?))).collect();
-        Ok(has_delivered)
+        let ledgers: BTreeSet<_> = kept().map(|part| part.info.id).collect();
+        let histories: BTreeSet<_> = kept().map(|part| part.history).collect();
+        self.positions.retain(|id, _| ledgers.contains(id) || self.held.get(*id).is_some());
+        self.history_ends.retain(|history, _| histories.contains(history));
     }
 
     /// Returns whether it had more.
@@ -148,11 +171,11 @@ impl Reader<'_> {
         let stream = self.log.part(part.info.id)?;
         let cursor = match (position, &self.args.cursor) {
             (Some(position), _) => Cursor::at(position),
-            (None, Some(name)) => open_cursor(&stream, name, entries.start, end_before)?,
+            (None, Some(name)) => open_progress(&stream, name, entries.start, end_before)?,
             (None, None) => Cursor::at(self.start_in(&stream, part, end_before)?),
         };
         let start = cursor.next;
-        let mut printer = Printer::new(self.args, &stream, cursor);
+        let mut printer = Printer::new(self.args, self.held.get(part.info.id).unwrap_or(&stream), cursor);
         printer.deliver(entries.end)?;
         self.positions.insert(part.info.id, printer.position());
         Ok(printer.position() > start)
@@ -207,9 +230,10 @@ impl Reader<'_> {
 }
 
 /// The cursor's progress in a part that starts at `first`.
-fn open_cursor(stream: &Stream, name: &str, first: EntryId, end_before: Option<EntryId>) -> Result<Cursor> {
+fn open_progress(stream: &Stream, name: &str, first: EntryId, end_before: Option<EntryId>) -> Result<Cursor> {
     let mut cursor = stream.cursor(name, None, CursorAction::Open(first))?;
-    // What lies between two parts of a history was written elsewhere, or has been counted as missed.
+    // What lies between two parts of a history was written at another path, or has been counted as missed.
+    // This progress is for this path alone.
     let between = end_before.unwrap_or_default()..first;
     if !cursor.has_acked(between.clone()) {
         cursor = stream.cursor(name, None, CursorAction::Ack(vec![between]))?;

@@ -9,7 +9,7 @@ use super::Args;
 use crate::cli::log::Log;
 use crate::cli::stream::Stream;
 use crate::fs::is_compressed;
-use crate::fs::stream::protocol::{PathQuestion, Request, Response};
+use crate::fs::stream::protocol::{LedgerInfo, PathQuestion, Request, Response};
 use crate::ids::{LedgerId, Time};
 use crate::{cli, text};
 
@@ -48,8 +48,35 @@ fn count(args: &Args, opened: LedgerId, since: Time, cursor: Option<String>) -> 
     }
 }
 
+/// For a read by name with no cursor, or with a new one.
+pub fn warn_by_name(args: &Args, log: &Log) {
+    warn_of_compressed_parts(args);
+    if args.cursor.is_some() && args.file.is_symlink() {
+        cli::warn(format!(
+            "{} is a symbolic link, and the cursor belongs to {}; when the link changes, read that once more",
+            log.name,
+            text::path(&log.path())
+        ));
+    }
+    if has_history_elsewhere(args, log).unwrap_or(false) {
+        cli::warn(format!(
+            "{}: this leaves out what the file had under an earlier name; to get that, read it without --by-name",
+            log.name
+        ));
+    }
+}
+
+/// Whether the file at the path had rolled before it came there.
+fn has_history_elsewhere(args: &Args, log: &Log) -> Result<bool> {
+    let earlier = Stream::open(&args.file)?.ledgers(&Request::Earlier { after: LedgerId(0) })?;
+    let is_wanted = |ledger: &&LedgerInfo| args.since.is_none_or(|since| ledger.last_time >= since);
+    let Some(oldest) = earlier.iter().find(is_wanted) else { return Ok(false) };
+    let parts = log.parts(0, None, false)?;
+    Ok(!parts.iter().filter_map(|part| part.content.as_ref()).any(|part| part.info.id == oldest.id))
+}
+
 /// logrotate's `compress` deletes a ledger, and leaves its bytes in a file with no times.
-pub fn warn_of_compressed_parts(args: &Args) {
+fn warn_of_compressed_parts(args: &Args) {
     let Ok(path) = crate::daemon::resolve(&args.file) else { return };
     let (Some(dir), Some(own_name)) = (path.parent(), path.file_name()) else { return };
     let Ok(listing) = std::fs::read_dir(dir) else { return };

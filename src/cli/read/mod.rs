@@ -2,6 +2,7 @@
 
 mod by_inode;
 mod by_name;
+mod held;
 mod left_out;
 mod printer;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::log::Log;
 use crate::ids::Time;
 
 const EXAMPLES: &str = "\
@@ -60,7 +62,10 @@ impl Args {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    args.by_name |= args.follow_name;
+    let is_cursor_by_name =
+        |name| Log::open(&args.file).and_then(|log| log.has_own_cursor(name)).unwrap_or(false);
+    let by_name = args.follow_name || args.cursor.as_deref().is_some_and(is_cursor_by_name);
+    args.by_name |= by_name;
     args.follow |= args.follow_name;
     if let (Some(since), Some(until)) = (args.since, args.until) {
         super::time::check_span(since, until)?;

@@ -12,6 +12,7 @@ mod handles;
 mod stamp;
 
 use self::beside::Beside;
+pub use self::stamp::is_where_it_rolled;
 use super::op::Op;
 use super::retire::Successor;
 use super::{Error, Result};

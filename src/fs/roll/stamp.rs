@@ -1,4 +1,6 @@
 //! What follows the name of a rolled file: the second in UTC, and a counter.
+//!
+//! The store has one counter. One for each path would have to outlive the path, and so could never be deleted.
 
 use std::fmt;
 
@@ -26,6 +28,15 @@ impl Stamp {
     pub fn next(self) -> Stamp {
         Stamp(self.0 + 1)
     }
+}
+
+/// Whether a rolled file at `path` is where its roll from `former` has put it.
+pub fn is_where_it_rolled(path: &[u8], former: &[u8]) -> bool {
+    let is_stamp = |text: &[u8]| {
+        text.len() == "20261226-101500-000".len()
+            && text.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'-'))
+    };
+    path.strip_prefix(former).and_then(|rest| rest.strip_prefix(b".")).is_some_and(is_stamp)
 }
 
 impl fmt::Display for Stamp {

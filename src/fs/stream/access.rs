@@ -5,7 +5,8 @@ use crate::fs::{Call, Fs};
 use crate::ids::{Ino, LedgerId};
 
 impl Fs {
-    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history.
+    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history. Having opened the
+    /// file stands in for the way to its retired ledgers and to the rolled files beside it.
     pub(super) fn may_read(&self, call: &Call, opened: Ino, ledger: &Ledger) -> bool {
         let catalog = &self.bookie.catalog;
         if ledger.inode == opened {
@@ -34,7 +35,7 @@ impl Fs {
         true
     }
 
-    /// A part needs its own read permission, and search permission on its directory.
+    /// By name no file has been opened, so a part needs its own read permission, and search permission on its directory.
     pub(super) fn may_read_part(&self, call: &Call, opened: Ino, id: LedgerId, ledger: &Ledger) -> bool {
         let catalog = &self.bookie.catalog;
         let Some(inode) = catalog.inode(ledger.inode) else { return false };
@@ -57,7 +58,9 @@ impl Fs {
         let catalog = &self.bookie.catalog;
         let path = ledger.retired_from().filter(|path| catalog.has_had_path(id, path))?;
         let dir = catalog.at_path(&path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)])?;
-        // An inode that was made for the retired ledger shows that it was still in the tree then.
+        // Inodes, ledgers and moves take their ids from one rising series, so ids tell what came first. The ledger
+        // was at the path at its last move, and when an inode was made for it to retire in. A directory that came
+        // no later than that is the one that it was in.
         let last_seen = catalog.arrival(id).max(ledger.inode.0);
         let mut way = std::iter::successors(Some(dir), |dir| catalog.parent(*dir));
         way.all(|dir| catalog.directory_arrival(dir) <= last_seen).then_some(dir)

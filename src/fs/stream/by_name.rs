@@ -1,7 +1,7 @@
 //! A log by its name: all the ledgers that have been at one path, which are its *parts*.
 
 use super::protocol::{Absence, BUFFER, PathQuestion, PathRequest, Request, Response};
-use crate::catalog::{Cursor, MAX_LOG_PATH, Name};
+use crate::catalog::{Cursor, Ledger, MAX_LOG_PATH, Name, NameCursorKey};
 use crate::fs::{Call, Error, Fs, Invalid, Result};
 use crate::ids::{EntryId, Ino, LedgerId};
 use crate::space::Access;
@@ -13,6 +13,12 @@ pub(super) struct Log {
     /// The paths start at the root.
     pub opened_path: Vec<u8>,
     pub path: Name,
+}
+
+impl Log {
+    pub fn cursor_key(&self, uid: u32, name: &str) -> NameCursorKey {
+        NameCursorKey { path: self.path.clone(), uid, name: name.into() }
+    }
 }
 
 impl Fs {
@@ -72,7 +78,7 @@ impl Fs {
             Some(ledger) if !self.may_read_part(call, log.opened, id, &ledger) => {
                 Err(Invalid::PrivatePart.into())
             }
-            Some(ledger) => self.ask_readable_part(call, ledger.inode, id, request),
+            Some(ledger) => self.ask_readable_part(call, log, &ledger, request),
         };
         // A part can be deleted at any moment, and its reader goes on with the next.
         match (outcome, request) {
@@ -85,9 +91,15 @@ impl Fs {
         }
     }
 
-    fn ask_readable_part(&self, call: &Call, ino: Ino, id: LedgerId, request: &Request) -> Result<Response> {
+    fn ask_readable_part(
+        &self,
+        call: &Call,
+        log: &Log,
+        ledger: &Ledger,
+        request: &Request,
+    ) -> Result<Response> {
         // The other ledgers of its history are parts of their own, each with its own permissions.
-        let first = self.bookie.catalog.ledger(id).ok_or(Error::Stale)?.first_entry;
+        let (ino, first) = (ledger.inode, ledger.first_entry);
         match request {
             Request::Read { from, skip } if *from >= first => {
                 let whereabouts = self.with_op(call, |op| op.locate(ino, *from))?;
@@ -98,7 +110,13 @@ impl Fs {
             }
             // A full store must let its readers come to the next part, or retention could never free anything.
             Request::Cursor { name, user: None, action } => {
-                self.change_cursor(call, ino, name, None, action, Access::Acknowledge).map(Response::Cursor)
+                let key = log.cursor_key(call.caller.uid, name);
+                if self.bookie.catalog.name_cursor(&key).is_none() {
+                    return Err(Invalid::NoSuchCursor { name: key.name, uid: key.uid }.into());
+                }
+                let progress = key.progress_in(ledger);
+                self.change_cursor(call, ino, &progress.name, None, action, Access::Acknowledge)
+                    .map(Response::Cursor)
             }
             _ => Err(Invalid::NotForParts.into()),
         }

@@ -23,7 +23,8 @@ impl Fs {
         let (_, ledger) = self.ledger(ino)?;
         let sees_all = call.caller.is_owner_or_root(&self.inode(ino)?);
         let all = catalog.cursors_of(ledger.file);
-        let visible = all.iter().filter(|(key, _)| sees_all || key.uid == call.caller.uid);
+        let visible =
+            all.iter().filter(|(key, _)| !key.is_progress() && (sees_all || key.uid == call.caller.uid));
         let kept = catalog.kept_entries(ledger.file);
         let describe = |(key, cursor): &(CursorKey, Cursor)| CursorInfo {
             name: key.name.clone(),
@@ -35,7 +36,7 @@ impl Fs {
         Ok(visible.skip(skip).take(PAGE).map(describe).collect())
     }
 
-    /// `to_create` is what a new cursor needs.
+    /// `name` has been checked, or is that of a progress. `to_create` is what a new cursor needs.
     pub(super) fn change_cursor(
         &self,
         call: &Call,
@@ -45,7 +46,6 @@ impl Fs {
         action: &CursorAction,
         to_create: Access,
     ) -> Result<Cursor> {
-        check_name(name)?;
         self.change(call, "move a cursor of", Subject::Inode(ino), |op| {
             let (_, ledger) = self.ledger(ino)?;
             let key =
@@ -140,7 +140,11 @@ impl Fs {
 }
 
 pub(super) fn check_name(name: &str) -> Result<(), Invalid> {
-    if (1..=MAX_NAME).contains(&name.len()) { Ok(()) } else { Err(Invalid::CursorName { longest: MAX_NAME }) }
+    if (1..=MAX_NAME).contains(&name.len()) && !name.contains('\0') {
+        Ok(())
+    } else {
+        Err(Invalid::CursorName { longest: MAX_NAME })
+    }
 }
 
 /// Whether all entries before `end` are confirmed.

@@ -57,6 +57,7 @@ impl Fs {
             }
             Request::Cursors { skip } => self.cursors(call, ino, *skip as usize).map(Response::Cursors),
             Request::Cursor { name, user, action } => {
+                cursors::check_name(name)?;
                 self.change_cursor(call, ino, name, *user, action, Access::Alter).map(Response::Cursor)
             }
         }

@@ -4,8 +4,8 @@ use super::PAGE;
 use super::by_name::Log;
 use super::cursors::check_name;
 use super::parts::StoredPart;
-use super::protocol::{CursorInfo, NameCursorAction};
-use crate::catalog::{Change, Claim, Ledger, NameCursor, NameCursorKey};
+use super::protocol::{CursorInfo, NameCursorAction, UNSETTLED_PARTS};
+use crate::catalog::{Change, Claim, CursorKey, Ledger, NameCursor, NameCursorKey};
 use crate::format::{FORMER_PATHS, NAME_CURSORS};
 use crate::fs::call::is_operator;
 use crate::fs::op::{Op, Subject};
@@ -13,8 +13,6 @@ use crate::fs::{Call, Forbidden, Fs, Invalid, Result};
 use crate::ids::{EntryId, LedgerId};
 use crate::space::Access;
 
-/// The newest parts are never let go of. An `open` that was under way during a rename can still reach the last but one.
-const UNSETTLED_PARTS: usize = 2;
 /// How many parts one request lets go of.
 const PARTS_PER_SETTLING: usize = 256;
 
@@ -55,8 +53,7 @@ impl Fs {
         action: NameCursorAction,
     ) -> Result<NameCursor> {
         check_name(name)?;
-        let key =
-            NameCursorKey { path: log.path.clone(), uid: user.unwrap_or(call.caller.uid), name: name.into() };
+        let key = log.cursor_key(user.unwrap_or(call.caller.uid), name);
         let may_read = |part: StoredPart| self.may_read_part(call, log.opened, part.id, &part.ledger);
         let is_new = self.bookie.catalog.name_cursor(&key).is_none();
         if is_new && matches!(action, NameCursorAction::Open(_)) && !self.parts(&log.path, 0).any(may_read) {
@@ -86,12 +83,12 @@ impl Fs {
                         Access::Acknowledge,
                     )
                 }
-                (NameCursorAction::Move(start), Some(cursor)) => {
-                    op.forget_progress(&key, cursor.start.min(start))?;
+                (NameCursorAction::Move(start), Some(_)) => {
+                    op.forget_progress(&key)?;
                     (Some(NameCursor { start, ..NameCursor::default() }), Access::Acknowledge)
                 }
-                (NameCursorAction::Remove, Some(cursor)) => {
-                    op.forget_progress(&key, cursor.start)?;
+                (NameCursorAction::Remove, Some(_)) => {
+                    op.forget_progress(&key)?;
                     (None, Access::Free)
                 }
             };
@@ -105,14 +102,33 @@ impl Fs {
 }
 
 impl Op<'_> {
-    fn new_name_cursor(&self, key: &NameCursorKey, start: u64) -> Result<NameCursor> {
+    fn new_name_cursor(&mut self, key: &NameCursorKey, start: u64) -> Result<NameCursor> {
         let on_path = self.catalog.name_cursors_on(&key.path);
         self.fs.check_room_for_cursor(key.uid, on_path.iter().map(|(other, _)| other.uid).collect())?;
         // A rename must not find later that there is no room to list its feature.
         for feature in [&NAME_CURSORS, &FORMER_PATHS] {
             self.fs.bookie.upgrader.require(feature)?;
         }
-        Ok(NameCursor { start, ..NameCursor::default() })
+        Ok(NameCursor { start: self.take_over(key)?.unwrap_or(start), ..NameCursor::default() })
+    }
+
+    /// Turns the ordinary cursors of this user and name into its progress. Returns the first part that has any.
+    fn take_over(&mut self, key: &NameCursorKey) -> Result<Option<u64>> {
+        let fs = self.fs;
+        let mut first = None;
+        for part in fs.parts(&key.path, 0) {
+            let progress = key.progress_in(&part.ledger);
+            let ordinary = CursorKey { name: key.name.clone(), ..progress.clone() };
+            if let Some(cursor) = self.catalog.cursor(&ordinary) {
+                self.changes.push(Change::Cursor(ordinary, None));
+                self.changes.push(Change::Cursor(progress.clone(), Some(cursor)));
+                self.commit_step(Access::Alter)?;
+            }
+            if self.catalog.cursor(&progress).is_some() {
+                first.get_or_insert(part.rank);
+            }
+        }
+        Ok(first)
     }
 
     /// Stages the removal of the progress in the oldest parts that are read and final. Returns the new start.
@@ -123,9 +139,10 @@ impl Op<'_> {
                 break;
             }
             let progress = key.progress_in(ledger);
-            let ends_its_history =
-                self.catalog.last_of_history(ledger.file).is_some_and(|(last, _)| last == *id);
-            if ends_its_history && self.catalog.cursor(&progress).is_some() {
+            let mut history = self.catalog.history(ledger.file, *id);
+            let goes_on_here =
+                history.any(|(other, _)| other > *id && self.catalog.has_had_path(other, &key.path));
+            if !goes_on_here && self.catalog.cursor(&progress).is_some() {
                 self.changes.push(Change::Cursor(progress, None));
             }
             start = rank + 1;
@@ -133,9 +150,10 @@ impl Op<'_> {
         start
     }
 
-    fn forget_progress(&mut self, key: &NameCursorKey, from: u64) -> Result<()> {
+    /// Removes all of a cursor's progress, one row at a time. A user has at most 16,384.
+    fn forget_progress(&mut self, key: &NameCursorKey) -> Result<()> {
         let fs = self.fs;
-        for part in fs.parts(&key.path, from) {
+        for part in fs.parts(&key.path, 0) {
             let progress = key.progress_in(&part.ledger);
             if self.catalog.cursor(&progress).is_some() {
                 self.changes.push(Change::Cursor(progress, None));
@@ -145,13 +163,16 @@ impl Op<'_> {
         Ok(())
     }
 
-    /// Whether a cursor by name of an operator or of the file's owner has yet to read what `ledger` has, or may get.
+    /// Whether a cursor by name of an operator or of the file's owner has yet to read `ledger`. While a writer keeps
+    /// the ledger in being, so does anyone's cursor: what it will miss is not known yet.
     pub(in crate::fs) fn is_awaited_by_name(&self, id: LedgerId, ledger: &Ledger) -> bool {
         let owner = self.catalog.inode(ledger.inode).map(|inode| inode.uid);
-        self.catalog.claims_on(id).iter().any(|Claim { key, unread, .. }| {
-            (is_operator(key.uid) || Some(key.uid) == owner)
-                && (*unread > 0 || self.files.has_writers(ledger.inode))
-        })
+        let may_keep = |uid| is_operator(uid) || Some(uid) == owner;
+        let has_writers = self.files.has_writers(ledger.inode);
+        self.catalog
+            .claims_on(id)
+            .iter()
+            .any(|claim| has_writers || claim.unread > 0 && may_keep(claim.key.uid))
     }
 
     /// Tells each cursor by name what it is about to miss. That is committed first, so no crash leaves a gap untold.

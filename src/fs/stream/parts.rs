@@ -48,9 +48,16 @@ impl Fs {
         cursor: Option<&str>,
         with_holds: bool,
     ) -> Response {
+        let key = cursor.map(|name| log.cursor_key(call.caller.uid, name));
+        let unread =
+            |ledger: &Ledger| self.bookie.catalog.unread_by(&key.as_ref()?.progress_in(ledger), ledger);
+        // A part that the cursor has read is not in its way, wherever it has gone since.
+        let matters = |part: &StoredPart| {
+            unread(&part.ledger) != Some(0) || self.may_read_part(call, log.opened, part.id, &part.ledger)
+        };
         let stored: Vec<_> = self.with_op(call, |op| {
             let with_writers = |part: StoredPart| (op.files.has_writers(part.ledger.inode), part);
-            self.parts(&log.path, from).take(PARTS_PER_PAGE + 1).map(with_writers).collect()
+            self.parts(&log.path, from).filter(matters).take(PARTS_PER_PAGE + 1).map(with_writers).collect()
         });
         let mut parts = Vec::new();
         let mut room = BUFFER - 16;
@@ -62,7 +69,7 @@ impl Fs {
                 location: self.location(log, ledger),
                 ended_here: ledger.retired_from() == Some(&log.path),
                 has_writers: *has_writers,
-                unread: cursor.and_then(|name| self.unread(call, name, ledger)),
+                unread: unread(ledger),
                 holds: if with_holds { self.with_op(call, |op| op.holds(*id, ledger)) } else { Vec::new() },
             });
             let part = Part { rank: *rank, is_current: *is_current, content };
@@ -76,11 +83,6 @@ impl Fs {
         Response::Parts { has_more: parts.len() < stored.len(), parts }
     }
 
-    fn unread(&self, call: &Call, cursor: &str, ledger: &Ledger) -> Option<u64> {
-        let key = CursorKey { file: ledger.file, uid: call.caller.uid, name: cursor.into() };
-        self.bookie.catalog.unread_by(&key, ledger)
-    }
-
     /// The way to a ledger from the directory that was opened, cut to what a response holds.
     fn location(&self, log: &Log, ledger: &Ledger) -> Vec<u8> {
         let path = self.bookie.catalog.path(ledger.inode).unwrap_or_default();
@@ -92,7 +94,8 @@ impl Fs {
         way
     }
 
-    /// A cursor that is on the history of `opened` already has been warned once, of the parts that it has not begun.
+    /// How many parts with entries of these times a read by inode of `opened` leaves out. With an ordinary `cursor`,
+    /// one that it has begun counts until it is read, and any other only on the cursor's first read of `opened`.
     pub(super) fn count_left_out(
         &self,
         call: &Call,
@@ -103,14 +106,19 @@ impl Fs {
     ) -> Result<u64> {
         let catalog = &self.bookie.catalog;
         let own = catalog.ledger(opened).ok_or(Error::Stale)?;
-        let unread = |ledger: &Ledger| cursor.and_then(|name| self.unread(call, name, ledger));
-        let was_warned = unread(&own).is_some();
+        let unread = |ledger: &Ledger| {
+            catalog.unread_by(
+                &CursorKey { file: ledger.file, uid: call.caller.uid, name: cursor?.into() },
+                ledger,
+            )
+        };
+        let is_first_read = unread(&own).is_none();
         let is_left_out = |StoredPart { id, ledger, .. }: &StoredPart| {
             let overlaps =
                 |stretch: &Stretch| stretch.first_time <= *times.end() && stretch.last_time >= *times.start();
             ledger.file != own.file
                 && catalog.stretches(*id, ledger).iter().any(overlaps)
-                && unread(ledger).map_or(!was_warned, |entries| entries > 0)
+                && unread(ledger).map_or(is_first_read, |entries| entries > 0)
                 && self.may_read_part(call, log.opened, *id, ledger)
         };
         Ok(self.parts(&log.path, 0).filter(is_left_out).count() as u64)

@@ -58,6 +58,10 @@ pub enum Request {
     FormerPath(LedgerId),
 }
 
+/// No reader is ever done with so many of a log's newest parts. An `open` that was under way during a rename can
+/// still reach the last but one.
+pub const UNSETTLED_PARTS: usize = 2;
+
 /// About the log at a path. It is sent through a directory, since the path may lead to no file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PathRequest {
@@ -103,7 +107,7 @@ pub enum PathQuestion {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum NameCursorAction {
-    /// Creates it at the part of this rank, unless it exists.
+    /// Creates it, unless it exists: where an ordinary cursor of its name has come, or else at the part of this rank.
     Open(u64),
     /// Lets go of the parts that it has read. Its reader has been told of so many missed entries.
     Settle {
