@@ -30,6 +30,7 @@ mod rolling;
 mod rules;
 mod service;
 mod shared_storage;
+mod shippers;
 mod soak;
 mod stalls;
 mod streams;
