@@ -44,7 +44,7 @@ fn all_that_was_written_at_a_path_is_read_in_order() {
     );
     assert_eq!(
         s.sh("bookiefs read m/d/app.log 2>&1"),
-        "bookiefs: warning: m/d/app.log: this leaves out the entries of 4 other files that had this name; \
+        "bookiefs: warning: m/d/app.log: this leaves out the entries of 5 other files that had this name; \
          to get them too, use --by-name\n7\n8"
     );
     assert_eq!(s.sh(&format!("bookiefs read m/d/app.log --since {} 2>&1", time(8))), "8");

@@ -171,7 +171,7 @@ fn retention_treats_rolled_files_as_retired_ledgers() {
     );
     s.sh("touch m/read.log; bookiefs read m/read.log --cursor c; for n in {1..5}; do echo $n | tee -a m/{counted,read,young,aged}.log; done");
     assert_eq!(s.sh("cat m/counted.log*"), "4\n5");
-    wait_for("retention", || s.sh("cd m; ls aged*") == "aged.log");
+    wait_for("retention", || s.sh("cd m; echo aged*") == "aged.log");
     s.fails("rm m/young.log.*", "Operation not permitted");
     assert_eq!(s.sh("cat m/young.log* | wc -l; bookiefs read m/read.log --cursor c | wc -l"), "5\n5");
     wait_for("the parts that were read to go", || s.sh("cat m/read.log* 2> /dev/null || :") == "4\n5");
