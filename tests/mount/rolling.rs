@@ -171,11 +171,25 @@ fn retention_treats_rolled_files_as_retired_ledgers() {
     );
     s.sh("touch m/read.log; bookiefs read m/read.log --cursor c; for n in {1..5}; do echo $n | tee -a m/{counted,read,young,aged}.log; done");
     assert_eq!(s.sh("cat m/counted.log*"), "4\n5");
-    wait_for("retention", || s.sh("cd m; ls aged*") == "aged.log");
+    wait_for("retention", || s.sh("cd m; echo aged*") == "aged.log");
     s.fails("rm m/young.log.*", "Operation not permitted");
     assert_eq!(s.sh("cat m/young.log* | wc -l; bookiefs read m/read.log --cursor c | wc -l"), "5\n5");
     wait_for("the parts that were read to go", || s.sh("cat m/read.log* 2> /dev/null || :") == "4\n5");
     assert!(s.report("events").contains("beyond roll-keep=2"));
+}
+
+#[test]
+fn a_rolled_file_that_was_moved_or_linked_is_under_the_rules_of_its_new_name_too() {
+    let s = scratch!();
+    s.mount_with_config("[[rule]]\npath = '*.log'\nroll-to = 'beside'\nroll-size = 1\nroll-keep = 2");
+    s.sh(
+        "cd m; mkdir saved; echo 1 >> a.log; mv a.log.* saved/moved; echo 2 >> a.log; ln a.log.* saved/linked
+          for n in {3..7}; do echo $n >> a.log; done",
+    );
+    assert_eq!(
+        s.sh("cat m/saved/{moved,linked}; bookiefs read --by-name m/a.log 2> /dev/null | xargs"),
+        "1\n2\n1 2 6 7"
+    );
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod stamp;
 
 use self::beside::Beside;
 pub use self::compressed::{is_compressed, without_compression};
+pub use self::stamp::is_where_it_rolled;
 use super::op::Op;
 use super::retire::Successor;
 use super::{Error, Result};
