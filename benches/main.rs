@@ -16,6 +16,7 @@ mod history;
 mod latency;
 mod nginx;
 mod peers;
+mod quotas;
 mod reads;
 mod reports;
 mod writers;
@@ -40,6 +41,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("takeover", Group::Whole(latency::takeover)),
     ("streams", Group::Whole(latency::streams)),
     ("history", Group::Whole(history::many_retired_ledgers)),
+    ("quotas", Group::Whole(quotas::cost)),
     ("space", Group::Whole(footprint::space)),
     ("idle", Group::Whole(footprint::idle)),
     ("ledgers", Group::Whole(footprint::many_ledgers)),

@@ -10,7 +10,7 @@ use crate::bookie::Effort;
 use crate::catalog::Body;
 use crate::fs::stream::protocol::{CursorAction, NameCursorAction, PathQuestion, PathRequest, Request};
 use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Result, Write};
-use crate::ids::{EntryId, Ino};
+use crate::ids::{EntryId, Ino, Time};
 use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
 use crate::medium::{Medium, Role};
 use crate::space::{Refusal, Shortage};
@@ -66,8 +66,17 @@ impl World {
     }
 
     pub fn call_as<T>(&mut self, caller: Caller, request: impl Fn(&Fs, &Call) -> Result<T>) -> Result<T> {
+        self.call_at(caller, self.now(), request)
+    }
+
+    pub fn call_at<T>(
+        &mut self,
+        caller: Caller,
+        now: Time,
+        request: impl Fn(&Fs, &Call) -> Result<T>,
+    ) -> Result<T> {
         self.tick += 1;
-        let call = Call::new(self.tick * 2, false, caller, self.now());
+        let call = Call::new(self.tick * 2, false, caller, now);
         let outcome = self.with_background_work(|fs| request(fs, &call));
         self.fs.answered(&call);
         outcome

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::emptying::{ROOT, appending};
 use super::world::{self, World};
 use super::{READ_WRITE, seeds};
-use crate::config::{ConfigFile, Sources};
 use crate::fs::stream::protocol::{
     CursorAction, NameCursorAction, PathQuestion, PathRequest, Request, Response,
 };
@@ -25,15 +24,9 @@ struct Rotation {
 
 impl Rotation {
     fn new(seed: u64) -> Rotation {
-        let mut world = World::new(seed, None).unwrap();
-        let roll_to = world.rng.choice(["beside", "retired"]).unwrap();
+        let roll_to = if seed % 4 < 2 { "beside" } else { "retired" };
         let config = format!("[[rule]]\npath = 'log'\nroll-size = 40\nroll-to = '{roll_to}'\nroll-keep = 2");
-        let mut sources = Sources::default();
-        sources.file = Some(ConfigFile::from_bytes("/model.toml".into(), config.as_bytes()).unwrap());
-        let parsed = sources.settings().unwrap();
-        world.settings.rules = parsed.rules;
-        world.settings.policy = parsed.policy;
-        world.mount_again().unwrap();
+        let world = World::with_config(seed, &config);
         let mut rotation =
             Rotation { world, writer: HandleId(0), lines: 0, delivered: BTreeSet::new(), missed: 0 };
         rotation.reopen();

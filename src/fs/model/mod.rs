@@ -8,6 +8,7 @@ mod files;
 mod logs;
 mod names;
 mod oracle;
+mod quotas;
 mod refusals;
 mod retention;
 mod streams;

@@ -76,6 +76,12 @@ pub struct World {
     pub tally: BTreeMap<Milestone, u64>,
 }
 
+fn parse(config: &str) -> Settings {
+    let mut sources = Sources::default();
+    sources.file = Some(ConfigFile::from_bytes("/model.toml".into(), config.as_bytes()).unwrap());
+    sources.settings().unwrap()
+}
+
 fn settings(rng: &mut fastrand::Rng) -> Settings {
     let mut pick = |words: &[&'static str]| words[rng.usize(..words.len())];
     let file = format!(
@@ -110,9 +116,7 @@ fn settings(rng: &mut fastrand::Rng) -> Settings {
         oracle::ROLLING_NAMES.escape_ascii(),
         protected = char::from(oracle::PROTECTED_NAME),
     );
-    let mut sources = Sources::default();
-    sources.file = Some(ConfigFile::from_bytes("/model.toml".into(), file.as_bytes()).unwrap());
-    let mut settings = sources.settings().unwrap();
+    let mut settings = parse(&file);
     // These are far below what users may set, so that a short run fills and recycles everything many times.
     settings.journal_size = Some(144 * KIB);
     settings.entry_log_size = Some(32 * KIB);
@@ -163,6 +167,15 @@ impl World {
             clock_error: Duration::ZERO,
             tally: BTreeMap::new(),
         })
+    }
+
+    /// A world under `config`, in place of the rules that the oracle knows.
+    pub fn with_config(seed: u64, config: &str) -> World {
+        let mut world = World::new(seed, None).unwrap();
+        let Settings { rules, policy, fair_share, .. } = parse(config);
+        world.settings = Settings { rules, policy, fair_share, ..world.settings };
+        world.mount_again().unwrap();
+        world
     }
 
     pub fn now(&self) -> Time {

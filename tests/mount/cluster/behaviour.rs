@@ -14,6 +14,8 @@ mod basics;
 mod by_name;
 #[path = "../operations.rs"]
 mod operations;
+#[path = "../quotas.rs"]
+mod quotas;
 #[path = "../reports.rs"]
 mod reports;
 #[path = "../retention.rs"]
