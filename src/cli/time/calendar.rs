@@ -73,7 +73,8 @@ fn date(fields: &BrokenDownTime, text: &str, today: Date) -> Option<Date> {
     let in_year = |year| Date::new(year, fields.month()?, fields.day()?).ok();
     match fields.year() {
         // jiff would take the 26 of `26/12/25` for a year, the 8 of `Dec 26 8:46`, and `0846`.
-        Some(year) => in_year(year).filter(|_| year >= 1000 && text.contains(&year.to_string())),
+        Some(year) if year < 1000 => in_year(year).filter(|_| text.starts_with(&format!("{year:04}-"))),
+        Some(year) => in_year(year).filter(|_| text.contains(&year.to_string())),
         // Syslog has no year. The last such day is meant, unless one is about to come.
         None => {
             let latest = today.checked_add(jiff::Span::new().months(1)).ok()?;
