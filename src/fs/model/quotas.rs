@@ -65,7 +65,7 @@ impl Tenants {
     }
 
     fn some_name(&mut self) -> (Ino, [u8; 1]) {
-        let dir = self.world.rng.choice(self.dirs.iter().copied().chain([Ino::ROOT])).unwrap();
+        let dir = self.world.rng.choice([&self.dirs[..], &[Ino::ROOT]].concat()).unwrap();
         (dir, [self.world.rng.u8(b'f'..b'j')])
     }
 
