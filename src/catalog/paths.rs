@@ -79,15 +79,15 @@ impl Catalog {
         value.and_then(|value| postcard::from_bytes(value).ok()).unwrap_or_default()
     }
 
-    /// The row that adds a move to those of `ledger`.
-    pub fn ledger_move(&self, ledger: LedgerId, from: &[u8], id: u64) -> Change {
+    /// The row that adds a move to those of `ledger`, and the move's position among them.
+    pub fn ledger_move(&self, ledger: LedgerId, from: &[u8], id: u64) -> (Change, usize) {
         let mut moves = self.moves(ledger);
         moves.truncate(MAX_MOVES - 1);
         while moves.len() > 1 && moves.iter().map(|step| step.from.len()).sum::<usize>() > MAX_FIRST_BYTES {
             moves.pop();
         }
         moves.push(Move { from: from.into(), id });
-        row(Owner::Ledger(ledger), &moves)
+        (row(Owner::Ledger(ledger), &moves), moves.len() - 1)
     }
 
     /// The paths that a ledger has been moved from, oldest first.

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use super::op::Op;
+use super::table::HandleFlags;
 use super::{Error, Result};
 use crate::catalog::{MAX_LOG_PATH, directory_move};
 use crate::format::FORMER_PATHS;
@@ -24,10 +25,20 @@ impl Op<'_> {
             && path.len() <= MAX_LOG_PATH
             && let Some(id) = self.new_move_id()?
         {
-            self.changes.push(self.catalog.ledger_move(ledger, path, id));
-            self.mark_writers_as_renamed(ino);
+            let (change, position) = self.catalog.ledger_move(ledger, path, id);
+            self.changes.push(change);
+            self.mark_writers(ino, HandleFlags::rename(position));
         }
         Ok(())
+    }
+
+    fn mark_writers(&mut self, ino: Ino, flag: HandleFlags) {
+        for id in self.files.write_handles(ino) {
+            if let Ok(mut handle) = self.files.get(id) {
+                handle.flags.insert(flag);
+                self.files.update(id, &handle);
+            }
+        }
     }
 
     /// Whether `ino` has entries, or may get some before its writers reopen.

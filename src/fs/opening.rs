@@ -64,7 +64,7 @@ impl Fs {
             if flags.contains(HandleFlags::WRITES) {
                 op.wake_waiting_readers(ino);
             }
-            if flags.contains(HandleFlags::RENAMED) {
+            if flags.intersects(HandleFlags::RENAMES) {
                 op.recount(ino);
             }
             if let Some((program, caller)) = idle_updater

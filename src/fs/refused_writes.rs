@@ -38,11 +38,16 @@ fn key(id: LedgerId) -> ExtensionKey {
 impl Fs {
     pub(super) fn note_refused_write(&self, id: LedgerId, bytes: u64, now: Time) {
         let this = RefusedWrites { writes: 1, bytes, first: now, last: now };
-        self.unsaved_refusals
-            .lock()
-            .entry(id)
-            .and_modify(|earlier| *earlier = earlier.and(this))
-            .or_insert(this);
+        let is_first = {
+            let mut unsaved = self.unsaved_refusals.lock();
+            let is_first = unsaved.is_empty();
+            unsaved.entry(id).and_modify(|earlier| *earlier = earlier.and(this)).or_insert(this);
+            is_first
+        };
+        if is_first {
+            // An unmount cannot wait for the feature to be listed.
+            let _ = self.bookie.upgrader.require(&REFUSED_WRITES);
+        }
     }
 
     /// The caller holds the filesystem's lock, or else some may be counted twice.

@@ -62,10 +62,17 @@ bitflags::bitflags! {
         const MOVED = 32;
         /// It was opened on a retired ledger, and stays there.
         const OPENED_RETIRED = 64;
-        /// Its file has left a name since it was opened for writing.
-        const RENAMED = 128;
         /// It has written the start of a compressed stream.
-        const COMPRESSES = 256;
+        const COMPRESSES = 128;
+        /// A bit for each of its ledger's moves, which is set if that came while it was open for writing.
+        const RENAMES = 0xff00;
+    }
+}
+
+impl HandleFlags {
+    /// The bit of `RENAMES` for the move at this position.
+    pub fn rename(position: usize) -> HandleFlags {
+        HandleFlags::from_bits_retain(0x100 << position) & HandleFlags::RENAMES
     }
 }
 

@@ -1,5 +1,6 @@
 //! `fair-share`, and the reports on who is writing.
 
+use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,11 +16,15 @@ fn quiet_log_loses_no_line(s: &Scratch, writes_per_file: usize) {
     let mut quiet = s.appender("m/logs/quiet", 0);
     let stop = AtomicBool::new(false);
     let is_rationed = AtomicBool::new(false);
+    let dir = s.path("m/logs");
+    let mut file = s.appender("m/logs/flood", 0);
     let flood = || {
-        let mut file = s.appender("m/logs/flood", 0);
         for number in (1..).take_while(|_| !stop.load(Ordering::Relaxed)) {
             if number % writes_per_file == 0 {
-                file = std::fs::File::create(s.path(&format!("m/logs/flood{number}"))).unwrap_or(file);
+                match File::create(dir.join(number.to_string())) {
+                    Ok(new) => file = new,
+                    Err(error) => assert_eq!(error.raw_os_error(), Some(libc::EDQUOT)),
+                }
             }
             if let Some(refusal) = errno(file.write_all(&noise(number as u64, 32 << 10))) {
                 assert_eq!(refusal, libc::EDQUOT);
@@ -70,7 +75,7 @@ fn top_shows_who_writes_to_operators_only() {
     assert_eq!(top("groups"), format!("pods/secret/ bash {writer} 65534 1048576 true"));
     let table = s.sh("bookiefs top m --once --by group");
     assert!(
-        table.contains("nobody") && table.contains(" 99% ") && table.ends_with("pods/secret/"),
+        table.contains("nobody") && table.contains(" 100% ") && table.ends_with("pods/secret/"),
         "{table}"
     );
 

@@ -100,7 +100,7 @@ fn names_and_tiny_entries_count_and_gaps_do_not() {
 #[test]
 fn a_quota_applies_at_once_and_a_files_group_has_its_parts() {
     let s = scratch!();
-    s.mount_with_config("[[rule]]\npath = '*.log'\nroll-to = 'beside'\nroll-size = '10KiB'");
+    s.mount_with_config("[[rule]]\npath = '*.log'\nroll-to = 'beside'\nroll-size = '10KiB'\n");
     s.sh("for n in {1..5}; do seq 10000 12000 >> m/a.log; done; echo >> m/b.log");
     s.sh("echo 'quota = \"20KiB\"' >> config.toml");
     s.control("reload");
@@ -140,6 +140,20 @@ fn a_ring_keeps_its_newest_lines_through_worker_kills_and_drops_only_parts() {
     assert_eq!(held.trim(), s.sh("seq 999"));
     assert!(s.report("events").contains("ring/ is at quota=256.0 KiB, and drops its oldest"));
     assert!(s.df("m/ring").1 > 0);
+}
+
+#[test]
+fn a_ring_cuts_what_has_no_lines() {
+    let s = scratch!();
+    mount_ring(&s, "*/", "100KiB", "");
+    for (dir, byte) in [("text", b'x'), ("binary", 0)] {
+        fs::create_dir(s.path("m").join(dir)).unwrap();
+        let mut log = s.appender(&format!("m/{dir}/log"), 0);
+        for number in 1..300 {
+            log.write_all(&[byte; 1024]).unwrap();
+            assert!(s.df(&format!("m/{dir}")).0 >= number.min(75) * KIB, "{dir}: after {number} KiB");
+        }
+    }
 }
 
 #[test]

@@ -59,8 +59,8 @@ impl SharedCatalog {
         self.read().has_had_path(ledger, path)
     }
 
-    /// The row that adds a move to those of `ledger`.
-    pub fn ledger_move(&self, ledger: LedgerId, from: &[u8], id: u64) -> Change {
+    /// The row that adds a move to those of `ledger`, and the move's position among them.
+    pub fn ledger_move(&self, ledger: LedgerId, from: &[u8], id: u64) -> (Change, usize) {
         self.read().ledger_move(ledger, from, id)
     }
 

@@ -86,7 +86,7 @@ impl Tenants {
                 self.attempt(|fs, call| fs.release(call, writer));
             }
             (34..37, ..) => {
-                drop(self.attempt(|fs, call| fs.rename(call, (dir, &name), (other_dir, &other), true)))
+                self.attempt(|fs, call| fs.rename(call, (dir, &name), (other_dir, &other), true));
             }
             (37..39, Some(ino), _) => drop(self.attempt(|fs, call| fs.link(call, ino, other_dir, &other))),
             (39..43, ..) => drop(self.attempt(|fs, call| fs.remove(call, dir, &name, false))),

@@ -172,8 +172,10 @@ impl World {
     /// A world under `config`, in place of the rules that the oracle knows.
     pub fn with_config(seed: u64, config: &str) -> World {
         let mut world = World::new(seed, None).unwrap();
-        let Settings { rules, policy, fair_share, .. } = parse(config);
-        world.settings = Settings { rules, policy, fair_share, ..world.settings };
+        let parsed = parse(config);
+        world.settings.rules = parsed.rules;
+        world.settings.policy = parsed.policy;
+        world.settings.fair_share = parsed.fair_share;
         world.mount_again().unwrap();
         world
     }

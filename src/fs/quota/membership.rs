@@ -129,8 +129,11 @@ impl Op<'_> {
             }
             let moved_from = self.catalog.moved_from(id);
             former_group = moved_from.iter().find_map(|path| self.settings.quota_of_file(path));
-            if self.files.any_writer_has(ino, HandleFlags::RENAMED) {
-                around.extend(moved_from);
+            // A file that has left a name stays in the groups around that, until its writers of that time close it.
+            for (position, path) in moved_from.into_iter().enumerate() {
+                if self.files.any_writer_has(ino, HandleFlags::rename(position)) {
+                    around.push(path);
+                }
             }
         }
         let of_directories = around.iter().flat_map(|path| self.settings.quotas_of_directories(path));
@@ -139,16 +142,6 @@ impl Op<'_> {
         quotas.sort_by(|one, other| one.group.cmp(&other.group));
         quotas.dedup();
         quotas
-    }
-
-    /// Keeps a file that leaves its name in the groups around that, until its present writers have closed it.
-    pub(in crate::fs) fn mark_writers_as_renamed(&mut self, ino: Ino) {
-        for id in self.files.write_handles(ino) {
-            if let Ok(mut handle) = self.files.get(id) {
-                handle.flags.insert(HandleFlags::RENAMED);
-                self.files.update(id, &handle);
-            }
-        }
     }
 
     /// Stages the last path of a file that is in a group, and is about to be unlinked while open.

@@ -1,12 +1,11 @@
 //! `over-quota = "drop-oldest"`: a group's files roll in small parts, and the oldest parts make room.
 //!
-//! A part holds a fifth of the quota at most. Once the ring is half full, it spans only a sixteenth of the quota's
-//! worth of the group's appends. So a drop, and the parts that straddle it in time, leave three quarters of the quota
-//! to the newest lines.
+//! A part spans a sixteenth of the quota's worth of the group's appends. So a drop, and the parts that straddle it in
+//! time, leave three quarters of the quota to the newest lines. What has no lines is cut at a fifth of the quota.
 
 use std::time::Duration;
 
-use super::accounts::{Group, GroupId, Usage};
+use super::accounts::GroupId;
 use super::rotated;
 use super::weight::NAME;
 use crate::catalog::Ledger;
@@ -22,6 +21,8 @@ const LARGEST_PART: u64 = 5;
 const USUAL_PART: u64 = 16;
 /// A file that holds less is left alone, however much its neighbours write.
 const SMALLEST_PART: u64 = 128;
+/// However small the ring, a line of this length is not torn to keep a part small.
+const LONG_LINE: u64 = 4096;
 /// A ring in which nothing can go is not searched again for this long, however often it is written to.
 const STUCK_FOR: Duration = Duration::from_millis(100);
 
@@ -39,26 +40,29 @@ impl Op<'_> {
         self.accounts.member(ino).is_some_and(|member| member.ring.is_some())
     }
 
-    /// Whether a file in a ring has made a part, once it has `more` bytes.
+    /// Whether a file in a ring has made a part, once it has `more` bytes that end a line.
     pub(in crate::fs) fn has_made_a_part(&self, ino: Ino, more: u64) -> bool {
-        let Some((group, size, appended)) = self.progress_in_ring(ino, more) else { return false };
-        let Usage { quota, used, .. } = group.usage;
-        let spans_enough = size >= quota / SMALLEST_PART && size.max(appended) >= quota / USUAL_PART;
-        size > NAME && used >= quota / 2 && spans_enough || self.has_made_the_largest_part(ino, more)
+        self.progress_in_ring(ino, more).is_some_and(|(quota, size, appended)| {
+            size > NAME.max(quota / SMALLEST_PART) && size.max(appended) >= quota / USUAL_PART
+        })
     }
 
-    pub(in crate::fs) fn has_made_the_largest_part(&self, ino: Ino, more: u64) -> bool {
-        let progress = self.progress_in_ring(ino, more);
-        progress.is_some_and(|(group, size, _)| size > NAME && size >= group.usage.quota / LARGEST_PART)
+    /// Whether a file in a ring has to roll after `data`, since no end of a line can be waited for.
+    pub(in crate::fs) fn must_be_cut(&self, ino: Ino, data: &[u8]) -> bool {
+        self.progress_in_ring(ino, 0).is_some_and(|(quota, size, _)| {
+            let has_no_lines =
+                || data.contains(&0) || size >= quota / USUAL_PART + LONG_LINE && !data.contains(&b'\n');
+            size > NAME.max(quota / LARGEST_PART) && has_no_lines()
+        })
     }
 
-    /// A file's ring, its charge, and what has been appended to the ring since its ledger began.
-    fn progress_in_ring(&self, ino: Ino, more: u64) -> Option<(&Group, u64, u64)> {
+    /// The quota of a file's ring, its charge, and what has been appended to the ring since its ledger began.
+    fn progress_in_ring(&self, ino: Ino, more: u64) -> Option<(u64, u64, u64)> {
         let member = self.accounts.member(ino)?;
         let (ring, began) = member.ring?;
         let group = self.accounts.group(ring);
         let size = member.weight.charge().max(member.weight.bytes + more);
-        Some((group, size, group.appended - began + more))
+        Some((group.usage.quota, size, group.appended - began + more))
     }
 
     /// The oldest parts that can go, until they free `excess`.

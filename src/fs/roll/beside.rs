@@ -76,6 +76,7 @@ impl Op<'_> {
         for id in self.files.write_handles(old) {
             self.follow_rolls(id)?;
         }
+        self.recount(old);
         let notice = |ino, what| Notice { dir: beside.dir, name: beside.name.clone(), ino, what };
         self.fs.notices.add(notice(old, Happening::RenamedTo(beside.rolled_name.clone())));
         self.fs.notices.add(notice(new, Happening::Created));

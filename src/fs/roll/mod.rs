@@ -55,12 +55,8 @@ impl Op<'_> {
             return Ok(());
         }
         let (_, ledger) = self.fs.ledger(ino)?;
-        let is_due = if self.is_in_ring(ino) && data.contains(&0) {
-            // This is no text, and a ring cannot wait for the end of a line.
-            self.has_made_the_largest_part(ino, 0)
-        } else {
-            data.ends_with(b"\n") && self.is_due(ino, &ledger, 0)
-        };
+        let ends_a_line = data.ends_with(b"\n") && !(self.is_in_ring(ino) && data.contains(&0));
+        let is_due = if ends_a_line { self.is_due(ino, &ledger, 0) } else { self.must_be_cut(ino, data) };
         if is_due && self.can_roll(ino, &ledger) {
             let outcome =
                 self.admit_new_ledger(ino, 0).map_err(Obstacle::from).and_then(|()| self.commit_roll(ino));
