@@ -138,7 +138,7 @@ fn nothing_carries_a_group_past_its_quota_and_a_new_worker_counts_the_same() {
     let config =
         format!("[[rule]]\npath = '/pods/'\nquota = {OUTER}\n[[rule]]\npath = 'pods/*/'\nquota = {INNER}");
     let mut refusals = 0;
-    for seed in seeds(0..40) {
+    for seed in seeds(0..100) {
         let mut tenants = Tenants::new(seed, &config, &["pods", "a", "b", "c"]);
         for step in 0..600 {
             refusals += u32::from(tenants.step());

@@ -110,10 +110,8 @@ impl Op<'_> {
 
     /// Makes room for a second inode beside `ino`, and for `more` bytes.
     pub(super) fn admit_new_ledger(&mut self, ino: Ino, more: u64) -> Result<()> {
-        if self.accounts.member(ino).is_none() {
-            return Ok(());
-        }
-        self.admit(ino, Weight::of_roll(&self.catalog.path(ino).unwrap_or_default()) + more)
+        let Some(weight) = self.accounts.member(ino).map(|member| member.weight) else { return Ok(()) };
+        self.admit(ino, weight.of_roll(&self.catalog.path(ino).unwrap_or_default()) + more)
     }
 
     /// Makes room for a new inode. `body` is absent for a regular file.

@@ -37,8 +37,8 @@ impl Weight {
         Weight { path_bytes: self.path_bytes + path.len() as u64, ..self }
     }
 
-    /// The most that a new ledger, or a second entry in a cut write, adds to the charge of one file's data.
-    pub fn of_roll(path: &[u8]) -> u64 {
-        Weight::default().with_path(path).charge() + ENTRY
+    /// The most that a new ledger, or a second entry in a cut write, adds to the charge of this file's data.
+    pub fn of_roll(self, path: &[u8]) -> u64 {
+        Weight { names: self.names, ..Weight::default() }.with_path(path).charge() + ENTRY
     }
 }
