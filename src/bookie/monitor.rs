@@ -93,6 +93,10 @@ impl Monitor {
         self.space.lock().admit_unrationed(charged, cost)
     }
 
+    pub fn rationed_room(&self) -> u64 {
+        self.space.lock().rationed_room()
+    }
+
     pub fn is_rationing(&self) -> bool {
         self.space.lock().is_rationing()
     }

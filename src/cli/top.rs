@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use console::{Alignment, Term, measure_text_width, pad_str, style};
+use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
 
 use crate::daemon::mounts;
 use crate::report::{WriterRow, Writers};
@@ -61,12 +61,12 @@ const fn column(
 const COLUMNS: [Column; 8] = [
     column("BYTES/S", Alignment::Right, 0, |row| text::size(row.bytes_per_second)),
     column("LINES/S", Alignment::Right, 70, |row| row.lines_per_second.to_string()),
-    column("TOTAL", Alignment::Right, 80, |row| text::size(row.written_bytes)),
+    column("TOTAL", Alignment::Right, 75, |row| text::size(row.written_bytes)),
     column("QUOTA", Alignment::Right, 50, share_of_quota),
     column("REFUSED", Alignment::Right, 50, |row| row.refusals.to_string()),
     column("PROGRAM", Alignment::Left, 60, |row| row.program.clone()),
     column("PID", Alignment::Right, 0, |row| row.pid.to_string()),
-    column("USER", Alignment::Left, 100, |row| user_name(row.uid)),
+    column("USER", Alignment::Left, 80, |row| user_name(row.uid)),
 ];
 
 fn share_of_quota(row: &WriterRow) -> String {
@@ -99,8 +99,8 @@ pub fn run(args: Args) -> Result<()> {
             let writers: Writers = serde_json::from_str(&json).context("writers.json is not as expected")?;
             let (height, width) = terminal.size_checked().unwrap_or((u16::MAX, u16::MAX));
             let height = if is_live { usize::from(height).saturating_sub(1) } else { usize::MAX };
-            let title = format!("{}: {}", text::path(&mountpoint), reports.read("state")?.trim());
-            let screen = screen(&title, &writers, args.by, width.into(), height);
+            let state = reports.read("state")?;
+            let screen = screen(state.trim(), &writers, args.by, width.into(), height);
             if is_live {
                 terminal.clear_screen()?;
             }
@@ -127,10 +127,10 @@ fn only_mount() -> Result<PathBuf> {
     }
 }
 
-fn screen(title: &str, writers: &Writers, by: By, width: usize, height: usize) -> String {
+fn screen(state: &str, writers: &Writers, by: By, width: usize, height: usize) -> String {
     let sum = |field: fn(&WriterRow) -> u64| writers.files.iter().map(field).sum::<u64>();
     let summary = format!(
-        "{title}, {}/s, {} lines/s, {} refused/s",
+        "{state}, {}/s, {} lines/s, {} refused/s",
         text::size(sum(|row| row.bytes_per_second)),
         sum(|row| row.lines_per_second),
         sum(|row| row.refusals_per_second)
@@ -151,8 +151,11 @@ fn screen(title: &str, writers: &Writers, by: By, width: usize, height: usize) -
         }
     }
     let room = width.saturating_sub(measure_text_width(&lines[0]));
-    let mut screen =
-        format!("{}\n{}\n", end_of(&summary, width), style(format!("{}{subject}", lines[0])).bold());
+    let mut screen = format!(
+        "{}\n{}\n",
+        truncate_str(&summary, width, "…"),
+        style(format!("{}{subject}", lines[0])).bold()
+    );
     for (line, row) in lines[1..].iter().zip(rows) {
         let line = style(format!("{line}{}", end_of(&row.path, room)));
         screen += &format!("{}\n", if row.refusals_per_second > 0 { line.red() } else { line });

@@ -59,8 +59,8 @@ pub enum Limit {
     Links(u32),
     #[error("a user can own {0} files, retired ones included; delete some, or raise max-files-per-user")]
     Files(u64),
-    #[error("{} holds {} of its quota={}; {}", text::escape(.group), text::size(*.used), text::size(*.quota), way_out(*.ring))]
-    Quota { group: Arc<[u8]>, quota: u64, used: u64, ring: Option<Keeping> },
+    #[error("{} holds {} of its quota={}; {}", text::escape(.group), text::size(*.used), text::size(*.quota), way_out(*.keeping))]
+    Quota { group: Arc<[u8]>, quota: u64, used: u64, keeping: Keeping },
     #[error(
         "a directory with over {0} names below it cannot be renamed where quotas apply; `mv` copies it instead"
     )]
@@ -73,24 +73,28 @@ pub enum Limit {
     Reports { count: usize, bytes: u64 },
 }
 
-/// Why a ring cannot make room.
+/// Why a group cannot make room.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Keeping {
+    NoRing,
+    /// What it was asked to take is more than its quota.
+    TooLarge,
     #[default]
-    Nothing,
+    NoParts,
     MinAge,
     Move,
 }
 
-fn way_out(ring: Option<Keeping>) -> &'static str {
-    match ring {
-        None => "delete some of its files, retired ones too, or raise the quota",
-        Some(Keeping::Nothing) => {
+fn way_out(keeping: Keeping) -> &'static str {
+    match keeping {
+        Keeping::TooLarge => "this alone is more than that; raise the quota",
+        Keeping::NoRing => "delete some of its files, retired ones too, or raise the quota",
+        Keeping::NoParts => {
             "too little can be dropped, since only rolled, retired and rotated parts are; delete some of its other \
              files, or raise the quota"
         }
-        Some(Keeping::MinAge) => "min-age protects its oldest parts from being dropped; raise the quota",
-        Some(Keeping::Move) => "nothing is dropped for a rename or a link; copy the file instead",
+        Keeping::MinAge => "min-age protects its oldest parts from being dropped; raise the quota",
+        Keeping::Move => "nothing is dropped for a rename or a link; copy the file instead",
     }
 }
 

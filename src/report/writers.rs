@@ -13,6 +13,9 @@ use crate::text;
 /// So many of the most recently written files are looked at.
 const FILES: usize = 4096;
 const NAMED_IN_STATUS: usize = 3;
+/// So many bytes that were written at any time weigh as much as one of the last ten seconds.
+const PAST_TO_PRESENT: u64 = 100;
+const HEAVIEST_TO_LEAST_NAMED: u64 = 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct Writers {
@@ -99,7 +102,7 @@ pub fn take(fs: &Fs) -> Writers {
             add_to(text::escape(&group.path), Some(group));
         }
         if own_groups.is_empty() {
-            add_to(file.path.rsplit_once('/').map_or("/".into(), |(dir, _)| format!("{dir}/")), None);
+            add_to(directory_of(&file.path), None);
         }
         let fullest = own_groups.iter().max_by(|one, other| one.share().total_cmp(&other.share()));
         files.push(file.in_group(fullest));
@@ -109,22 +112,50 @@ pub fn take(fs: &Fs) -> Writers {
     Writers { time: now.to_string(), files, groups }
 }
 
-/// A sentence for each of the files that ask for most, with the command that would stop its writer.
+/// What one program writes in one directory.
+struct Culprit {
+    /// The sums, with the path and the writer of its heaviest file.
+    row: Row,
+    files: usize,
+    weight: u64,
+}
+
+/// A sentence for each of the programs that ask for most, with the commands that would stop it.
 pub fn name_the_heaviest(fs: &Fs, mountpoint: &Path) -> Vec<String> {
-    let mut activity = fs.activity(FILES, Time::now());
     // What was written a while ago counts too: the writer may have given up at its first refusal.
-    let weight = |file: &FileActivity| file.demand + file.total.bytes / 100;
-    activity.sort_by_key(|file| Reverse(weight(file)));
-    let least = activity.first().map_or(0, |heaviest| weight(heaviest) / 10);
-    let heaviest = activity.iter().take_while(|file| weight(file) > least).filter_map(|file| row(fs, file));
-    let sentence = |Row { path, written_bytes, bytes_per_second, program, pid, uid, .. }| {
+    let weight = |file: &FileActivity| file.demand + file.total.bytes / PAST_TO_PRESENT;
+    let mut activity = fs.activity(FILES, Time::now());
+    activity.sort_by_key(|file| Reverse(file.total.bytes));
+    let mut culprits = BTreeMap::<_, Culprit>::new();
+    for (file, row) in activity.iter().filter_map(|file| Some((file, row(fs, file)?))) {
+        let key = (directory_of(&row.path), row.program.clone(), row.uid);
+        let culprit = culprits.entry(key).and_modify(|culprit| culprit.row.add(&row));
+        let culprit = culprit.or_insert(Culprit { row, files: 0, weight: 0 });
+        culprit.files += 1;
+        culprit.weight += weight(file);
+    }
+    let mut culprits: Vec<_> = culprits.into_values().collect();
+    culprits.sort_by_key(|culprit| Reverse(culprit.weight));
+    let least = culprits.first().map_or(0, |heaviest| heaviest.weight / HEAVIEST_TO_LEAST_NAMED);
+    let named = culprits.iter().take_while(|culprit| culprit.weight > least).take(NAMED_IN_STATUS);
+    named.map(|culprit| culprit.sentence(mountpoint)).collect()
+}
+
+impl Culprit {
+    fn sentence(&self, mountpoint: &Path) -> String {
+        let Row { path, written_bytes, bytes_per_second, program, pid, uid, .. } = &self.row;
+        let others =
+            if self.files > 1 { format!(" and {} beside it", self.files - 1) } else { String::new() };
         format!(
-            "{path} has taken {}, now at {}/s, from {program} (pid {pid}, uid {uid}); to stop that, `kill {pid}` or \
-             `bookiefs fence {}`, and for next time set a quota",
-            text::size(written_bytes),
-            text::size(bytes_per_second),
+            "{program} (pid {pid}, uid {uid}) has written {} to {path}{others}, now at {}/s; to stop that, \
+             `kill {pid}` or `bookiefs fence {}`, and for next time set a quota",
+            text::size(*written_bytes),
+            text::size(*bytes_per_second),
             text::shell_word(&format!("{}/{path}", text::path(mountpoint))),
         )
-    };
-    heaviest.take(NAMED_IN_STATUS).map(sentence).collect()
+    }
+}
+
+fn directory_of(path: &str) -> String {
+    path.rsplit_once('/').map_or("/".into(), |(dir, _)| format!("{dir}/"))
 }

@@ -152,11 +152,14 @@ impl Space {
         }
     }
 
+    pub fn rationed_room(&self) -> u64 {
+        self.budget - self.unrationed
+    }
+
     /// Whether only the rationed room is left, or so little more that the largest write would not fit in that.
     pub fn is_rationing(&self) -> bool {
-        let rationed = self.budget - self.unrationed;
         self.settings.fair_share.is_some()
-            && self.unrationed + self.scratch < (rationed / 4).min(MAX_ENTRY + 4096)
+            && self.unrationed + self.scratch < (self.rationed_room() / 4).min(MAX_ENTRY + 4096)
     }
 
     /// Counts as full the ledger directories that `cost` more bytes would carry past the threshold.

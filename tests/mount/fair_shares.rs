@@ -10,19 +10,24 @@ use nix::sys::signal::Signal;
 use crate::fixture::*;
 
 /// Floods the store beside a log of ten lines a second, until that has written for three seconds under rationing.
-fn quiet_log_loses_no_line(s: &Scratch, writes_per_file: usize) {
+fn quiet_log_loses_no_line(s: &Scratch, files: usize, writes_per_file: usize) {
     s.mount("capacity=64MiB,fair-share=10%");
     s.sh("mkdir m/logs");
     let mut quiet = s.appender("m/logs/quiet", 0);
     let stop = AtomicBool::new(false);
     let is_rationed = AtomicBool::new(false);
     let dir = s.path("m/logs");
-    let mut file = s.appender("m/logs/flood", 0);
+    let mut pool: Vec<_> = (0..files).map(|file| s.appender(&format!("m/logs/flood{file}"), 0)).collect();
+    if files > 1 {
+        // They are to be judged as old files.
+        std::thread::sleep(Duration::from_millis(2100));
+    }
     let flood = || {
         for number in (1..).take_while(|_| !stop.load(Ordering::Relaxed)) {
+            let file = &mut pool[number % files];
             if number % writes_per_file == 0 {
                 match File::create(dir.join(number.to_string())) {
-                    Ok(new) => file = new,
+                    Ok(new) => *file = new,
                     Err(error) => assert_eq!(error.raw_os_error(), Some(libc::EDQUOT)),
                 }
             }
@@ -51,15 +56,20 @@ fn quiet_log_loses_no_line(s: &Scratch, writes_per_file: usize) {
 #[test]
 fn a_flood_costs_a_quiet_log_no_line() {
     let s = scratch!();
-    quiet_log_loses_no_line(&s, usize::MAX);
+    quiet_log_loses_no_line(&s, 1, usize::MAX);
     let status = s.report("status").split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(status.contains(&format!("`kill {}`", std::process::id())), "{status}");
-    s.sh("rm m/logs/flood; bookiefs gc m; head -c 5M /dev/urandom >> m/logs/again");
+    s.sh("rm m/logs/flood0; bookiefs gc m; head -c 5M /dev/urandom >> m/logs/again");
 }
 
 #[test]
 fn nor_does_a_flood_of_new_files() {
-    quiet_log_loses_no_line(&scratch!(), 2);
+    quiet_log_loses_no_line(&scratch!(), 1, 2);
+}
+
+#[test]
+fn nor_does_a_flood_that_is_spread_over_many_files() {
+    quiet_log_loses_no_line(&scratch!(), 400, usize::MAX);
 }
 
 #[test]

@@ -143,6 +143,20 @@ fn a_ring_keeps_its_newest_lines_through_worker_kills_and_drops_only_parts() {
 }
 
 #[test]
+fn a_ring_that_is_set_on_large_logs_takes_their_next_lines() {
+    let s = scratch!();
+    s.mount_with_config("");
+    s.sh("mkdir m/d; seq 200000 | tee m/d/access.log > m/d/error.log");
+    let _idle = s.appender("m/d/error.log", 0);
+    fs::write(s.path("config.toml"), "[[rule]]\npath = 'd/'\nquota = '1MiB'\nover-quota = 'drop-oldest'")
+        .unwrap();
+    s.control("reload");
+    s.sh("echo next >> m/d/access.log; touch m/d/new.log; for n in {1..30}; do seq 9000 >> m/d/access.log; done");
+    assert!((768 * KIB..=1024 * KIB).contains(&used(&s, "d/")));
+    s.sh("cd m/d; mv $(ls access.log.* | head -n 1) kept; for n in {1..30}; do seq 9000 >> access.log; done; ls kept");
+}
+
+#[test]
 fn a_ring_cuts_what_has_no_lines() {
     let s = scratch!();
     mount_ring(&s, "*/", "100KiB", "");

@@ -62,8 +62,10 @@ struct Meter {
 }
 
 pub(super) struct Activity {
-    /// A file's is under the number of its history, so that it lasts through rolls.
+    /// A file's is under the inode that began its history, so that it lasts through rolls.
     meters: LruCache<Ino, Meter, FxBuildHasher>,
+    /// What all files together were asked to take while they were not heavy.
+    light_demand: Demand,
     /// By thread, each with when it was looked up.
     writers: LruCache<u32, (Arc<Writer>, Time), FxBuildHasher>,
 }
@@ -72,6 +74,7 @@ impl Default for Activity {
     fn default() -> Activity {
         Activity {
             meters: LruCache::with_hasher(KEPT, FxBuildHasher),
+            light_demand: Demand::default(),
             writers: LruCache::with_hasher(THREADS_KEPT, FxBuildHasher),
         }
     }

@@ -162,8 +162,8 @@ fn a_ring_takes_every_line_and_keeps_the_newest_three_quarters() {
     for seed in seeds(0..20) {
         let mut tenants = Tenants::new(seed, &config, &["ring"]);
         let dir = tenants.dirs[0];
-        let names = &[b"a", b"b", b"c"][..tenants.world.rng.usize(1..=3)];
-        let writers: Vec<_> = names.iter().map(|name| tenants.open(dir, *name).unwrap()).collect();
+        let names = &b"abcdefghij"[..tenants.world.rng.usize(1..=10)];
+        let writers: Vec<_> = names.iter().map(|name| tenants.open(dir, &[*name]).unwrap()).collect();
         // Each line's history, entry and length.
         let mut lines = Vec::new();
         for step in 0..1500 {

@@ -39,6 +39,8 @@ pub struct Group {
     /// All that has been appended to its members.
     pub appended: u64,
     pub stuck: Option<Stuck>,
+    /// When a ring last looked for files that are too large.
+    pub last_sweep: Time,
 }
 
 /// The outcome of a ring's last search that found too little to drop.
@@ -100,6 +102,10 @@ impl Usage {
 impl Group {
     pub fn is_ring(&self) -> bool {
         self.usage.is_ring()
+    }
+
+    pub fn members_that_are_no_parts(&self) -> u64 {
+        (self.members - self.parts.len()) as u64
     }
 
     /// By how much `more` would carry it past its quota.
@@ -235,7 +241,14 @@ impl Accounts {
         self.by_path.insert(path.clone(), id);
         let Quota { bytes, over_quota, rule, .. } = *quota;
         let usage = Usage { path, quota: bytes, over_quota, rule, used: 0, refusals: 0, dropped_bytes: 0 };
-        self.groups[id] = Some(Group { usage, members: 0, parts: BTreeSet::new(), appended: 0, stuck: None });
+        self.groups[id] = Some(Group {
+            usage,
+            members: 0,
+            parts: BTreeSet::new(),
+            appended: 0,
+            stuck: None,
+            last_sweep: Time::default(),
+        });
         id
     }
 

@@ -82,8 +82,8 @@ impl Op<'_> {
             standing.own_quota = self.settings.quota_of_directory(paths.first().map_or(&[], |path| path));
         }
         if let Some((_, ledger)) = self.catalog.ledger_of(ino)
-            && let [(_, name)] = &names[..]
-            && (ledger.is_retired() || rotated::origin(name).is_some())
+            && let [(dir, name)] = &names[..]
+            && (*dir == Ino::RETIRED || rotated::origin(name).is_some())
         {
             standing.part_time = Some(if ledger.entries() == 0 { inode.mtime } else { ledger.last_time });
         }

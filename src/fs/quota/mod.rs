@@ -3,6 +3,7 @@
 //! Invariants:
 //! - Whatever adds to a group is checked first, under the filesystem's lock, and refused whole.
 //! - Each commit is followed by a recount of the inodes that it changed. Only a plain append is counted by itself.
+//! - A group is over its quota only by what it held before it had that quota.
 //! - A ring drops nothing for a change that it then refuses.
 
 mod accounts;
@@ -22,7 +23,7 @@ use super::error::Keeping;
 use super::op::Op;
 use super::{Fs, Limit, Result};
 use crate::catalog::{Body, Name};
-use crate::config::{OverQuota, Quota};
+use crate::config::Quota;
 use crate::ids::Ino;
 use crate::space::Access;
 
@@ -69,6 +70,12 @@ impl Op<'_> {
             return Ok(ino);
         };
         if !self.would_roll_make_room(ino, &groups, data) {
+            let file = self.fs.ledger(ino)?.1.file;
+            let is_live = self.catalog.last_of_history(file).is_some_and(|(_, last)| last.inode == ino);
+            if is_live && self.roll_oversized(group)? {
+                let live = self.catalog.last_of_history(file).map_or(ino, |(_, last)| last.inode);
+                return self.admit_entry(live, data, if live == ino { gaps } else { 0 });
+            }
             let is_protected =
                 self.catalog.ledger_of(ino).is_some_and(|(id, ledger)| self.is_protected(id, &ledger));
             return Err(self.refuse(group, if is_protected { Keeping::MinAge } else { keeping }));
@@ -125,6 +132,9 @@ impl Op<'_> {
         };
         let quotas = quotas_at(&self.settings, &self.catalog.path_in(dir, name), body.is_none());
         let groups: Vec<_> = quotas.iter().filter_map(|quota| self.accounts.find(&quota.group)).collect();
+        if let Err((group, _)) = self.check_groups(&groups, weight.charge()) {
+            self.roll_oversized(group)?;
+        }
         self.admit_to(&groups, weight.charge())
     }
 
@@ -143,8 +153,11 @@ impl Op<'_> {
             if excess == 0 {
                 continue;
             }
-            if !group.is_ring() || more > group.usage.quota {
-                return Err((id, Keeping::Nothing));
+            if more > group.usage.quota {
+                return Err((id, Keeping::TooLarge));
+            }
+            if !group.is_ring() {
+                return Err((id, Keeping::NoRing));
             }
             if let Some(keeping) = self.was_stuck_just_now(id, excess) {
                 return Err((id, keeping));
@@ -172,9 +185,11 @@ impl Op<'_> {
 
     fn refuse(&mut self, id: GroupId, keeping: Keeping) -> super::Error {
         self.accounts.note_refusal(id);
-        let Usage { path, quota, used, over_quota, .. } = self.accounts.group(id).usage.clone();
-        let ring = (over_quota == OverQuota::DropOldest).then_some(keeping);
-        Limit::Quota { group: path, quota, used, ring }.into()
+        let group = self.accounts.group(id);
+        let keeping =
+            if group.is_ring() || matches!(keeping, Keeping::TooLarge) { keeping } else { Keeping::NoRing };
+        let Usage { path, quota, used, .. } = group.usage.clone();
+        Limit::Quota { group: path, quota, used, keeping }.into()
     }
 
     /// Whether the groups of a new name for `ino` have room for it.
@@ -241,7 +256,7 @@ impl Op<'_> {
                         group: quota.group.into(),
                         quota: quota.bytes,
                         used: 0,
-                        ring: None,
+                        keeping: Keeping::TooLarge,
                     }
                     .into());
                 }

@@ -1,8 +1,10 @@
 //! `over-quota = "drop-oldest"`: a group's files roll in small parts, and the oldest parts make room.
 //!
-//! A part spans a sixteenth of the quota's worth of the group's appends. So a drop, and the parts that straddle it in
-//! time, leave three quarters of the quota to the newest lines. What has no lines is cut at a fifth of the quota.
+//! A part spans a sixteenth of the quota's worth of the group's appends, and the files that are too small to roll hold
+//! another sixteenth together. So a drop, and the files that straddle it in time, leave three quarters of the quota to
+//! the newest lines. What has no lines is cut at a fifth of the quota.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::accounts::GroupId;
@@ -13,13 +15,14 @@ use crate::events::Kind;
 use crate::fs::Result;
 use crate::fs::error::Keeping;
 use crate::fs::op::Op;
+use crate::fs::table::HandleFlags;
 use crate::ids::{Ino, LedgerId};
 use crate::text;
 
 // These divide the quota.
 const LARGEST_PART: u64 = 5;
 const USUAL_PART: u64 = 16;
-/// A file that holds less is left alone, however much its neighbours write.
+/// A file that holds less is left alone, however much its neighbours write, unless it has many.
 const SMALLEST_PART: u64 = 128;
 /// However small the ring, a line of this length is not torn to keep a part small.
 const LONG_LINE: u64 = 4096;
@@ -42,27 +45,49 @@ impl Op<'_> {
 
     /// Whether a file in a ring has made a part, once it has `more` bytes that end a line.
     pub(in crate::fs) fn has_made_a_part(&self, ino: Ino, more: u64) -> bool {
-        self.progress_in_ring(ino, more).is_some_and(|(quota, size, appended)| {
-            size > NAME.max(quota / SMALLEST_PART) && size.max(appended) >= quota / USUAL_PART
-        })
+        let Some(member) = self.accounts.member(ino) else { return false };
+        let Some((ring, began)) = member.ring else { return false };
+        let ring = self.accounts.group(ring);
+        let charge = member.weight.charge().max(member.weight.bytes + more);
+        let span = ring.appended - began + more;
+        let smallest = ring.usage.quota / SMALLEST_PART.max(USUAL_PART * ring.members_that_are_no_parts());
+        charge > NAME.max(smallest) && charge.max(span) >= ring.usage.quota / USUAL_PART
     }
 
     /// Whether a file in a ring has to roll after `data`, since no end of a line can be waited for.
     pub(in crate::fs) fn must_be_cut(&self, ino: Ino, data: &[u8]) -> bool {
-        self.progress_in_ring(ino, 0).is_some_and(|(quota, size, _)| {
-            let has_no_lines =
-                || data.contains(&0) || size >= quota / USUAL_PART + LONG_LINE && !data.contains(&b'\n');
-            size > NAME.max(quota / LARGEST_PART) && has_no_lines()
-        })
+        let Some((charge, quota)) = self.oversize(ino) else { return false };
+        data.contains(&0) || charge >= quota / USUAL_PART + LONG_LINE && !data.contains(&b'\n')
     }
 
-    /// The quota of a file's ring, its charge, and what has been appended to the ring since its ledger began.
-    fn progress_in_ring(&self, ino: Ino, more: u64) -> Option<(u64, u64, u64)> {
+    /// A file's charge and its ring's quota, if it is larger than a part should be.
+    fn oversize(&self, ino: Ino) -> Option<(u64, u64)> {
         let member = self.accounts.member(ino)?;
-        let (ring, began) = member.ring?;
-        let group = self.accounts.group(ring);
-        let size = member.weight.charge().max(member.weight.bytes + more);
-        Some((group.usage.quota, size, group.appended - began + more))
+        let (charge, quota) = (member.weight.charge(), self.accounts.group(member.ring?.0).usage.quota);
+        (charge > NAME.max(quota / LARGEST_PART)).then_some((charge, quota))
+    }
+
+    /// Rolls the files that are being written, and had grown large before they were in this ring. Until then they are
+    /// no parts, and can keep each other from ever writing again. Returns whether any has rolled.
+    pub(super) fn roll_oversized(&mut self, ring: GroupId) -> Result<bool> {
+        let group = self.accounts.group_mut(ring);
+        if !group.is_ring() || group.last_sweep.distance_to(self.call.now) < STUCK_FOR {
+            return Ok(false);
+        }
+        let writers = self.files.all().filter(|(_, handle)| handle.flags.contains(HandleFlags::WRITES));
+        let is_member =
+            |ino: &Ino| self.accounts.member(*ino).is_some_and(|member| member.groups.contains(&ring));
+        let written: BTreeSet<Ino> = writers.map(|(_, handle)| handle.ino).filter(is_member).collect();
+        let mut has_rolled = false;
+        for ino in written {
+            let (id, ledger) = self.fs.ledger(ino)?;
+            if self.oversize(ino).is_some() && self.can_roll(ino, &ledger) && !self.is_protected(id, &ledger)
+            {
+                has_rolled |= self.roll_now(ino)?.is_some();
+            }
+        }
+        self.accounts.group_mut(ring).last_sweep = self.call.now;
+        Ok(has_rolled)
     }
 
     /// The oldest parts that can go, until they free `excess`.
@@ -80,7 +105,8 @@ impl Op<'_> {
             }
             let charge = self.accounts.member(*ino).map_or(0, |member| member.weight.charge());
             drops.freed += charge;
-            // A part from before the quota cannot be cut, and may be all that there is of the newest lines.
+            // A part from before the quota cannot be cut, and may be all that there is of the newest lines. It
+            // counts as freed, so that the writer goes on.
             let is_spared =
                 charge > group.usage.quota && group.usage.used - drops.freed < group.usage.quota / 4 * 3;
             if !is_spared {
