@@ -68,7 +68,7 @@ fn the_shipped_unit_rules_and_examples_are_valid() {
          systemd-analyze --man=no verify ./bookiefs@.service 2>&1"
     ));
     assert_eq!(said, "");
-    s.sh("sed -E 's/^#([a-z[])/\\1/; /^(ledger-dirs|index-dir|journal-dir|cluster|volume)/d' example.toml > all.toml; bookiefs mount store m --config all.toml");
+    s.sh("sed -E 's/^#([a-z[])/\\1/; /^(ledger-dirs|index-dir|journal-dir|cluster|volume)/d' example.toml > all.toml; bookiefs mount store m --config all.toml; mkdir -p m/services/web");
     let unknown = "grep -oE 'bookiefs_[a-z_]+' alerts.yml | grep -v bookies | while read -r name; do grep -q \"^$name[{ ]\" m/.bookie/metrics || echo $name; done";
     assert_eq!(s.sh(unknown), "");
 }

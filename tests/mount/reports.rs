@@ -18,10 +18,11 @@ fn hostile_names_break_no_report() {
     for report in ["status", "status.json", "disks", "metrics", "config", "ledgers", "events"] {
         assert!(!s.report(report).contains(|c: char| c.is_control() && c != '\n'), "{report}");
     }
-    assert_eq!(s.sh("awk '{ print NF }' m/.bookie/{ledgers,disks} | uniq -c | xargs"), "9 7");
+    assert_eq!(s.sh("awk '{ print NF }' m/.bookie/{ledgers,disks} | uniq -c | xargs"), "1 8 8 7");
     assert_eq!(s.sh("grep -c ' refused 1 EPERM' m/.bookie/events"), "4");
     s.sh(r#"promtool check metrics < m/.bookie/metrics; awk 'NR > 1 { print "retire", $7 }' m/.bookie/ledgers > m/.bookie/control"#);
     assert_eq!(s.status()["retired_ledgers"], 4);
+    assert_eq!(s.sh("awk '$2 == \"retired\" { print NF }' m/.bookie/ledgers | xargs"), "8 8 8 8");
 }
 
 #[test]
