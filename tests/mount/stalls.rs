@@ -67,10 +67,14 @@ fn a_scrub_that_waits_for_the_catalog_holds_up_no_append() {
     let scrub = s.spawn("echo scrub > m/.bookie/control");
     wait_for("the scrub to be stuck", || s.sh("cat trace").contains("fadvise64("));
 
-    // This takes enough checkpoints for the catalog to move to a new segment behind the scrub's back.
-    let writer = s.spawn("dd if=/dev/zero of=m/log bs=64k count=512 status=none");
+    // This goes on until checkpoints have moved the catalog to a new segment behind the scrub's back.
+    let writer = s.spawn(
+        "ls store/ledgers/0000000001.catalog > /dev/null
+         while [ -e store/ledgers/0000000001.catalog ]; do
+             dd if=/dev/zero bs=64k count=512 status=none >> m/log
+         done",
+    );
     assert_eq!(s.finish(writer, None), Some(0));
-    assert!(!s.path("store/ledgers/0000000001.catalog").exists());
     s.finish(strace, Some(Signal::SIGKILL));
     assert_eq!(s.finish(scrub, None), Some(0));
     assert!(s.report("events").contains("found no damage"));
