@@ -68,7 +68,7 @@ impl fmt::Display for Action {
             Action::Rename => "rename",
             Action::Replace => "replace",
             Action::SetAside => "set aside",
-            Action::SetAttributes => "set the mode and times of",
+            Action::SetAttributes => "set the owner, ACLs, extended attributes, mode and times of",
             Action::Start => "start",
             Action::Stat => "stat",
             Action::Sync => "sync",

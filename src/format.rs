@@ -14,8 +14,20 @@ pub const WITHOUT_FEATURES: u32 = 1;
 pub const WITH_FEATURES: u32 = 2;
 
 /// The features that this bookiefs has. Once a release has had one, its number and need are fixed.
-const KNOWN: &[Feature] =
-    &[TIME_STEPS, BIRTH_TIMES, ROLLED_FILES, FORMER_PATHS, NAME_CURSORS, UNLINKED_PATHS, REFUSED_WRITES];
+const KNOWN: &[Feature] = &[
+    TIME_STEPS,
+    BIRTH_TIMES,
+    ROLLED_FILES,
+    FORMER_PATHS,
+    NAME_CURSORS,
+    UNLINKED_PATHS,
+    REFUSED_WRITES,
+    XATTRS,
+    ACLS,
+    DEVICE_NODES,
+    IN_PLACE_FILES,
+    ADOPTED_LEDGERS,
+];
 
 /// Where the times of a ledger's entries go back. Without it, a search by time would miss entries.
 pub const TIME_STEPS: Feature =
@@ -40,6 +52,21 @@ pub const UNLINKED_PATHS: Feature =
 /// How many writes a ledger has been refused.
 pub const REFUSED_WRITES: Feature =
     Feature { name: Cow::Borrowed("refused-writes"), tag: Tag { number: 7, need: Need::Ignorable } };
+
+/// Extended attributes.
+pub const XATTRS: Feature =
+    Feature { name: Cow::Borrowed("xattrs"), tag: Tag { number: 8, need: Need::Ignorable } };
+/// POSIX ACLs. Without it, a file's whole group would get the rights of the mask.
+pub const ACLS: Feature = Feature { name: Cow::Borrowed("acls"), tag: Tag { number: 9, need: Need::Read } };
+/// Two more kinds of inode.
+pub const DEVICE_NODES: Feature =
+    Feature { name: Cow::Borrowed("device-nodes"), tag: Tag { number: 10, need: Need::Read } };
+/// Regular files whose content is a plain file in STORE.
+pub const IN_PLACE_FILES: Feature =
+    Feature { name: Cow::Borrowed("in-place-files"), tag: Tag { number: 11, need: Need::Read } };
+/// Which ledgers `adopt` has brought in. Without it, retention would delete them.
+pub const ADOPTED_LEDGERS: Feature =
+    Feature { name: Cow::Borrowed("adopted-ledgers"), tag: Tag { number: 12, need: Need::Write } };
 
 /// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -81,6 +81,11 @@ impl Time {
         Time(i64::try_from(millis.saturating_mul(1_000_000)).unwrap_or(i64::MAX))
     }
 
+    /// From the two fields that `stat` has for a time.
+    pub fn from_parts(seconds: i64, nanos: i64) -> Time {
+        Time(seconds.saturating_mul(1_000_000_000).saturating_add(nanos))
+    }
+
     pub fn plus(self, span: Duration) -> Time {
         Time(self.0.saturating_add(i64::try_from(span.as_nanos()).unwrap_or(i64::MAX)))
     }

@@ -7,6 +7,7 @@ mod cli;
 
 mod daemon;
 
+mod adoption;
 mod fuse;
 
 mod offline;
@@ -37,7 +38,10 @@ mod events;
 mod ids;
 mod locks;
 mod logging;
+mod mount_table;
 mod process;
+mod progress;
+mod sparse;
 mod sys;
 mod test_hooks;
 mod text;

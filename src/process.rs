@@ -20,6 +20,16 @@ pub fn program_name(pid: u32) -> String {
     }
 }
 
+/// As `name (pid N)`.
+pub fn describe(pid: u32) -> String {
+    format!("{} (pid {pid})", program_name(pid))
+}
+
+pub fn all() -> Vec<u32> {
+    let processes = procfs::process::all_processes().into_iter().flatten();
+    processes.flatten().map(|process| process.pid() as u32).collect()
+}
+
 /// The process that `thread` belongs to, or else that number again.
 pub fn process_of(thread: u32) -> u32 {
     status(thread).map_or(thread, |status| status.tgid as u32)

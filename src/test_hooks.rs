@@ -14,3 +14,10 @@ pub fn panic_if_asked(input: &[u8]) {
         panic!("a test has asked for it");
     }
 }
+
+/// Dies as of `kill -9`, if `BOOKIEFS_TEST_HOOKS` is the name of this step.
+pub fn die_if_asked(step: &str) {
+    if are_on() && std::env::var("BOOKIEFS_TEST_HOOKS").is_ok_and(|asked| asked == step) {
+        let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+    }
+}

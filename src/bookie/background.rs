@@ -34,6 +34,14 @@ impl Bookie {
         run("read-ahead", run_read_ahead);
     }
 
+    /// In a process that has not started the threads: does once what a change may be waiting for.
+    /// If any of it fails, the change will be told why.
+    pub fn catch_up_without_threads(&self) {
+        let _ = self.committer.sync();
+        let _ = self.checkpointer.checkpoint();
+        self.upgrader.list_wanted();
+    }
+
     /// Does `work` on a thread of its own, and waits for it. In an outage this returns an error, and
     /// the thread goes on waiting for the medium.
     pub fn run_until_outage(self: &Arc<Bookie>, work: fn(&Bookie) -> Result<()>) -> Result<()> {

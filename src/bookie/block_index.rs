@@ -138,7 +138,7 @@ impl BlockIndex {
         self.context.stats.index_bytes.set(state.index.as_ref().map_or(0, Index::bytes_on_disk) as i64);
     }
 
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         let mut state = self.state.lock();
         state.dir = None;
         if let Some(Err(error)) = state.index.take().map(Index::close) {

@@ -90,19 +90,13 @@ impl Bookie {
     /// Closed `for_good`, the next mount has nothing to replay, and may be on another host.
     pub fn close(&self, for_good: bool) -> Result<()> {
         self.context.medium.wait_out_outages(false);
-        if !for_good {
-            // This waits for a rebuild to end, and writers are still there, so it comes while they are served.
-            self.index.close();
-        }
         self.committer.close();
         let mut outcome = self.committer.sync_journal();
         if for_good && outcome.is_ok() && self.monitor.allows_upkeep().is_ok() {
             // With no room, the entries stay in the journal, and are as safe there.
             outcome = self.checkpointer.checkpoint().or_else(Error::unless_no_space);
         }
-        if for_good {
-            self.index.close();
-        }
+        self.index.close();
         outcome.clone()?;
         if self.committer.has_unjournaled_deletions() {
             outcome = self.committer.sync();

@@ -15,6 +15,7 @@ use crate::catalog::Allocation;
 use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::locks::{Mutex, Rank};
+use crate::medium::Reading;
 use crate::space::{Access, Admission, Failure, Refusal, Shortage, Space, State};
 
 pub type FailureHook = Box<dyn Fn(&Failure) + Send + Sync>;
@@ -91,6 +92,26 @@ impl Monitor {
 
     pub(super) fn admit_unrationed(&self, charged: u64, cost: u64) -> Admission {
         self.space.lock().admit_unrationed(charged, cost)
+    }
+
+    /// Keeps others out of `wanted` bytes of STORE's `device` if they fit, until [`Monitor::measure_in_place`].
+    /// Returns how much room there is, too.
+    pub(super) fn grant_in_place(&self, device: Reading, charged: u64, wanted: u64) -> (Admission, u64) {
+        let mut space = self.space.lock();
+        let room = space.room_in_place(device);
+        let admission = space.admit_within(room, charged, wanted);
+        if admission == Admission::Fits {
+            space.granted += wanted;
+        }
+        (admission, room)
+    }
+
+    /// In-place files have grown by `growth`, or shrunk, and need no more of what was `granted` for that.
+    pub fn measure_in_place(&self, growth: i64, granted: u64) {
+        self.measure_and(|space| {
+            space.in_place = space.in_place.saturating_add_signed(growth);
+            space.granted -= granted;
+        });
     }
 
     pub fn rationed_room(&self) -> u64 {

@@ -9,6 +9,7 @@
 //!
 //! It takes any rows at all without a panic, since a repair feeds it what is left of a damaged store.
 
+mod acl;
 mod cursor;
 mod file;
 mod footprint;
@@ -22,10 +23,12 @@ mod paths;
 mod rows;
 mod time_steps;
 mod totals;
+mod xattrs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
+pub use acl::Acl;
 pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
@@ -38,6 +41,7 @@ pub use rows::{
 };
 pub use time_steps::{Stretch, TimeStep};
 pub use totals::Totals;
+pub use xattrs::{ACCESS_ACL, DEFAULT_ACL, Xattr, feature_of_xattr, is_acl};
 
 use self::gaps::Gaps;
 use self::paths::FormerStays;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::Tag;
+use crate::format::{DEVICE_NODES, Feature, IN_PLACE_FILES, Tag};
 use crate::ids::{EntryId, Ino, LedgerId, LogId, Time};
 use crate::journal::Position;
 use crate::medium::DirId;
@@ -34,6 +34,28 @@ pub enum Body {
     Symlink(Name),
     Fifo,
     Socket,
+    /// With its number, as `mknod` takes it.
+    CharDevice(u32),
+    BlockDevice(u32),
+    /// A regular file that is no ledger. Once it `is_stored`, a durable file in STORE has its content.
+    InPlace {
+        is_stored: bool,
+    },
+}
+
+impl Body {
+    /// The feature that a store must list before it has such an inode.
+    pub fn feature(&self) -> Option<Feature> {
+        match self {
+            Body::CharDevice(_) | Body::BlockDevice(_) => Some(DEVICE_NODES),
+            Body::InPlace { .. } => Some(IN_PLACE_FILES),
+            Body::File(_) | Body::Directory | Body::Symlink(_) | Body::Fifo | Body::Socket => None,
+        }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        matches!(self, Body::InPlace { .. })
+    }
 }
 
 impl Inode {

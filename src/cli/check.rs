@@ -43,7 +43,7 @@ impl StoreArgs {
             sources.add_options(options)?;
         }
         let settings = sources.settings()?;
-        let progress = super::progress_bar("verifying");
+        let progress = crate::progress::bar("verifying");
         Ok((Survey::take(&store, &settings, intent, &progress)?, settings))
     }
 }

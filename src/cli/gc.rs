@@ -19,7 +19,7 @@ pub fn run(args: Args) -> Result<()> {
         "cannot open .bookie/control, which takes the mounting user or root, and a mount that is not ro",
     )?;
     let collection = std::thread::spawn(move || control.write_all(b"gc\n"));
-    let bar = super::progress_bar("compacting");
+    let bar = crate::progress::bar("compacting");
     while !collection.is_finished() {
         let progress = reports.snapshot()?.gc;
         if progress.running {

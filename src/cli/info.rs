@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::stream::Stream;
 use crate::catalog::LedgerState;
-use crate::fs::stream::protocol::{LedgerInfo, Request};
+use crate::fs::stream::protocol::{LedgerInfo, Request, Response};
 use crate::ids::{LedgerId, Time};
 use crate::text;
 
@@ -70,8 +70,34 @@ fn earlier_ledgers(stream: &Stream) -> Result<Vec<LedgerInfo>> {
     }
 }
 
+fn write_fields(out: &mut impl Write, fields: &[(&str, Value)]) -> Result<()> {
+    for (name, value) in fields {
+        writeln!(out, "{:<22}{}", name.replace('_', " ") + ":", plain(value))?;
+    }
+    Ok(())
+}
+
+fn show_in_place(bytes: u64, bytes_on_disk: u64, as_json: bool) -> Result<()> {
+    const NOTE: &str = "this is no ledger, and has none of a ledger's promises: it can be overwritten, has no \
+                        entries or checksums, is durable only once synced, and stays on this host";
+    let fields = [
+        ("state", json!("in-place")),
+        ("bytes", json!(bytes)),
+        ("bytes_on_disk", json!(bytes_on_disk)),
+        ("note", json!(NOTE)),
+    ];
+    let mut out = std::io::stdout().lock();
+    if as_json {
+        return Ok(writeln!(out, "{:#}", Value::from_iter(fields))?);
+    }
+    write_fields(&mut out, &fields)
+}
+
 pub fn run(args: Args) -> Result<()> {
     let stream = Stream::open(&args.file)?;
+    if let Response::InPlace { bytes, bytes_on_disk } = stream.ask(&Request::Info)? {
+        return show_in_place(bytes, bytes_on_disk, args.json);
+    }
     let own = stream.ledger(&Request::Info)?;
     let earlier = earlier_ledgers(&stream)?;
     let mut out = std::io::stdout().lock();
@@ -80,9 +106,7 @@ pub fn run(args: Args) -> Result<()> {
         object["earlier"] = earlier.iter().map(|info| Value::from_iter(fields(&stream, info))).collect();
         return Ok(writeln!(out, "{object:#}")?);
     }
-    for (name, value) in fields(&stream, &own) {
-        writeln!(out, "{:<22}{}", name.replace('_', " ") + ":", plain(&value))?;
-    }
+    write_fields(&mut out, &fields(&stream, &own))?;
     for info in &earlier {
         let object = Value::from_iter(fields(&stream, info));
         let [id, count, first, bytes, from, to, path] =

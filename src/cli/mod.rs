@@ -1,6 +1,7 @@
 //! The command line, one file a command.
 
 mod ack;
+mod adopt;
 mod check;
 mod cursor;
 mod export;
@@ -32,7 +33,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 #[cfg(any(test, fuzzing))]
 pub use self::time::parse as parse_time;
@@ -59,6 +59,7 @@ struct Cli {
 enum Command {
     Mount(mount::Args),
     Unmount(unmount::Args),
+    Adopt(adopt::Args),
     Restart(restart::Args),
     Status(status::Args),
     Top(top::Args),
@@ -104,6 +105,7 @@ impl Command {
             Command::Status(args) => return status::run(args),
             Command::Check(args) => return check::run(args),
             Command::Mount(args) => mount::run(args)?,
+            Command::Adopt(args) => adopt::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
             Command::Restart(args) => restart::run(args)?,
             Command::Top(args) => top::run(args)?,
@@ -132,19 +134,19 @@ impl Command {
 pub fn main() -> ExitCode {
     let command = Cli::try_parse_from(arguments()).unwrap_or_else(|error| exit_with_usage(&error)).command;
     let failure_code = command.failure_code();
-    let is_mount = matches!(command, Command::Mount(_));
+    let stop_code = if let Command::Mount(args) = &command { Some(args.stop_exit_code) } else { None };
     match command.run() {
         Ok(code) => code.into(),
         // Whoever closed the pipe has read enough.
         Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let message = format!("bookiefs: {error:#}\n");
-            if is_mount {
+            if stop_code.is_some() {
                 print_unless_stalled(message);
             } else {
                 eprint!("{message}");
             }
-            failure_code.into()
+            stop_code.filter(|_| error.is::<daemon::StoppedWhenFull>()).unwrap_or(failure_code).into()
         }
     }
 }
@@ -222,17 +224,5 @@ impl Reports {
 
     fn snapshot(&self) -> Result<Snapshot> {
         serde_json::from_str(&self.read("status.json")?).context("status.json is not as expected")
-    }
-}
-
-/// Takes the bytes done and the total. It is drawn on stderr, if that is a terminal, until it is dropped.
-fn progress_bar(doing: &'static str) -> impl Fn(u64, u64) {
-    let style =
-        ProgressStyle::with_template("{msg} [{bar:30}] {binary_bytes} of {binary_total_bytes}, {eta} left");
-    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("#>.");
-    let bar = ProgressBar::new(0).with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
-    move |done, total| {
-        bar.set_length(total);
-        bar.set_position(done);
     }
 }

@@ -32,6 +32,9 @@ pub struct Args {
     /// Stay until unmounted, and log to stderr
     #[arg(long)]
     foreground: bool,
+    /// Exit with this when when-full=stop ends a mount in the foreground, to tell that from a failure
+    #[arg(long, value_name = "CODE", default_value_t = 1)]
+    pub(super) stop_exit_code: u8,
 }
 
 pub fn run(args: Args) -> Result<()> {

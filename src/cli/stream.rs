@@ -11,11 +11,11 @@ use nix::errno::Errno;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 
 use crate::catalog::{Cursor, LedgerState};
-use crate::fs::RefusedWrites;
 use crate::fs::stream::protocol::{
     Absence, BUFFER, COMMAND, CursorAction, CursorInfo, LedgerInfo, PATH_COMMAND, PathQuestion, PathRequest,
     Request, Response,
 };
+use crate::fs::{Invalid, RefusedWrites};
 use crate::ids::{EntryId, LedgerId, Time};
 use crate::text;
 
@@ -52,6 +52,7 @@ impl Stream {
     pub fn ledgers(&self, request: &Request) -> Result<Vec<LedgerInfo>> {
         match self.ask(request)? {
             Response::Ledgers(ledgers) => Ok(ledgers),
+            Response::InPlace { .. } => bail!("{}: {}", self.name, Invalid::InPlace),
             _ => Err(unexpected()),
         }
     }

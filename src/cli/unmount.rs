@@ -29,9 +29,13 @@ pub fn run(args: Args) -> Result<()> {
     if args.lazy || mount.is_dead() {
         return unmount(&mount, true);
     }
-    let outcome = open_outcome(&mount);
-    unmount(&mount, false)?;
-    wait_until_closed(&mount)?;
+    unmount_and_wait(&mount)
+}
+
+pub(super) fn unmount_and_wait(mount: &Mount) -> Result<()> {
+    let outcome = open_outcome(mount);
+    unmount(mount, false)?;
+    wait_until_closed(mount)?;
     outcome.map_or(Ok(()), OutcomeFile::read).map_err(|error| {
         anyhow!(
             "{} is unmounted, but {error}; what was not synced may be lost, and the next mount recovers the rest",

@@ -126,7 +126,6 @@ impl Note {
 
 impl Clock {
     /// A clock that takes each time that it is given for right.
-    #[cfg(test)]
     pub fn unwatched() -> Clock {
         Clock(Mutex::new(Rank::Leaf, State::default()))
     }

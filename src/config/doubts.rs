@@ -70,6 +70,8 @@ enum Cause {
     NothingRolls,
     #[error("has an over-quota and no quota, so it has no effect; put the two in one rule")]
     NoQuota,
+    #[error("has in-place where min-age applies, so no file can be made there; add min-age = \"none\" to it")]
+    InPlaceUnderMinAge,
     #[error("loses its {setting} to rule {by}, since the later rule wins; put it after that one")]
     Overridden { setting: &'static str, by: usize },
 }
@@ -111,7 +113,13 @@ impl Settings {
     fn has_no_effect(&self, rule: &Rule) -> Option<Cause> {
         let any_rolls = self.any_rule_sets("roll-size") || self.any_rule_sets("roll-age");
         let is_alike = |other: &&Rule| other.is_for_directories() == rule.is_for_directories();
-        if rule.sets("roll-to") && !any_rolls && !self.has_quotas() {
+        let mut policy = self.policy;
+        for wider in self.rules.iter().filter(|other| other.covers(rule)) {
+            wider.apply(&mut policy);
+        }
+        if rule.sets("in-place") && policy.in_place && policy.min_age.is_some() {
+            Some(Cause::InPlaceUnderMinAge)
+        } else if rule.sets("roll-to") && !any_rolls && !self.has_quotas() {
             Some(Cause::NothingRolls)
         } else if rule.sets("over-quota")
             && !self.rules.iter().filter(is_alike).any(|other| other.sets("quota"))

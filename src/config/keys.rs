@@ -112,6 +112,8 @@ pub const PATH_KEYS: &[PathKey] = &[
     key!(Live, "retired-max-age", retired_max_age or "none", interval, show_time),
     key!(Live, "max-age", max_age or "none", interval, show_time),
     key!(Live, "min-age", min_age or "none", interval, show_time),
+    key!(Live, "keep-adopted", keep_adopted, flag, show),
+    key!(RuleOnly, "in-place", in_place, flag, show),
     key!(RuleOnly, "roll-size", roll_size or "none", |text| size(text, 1, MAX_SIZE), show_size),
     key!(RuleOnly, "roll-age", roll_age or "none", interval, show_time),
     key!(RuleOnly, "roll-to", roll_to, RollTo::parse, show),
@@ -171,8 +173,10 @@ impl Settings {
         }
         let key = find(PATH_KEYS, name).ok_or_else(|| BadSetting(explain_unknown(name)))?;
         if key.scope == Scope::RuleOnly {
+            let reason =
+                if key.name == "in-place" { "logs stay ledgers" } else { "a .gz or a database never rolls" };
             return Err(BadSetting(format!(
-                "{} works only in a [[rule]] of the config file, so that a .gz or a database never rolls",
+                "{} works only in a [[rule]] of the config file, so that {reason}",
                 key.name
             )));
         }

@@ -23,6 +23,9 @@ pub struct Policy {
     pub retired_max_age: Option<Duration>,
     pub max_age: Option<Duration>,
     pub min_age: Option<Duration>,
+    pub keep_adopted: bool,
+    /// It counts only when a file is made.
+    pub in_place: bool,
     /// These two mean something only in what [`Settings::quotas_of_directories`] and its kin work out.
     pub quota: Option<u64>,
     pub over_quota: OverQuota,
@@ -164,6 +167,15 @@ impl Settings {
     pub fn min_age_may_differ_below(&self, old: &[u8], new: &[u8]) -> bool {
         let [old, new] = [old, new].map(|dir| [dir, b"/"].concat());
         self.rules.iter().any(|rule| rule.sets("min-age") && !rule.is_same_below([&old, &new]))
+    }
+
+    /// The settings under which files are copied in as they are: none rolls, expires or meets a quota.
+    pub fn for_copying_in(&self) -> Settings {
+        let mut rules = self.rules.clone();
+        for rule in &mut rules {
+            rule.settings.retain(|setting| setting.key.name == "in-place");
+        }
+        Settings { rules, policy: Policy::default(), fair_share: None, ..self.clone() }
     }
 
     pub fn any_rule_sets(&self, name: &str) -> bool {

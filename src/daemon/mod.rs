@@ -17,6 +17,7 @@ use anyhow::Result;
 
 pub use outcome::OutcomeFile;
 pub use preflight::resolve;
+pub use supervisor::StoppedWhenFull;
 
 use self::detach::Side;
 use crate::config::Sources;

@@ -1,4 +1,4 @@
-//! The kernel's mount table: reading it, mounting and unmounting, as root or through fusermount3.
+//! The mounts of bookiefs: finding them, and mounting and unmounting, as root or through fusermount3.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -16,11 +16,10 @@ use nix::mount::{MntFlags, MsFlags};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
 use nix::sys::stat::{major, minor};
 use nix::unistd::{getegid, geteuid};
-use procfs::process::MountInfo;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{GenericOptions, Settings};
-use crate::{process, text};
+use crate::{mount_table, process, text};
 
 const TYPE: &str = "fuse.bookiefs";
 /// nix has no name for it.
@@ -37,37 +36,20 @@ pub struct Mount {
     pub root: PathBuf,
 }
 
-/// The kernel writes spaces, tabs, newlines and backslashes as `\ooo`, and procfs leaves them so.
-fn unescape(field: &[u8]) -> PathBuf {
-    let mut parts = field.split(|byte| *byte == b'\\');
-    let mut path = parts.next().unwrap_or_default().to_vec();
-    for part in parts {
-        let (octal, rest) = part.split_at(part.len().min(3));
-        path.push(octal.iter().fold(0u8, |byte, digit| (byte << 3) | (digit & 7)));
-        path.extend(rest);
-    }
-    OsString::from_vec(path).into()
-}
-
 /// The mounts of bookiefs, those on top last.
 pub fn all() -> Result<Vec<Mount>> {
-    let table =
-        fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo; is /proc mounted?")?;
-    Ok(parse_table(&table))
+    Ok(ours(mount_table::own()?))
 }
 
-/// Lines are parsed one by one: procfs refuses a whole table in which any mount's path is not UTF-8.
-/// The paths of our own mounts always are.
-pub fn parse_table(table: &[u8]) -> Vec<Mount> {
-    let table = String::from_utf8_lossy(table);
-    let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
-    let ours = mounts.filter(|info| info.fs_type == TYPE).map(|info| Mount {
-        device: info.majmin,
-        mountpoint: unescape(info.mount_point.as_os_str().as_bytes()),
-        store: unescape(info.mount_source.unwrap_or_default().as_bytes()),
-        root: unescape(info.root.as_bytes()),
+fn ours(table: Vec<mount_table::Entry>) -> Vec<Mount> {
+    let entries = table.into_iter().filter(|entry| entry.fs_type == TYPE);
+    let mounts = entries.map(|entry| Mount {
+        device: entry.device,
+        mountpoint: entry.mountpoint,
+        store: entry.source,
+        root: entry.root,
     });
-    ours.collect()
+    mounts.collect()
 }
 
 pub fn at(mountpoint: &Path) -> Result<Option<Mount>> {
@@ -200,10 +182,9 @@ impl Mount {
 
     /// A process that has its tree mounted, in whichever namespace, and that mount as it sees it.
     pub fn bind_in_any_namespace(&self) -> Option<(u32, Mount)> {
-        procfs::process::all_processes().ok()?.flatten().find_map(|process| {
-            let table = fs::read(format!("/proc/{}/mountinfo", process.pid())).ok()?;
-            let bind = parse_table(&table).into_iter().find(|other| self.shares_daemon_with(other))?;
-            Some((process.pid() as u32, bind))
+        process::all().into_iter().find_map(|pid| {
+            let bind = ours(mount_table::of(pid)).into_iter().find(|other| self.shares_daemon_with(other))?;
+            Some((pid, bind))
         })
     }
 
@@ -214,8 +195,7 @@ impl Mount {
 
     /// The processes that have a file, a mapping or their directory in the mount, as `name (pid N)`.
     pub fn holders(&self) -> Vec<String> {
-        let describe = |pid| format!("{} (pid {pid})", process::program_name(pid));
-        process::users_of(&self.mountpoint).into_iter().map(describe).collect()
+        process::users_of(&self.mountpoint).into_iter().map(process::describe).collect()
     }
 }
 
@@ -234,6 +214,6 @@ mod tests {
             store: "/a\nb".into(),
             root: "/".into(),
         };
-        assert_eq!(parse_table(table), [expected]);
+        assert_eq!(ours(mount_table::parse(table)), [expected]);
     }
 }

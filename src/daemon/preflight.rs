@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::mounts::{self, Mount};
+use crate::adoption::Finish;
 use crate::config::{LogTo, Settings, Sources};
 use crate::fuse::session::open_device;
 use crate::medium::{Layout, StoreLock};
@@ -22,7 +23,7 @@ const MAX_LINKS: u32 = 8;
 #[derive(Debug, thiserror::Error)]
 pub enum Warning {
     #[error(
-        "{} is not empty, and the mount hides what is in it; to keep that in sight, unmount, move it away, and copy it into the mount",
+        "{} is not empty, and the mount hides what is in it; to keep that in sight, unmount, move it away, and copy it into the mount, or let `bookiefs adopt` move it into a new store",
         text::path(.0)
     )]
     HidesFiles(PathBuf),
@@ -30,6 +31,8 @@ pub enum Warning {
         "dirsync has no effect: a change of names is durable within sync-interval, or once its directory is synced"
     )]
     Dirsync,
+    #[error("{0}")]
+    Adoption(String),
 }
 
 pub struct Mounted {
@@ -126,17 +129,23 @@ pub fn mount(store: &Path, mountpoint: &Path, sources: &Sources) -> Result<Mount
             None => StoreLock::take(&store)?,
         };
         lock.extend_to_other_hosts(&layout, !settings.read_only)?;
-        let warnings = warnings(&mountpoint, sources);
+        let adoption = Finish::prepare(&store, &mountpoint, &settings)?;
+        let warnings = warnings(&mountpoint, sources, adoption.is_some());
         let (device, mount) = mounts::mount(device, &store, &mountpoint, &settings, &sources.generic)?;
-        Ok(Mounted { mount, device, lock, warnings, created: created.clone() })
+        let mut mounted = Mounted { mount, device, lock, warnings, created: created.clone() };
+        if let Some(adoption) = adoption {
+            let note = adoption.run(&settings).inspect_err(|_| mounted.undo())?;
+            mounted.warnings.extend(note.map(Warning::Adoption));
+        }
+        Ok(mounted)
     };
     create_and_mount().inspect_err(|_| remove_empty(&created))
 }
 
-fn warnings(mountpoint: &Path, sources: &Sources) -> Vec<Warning> {
+fn warnings(mountpoint: &Path, sources: &Sources, is_adopted: bool) -> Vec<Warning> {
     let mut warnings = Vec::new();
     let mut entries = fs::read_dir(mountpoint).into_iter().flatten().flatten();
-    if entries.any(|entry| entry.file_name() != "lost+found") {
+    if !is_adopted && entries.any(|entry| entry.file_name() != "lost+found") {
         warnings.push(Warning::HidesFiles(mountpoint.into()));
     }
     if sources.generic.dirsync {

@@ -1,7 +1,7 @@
 //! What the supervisor and a worker say to each other, as lines of JSON on the worker's stdin.
 //!
 //! After `bookiefs restart`, an old supervisor talks to a newer worker. So fields are only ever
-//! added, with defaults, and [`VERSION`] rises only if that or the handle table's layout cannot hold.
+//! added, with defaults, and [`VERSION`] rises only if an older worker could not serve the mount.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::RawFd;
@@ -15,7 +15,8 @@ use crate::config::Sources;
 use crate::fuse::session::Handshake;
 use crate::report::Supervision;
 
-pub const VERSION: u32 = 1;
+/// A mount of version 2 leaves the umask to its worker. So a worker of version 1, which would ignore it, must refuse.
+pub const VERSION: u32 = 2;
 /// The exit code of a worker whose death does not count against the next: it has waited for the
 /// cluster in vain, or has panicked on a request that the next will not try.
 pub const TRY_AGAIN: i32 = 75;

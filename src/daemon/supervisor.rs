@@ -36,6 +36,11 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a worker may take to close the store, or to open it after `restart`, before it is killed.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// The mount has ended as its settings say, so a service manager should not start it again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoppedWhenFull(String);
+
 enum Event {
     Signal(i32),
     News(News),
@@ -49,7 +54,7 @@ struct Stopping {
 }
 
 enum StopReason {
-    /// The mount ends, with this error if there is one.
+    /// The mount ends. There is a reason if `when-full=stop` ends it.
     Unmount(Option<String>),
     Restart,
 }
@@ -397,7 +402,7 @@ impl Supervisor {
         let cause = worker.error.clone().unwrap_or_else(|| format!("the worker ended with {status}"));
         match self.stopping.take().map(|stopping| stopping.reason) {
             Some(StopReason::Restart) => Exit::Restarting,
-            Some(StopReason::Unmount(Some(error))) => end_mount(Some(error)),
+            Some(StopReason::Unmount(Some(why))) => Exit::MountEnded(Err(StoppedWhenFull(why).into())),
             _ if worker.has_closed => end_mount(worker.error),
             Some(StopReason::Unmount(None)) => end_mount(Some(cause)),
             None => {

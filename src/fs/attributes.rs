@@ -130,6 +130,7 @@ impl Op<'_> {
     }
 
     pub(super) fn attr_of(&self, ino: Ino, mut inode: Inode) -> Attr {
+        inode.mode = self.mode_for_kernel(ino, &inode);
         let mut zeros = 0;
         let size = match &inode.body {
             Body::File(id) => {
@@ -143,7 +144,8 @@ impl Op<'_> {
             }
             Body::Symlink(target) => target.len() as u64,
             Body::Directory => DIRECTORY_SIZE,
-            Body::Fifo | Body::Socket => 0,
+            Body::Fifo | Body::Socket | Body::CharDevice(_) | Body::BlockDevice(_) => 0,
+            Body::InPlace { .. } => return self.attr_of_in_place(ino, inode),
         };
         let is_told_to_roll_beside =
             || self.settings.any_rule_sets("roll-to") && self.work_out_policy(ino).roll_to == RollTo::Beside;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use super::table::ReceiptSlot;
-use crate::catalog::Inode;
+use crate::catalog::{Acl, Inode};
 use crate::ids::{OPERATORS, Time};
 use crate::process;
 
@@ -40,23 +40,22 @@ impl Caller {
         self.uid == 0 || self.uid == inode.uid
     }
 
-    /// The kernel's check, for an inode that the kernel has not been asked to open.
-    pub(super) fn may_read(&self, inode: &Inode) -> bool {
-        self.has_right(inode, libc::S_IROTH)
+    pub(super) fn is_in_group(&self, gid: u32) -> bool {
+        self.gid == gid || process::is_in_group(self.pid, gid)
     }
 
-    pub(super) fn may_search(&self, dir: &Inode) -> bool {
-        self.has_right(dir, libc::S_IXOTH)
-    }
-
-    /// `bit` is the one that gives the right to others.
-    fn has_right(&self, inode: &Inode, bit: u32) -> bool {
-        let [owner, group, others] = [6, 3, 0].map(|shift| u32::from(inode.mode) >> shift & bit != 0);
+    /// The kernel's check, for an inode that the kernel has not been asked to open. `right` is a bit of a mode's last digit.
+    pub(super) fn has_right(&self, inode: &Inode, acl: Option<Acl>, right: u16) -> bool {
+        let [owner, group, others] = [6, 3, 0].map(|shift| inode.mode >> shift & right != 0);
+        // Linux passes over an ACL whose mask is empty.
+        let acl = acl.filter(|_| inode.mode & libc::S_IRWXG as u16 != 0);
         if self.uid == 0 {
             true
         } else if self.uid == inode.uid {
             owner
-        } else if group != others && (self.gid == inode.gid || process::is_in_group(self.pid, inode.gid)) {
+        } else if let Some(acl) = acl {
+            acl.grants(right, self.uid, inode.gid, |gid| self.is_in_group(gid))
+        } else if group != others && self.is_in_group(inode.gid) {
             group
         } else {
             others
@@ -78,6 +77,8 @@ pub struct Call {
     pub resent: bool,
     pub caller: Caller,
     pub now: Time,
+    /// For a call that makes an inode.
+    pub umask: u16,
     pub(super) done: Cell<Option<Done>>,
 }
 
@@ -91,7 +92,7 @@ pub(super) struct Done {
 
 impl Call {
     pub fn new(request: u64, resent: bool, caller: Caller, now: Time) -> Call {
-        Call { request, resent, caller, now, done: Cell::new(None) }
+        Call { request, resent, caller, now, umask: 0, done: Cell::new(None) }
     }
 
     pub fn internal(now: Time) -> Call {

@@ -13,6 +13,10 @@ use crate::text;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The way out for a file that its program rewrites. A ledger never turns into one that allows that.
+pub(super) const MAKE_IT_IN_PLACE: &str =
+    "give its path a rule with in-place = true, and replace the file with a copy of it";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no such file")]
@@ -34,6 +38,8 @@ pub enum Error {
     BadHandle,
     #[error("there is no more data")]
     NoMoreData,
+    #[error("there is no such extended attribute")]
+    NoSuchXattr,
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error(transparent)]
@@ -55,8 +61,12 @@ pub enum Error {
 pub enum Limit {
     #[error("a file can have 2^63 - 1 bytes at most")]
     FileSize,
+    #[error("an in-place file cannot be larger than the filesystem that STORE is on allows")]
+    InPlaceSize,
     #[error("a file can have {0} names at most")]
     Links(u32),
+    #[error("one file's extended attributes and ACLs can have {} together; remove some", text::size(*.0))]
+    Xattrs(u64),
     #[error("a user can own {0} files, retired ones included; delete some, or raise max-files-per-user")]
     Files(u64),
     #[error("{} holds {} of its quota={}; {}", text::escape(.group), text::size(*.used), text::size(*.quota), way_out(*.keeping))]
@@ -101,12 +111,21 @@ fn way_out(keeping: Keeping) -> &'static str {
 /// What other filesystems can do, and this one cannot.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Unsupported {
-    #[error("there are no extended attributes or ACLs; have the program leave them out")]
-    Attributes,
+    #[error("the names of extended attributes start with user., trusted. or security.")]
+    Namespace,
+    #[error("the mount is nosuid, so file capabilities would do nothing; keep the program elsewhere")]
+    Capability,
     #[error(
-        "a ledger has no space ahead of its end, and no holes are punched in it; have the program just write"
+        "an older bookiefs made this mount, so the kernel would not enforce ACLs on it; unmount, then mount again"
+    )]
+    AclsUntilRemount,
+    #[error(
+        "a ledger takes fallocate only with KEEP_SIZE, and no holes are punched in it; have the program just write, \
+         or if the file is no log, {MAKE_IT_IN_PLACE}"
     )]
     Allocation,
+    #[error("the filesystem that STORE is on cannot do that to an in-place file")]
+    ByStoreFilesystem,
     #[error("there is no O_TMPFILE; create a file and unlink it")]
     TemporaryFile,
 }
@@ -116,6 +135,10 @@ pub enum Unsupported {
 pub enum Invalid {
     #[error("it is not a regular file")]
     NotRegularFile,
+    #[error("it is an in-place file, and no ledger, so it has no entries; read it as any other file")]
+    InPlace,
+    #[error("that is no ACL")]
+    Acl,
     #[error("a directory cannot move into itself")]
     MoveIntoItself,
     #[error("names cannot be exchanged or whited out; rename one at a time")]
@@ -153,16 +176,22 @@ pub enum Invalid {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Forbidden {
     #[error(
-        "offset {offset} is before the end ({size}), and stored bytes never change; open the file with O_APPEND, \
-         or set on-overwrite=append to have such writes appended"
+        "offset {offset} is before the end ({size}), and a ledger's bytes never change; {MAKE_IT_IN_PLACE}"
     )]
     Overwrite { offset: u64, size: u64 },
+    /// An overwrite that would do no harm at the end instead.
+    #[error(
+        "it writes lines from offset 0, and a ledger's {size} bytes never change; if this is a log, open it with \
+         O_APPEND, or set on-overwrite=append; if it is not, {MAKE_IT_IN_PLACE}"
+    )]
+    StartOver { size: u64 },
     #[error(
         "that would erase a ledger; append with >>, or set on-truncate=retire to keep the old content in .bookie/retired/"
     )]
     Erase,
     #[error(
-        "stored bytes never change, and no setting allows it; only truncating to 0 can work, with on-truncate=retire"
+        "a ledger's bytes never change, so only truncating to 0 can work, with on-truncate=retire; if the file is no \
+         log, {MAKE_IT_IN_PLACE}"
     )]
     Shrink,
     #[error("the ledger is {0}, which is final; write to a new file")]
@@ -197,8 +226,11 @@ pub enum Forbidden {
     ReservedName,
     #[error("its files only report; commands go to .bookie/control")]
     ChangeReport,
-    #[error("the mount is nodev; keep device nodes elsewhere")]
-    DeviceNode,
+    #[error(
+        "min-age applies there, and cannot protect an in-place file; add min-age = \"none\" to the rule with in-place, \
+         or use another path"
+    )]
+    InPlaceUnderMinAge,
 }
 
 /// What a limit on the number of cursors applies to.

@@ -2,7 +2,7 @@
 
 use super::activity::Outcome;
 use super::attributes::without_privileges;
-use super::op::Op;
+use super::op::{Op, Subject};
 use super::refusals::errno_of_refusal;
 use super::table::{Handle, HandleFlags};
 use super::write_rule::{Situation, gap_before};
@@ -12,7 +12,7 @@ use crate::catalog::{Change, Ledger, TimeStep};
 use crate::clock::LARGE_STEP;
 use crate::format::TIME_STEPS;
 use crate::ids::{EntryId, Ino, LedgerId};
-use crate::space::Access;
+use crate::space::{Access, Refusal, Shortage};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Write {
@@ -32,6 +32,29 @@ impl Fs {
             self.explain_write(call, write.handle, error);
         }
         outcome
+    }
+
+    /// `fallocate` with `KEEP_SIZE`, on a ledger. It fails unless the file could grow to `end` now, even with
+    /// data that does not compress. Nothing is set aside: a ledger has no place of its own on a disk.
+    pub fn check_room_up_to(&self, call: &Call, handle: HandleId, end: u64) -> Result<()> {
+        let ino = self.table.handle(handle).ok_or(Error::BadHandle)?.ino;
+        self.change(call, "fallocate", Subject::Inode(ino), |op| {
+            let (_, ledger) = self.ledger(ino)?;
+            let wanted = end.saturating_sub(ledger.size);
+            if wanted == 0 {
+                return Ok(());
+            }
+            if ledger.is_sealed() {
+                return Err(Forbidden::WriteSealed.into());
+            }
+            op.allows(Access::Append)?;
+            op.check_quotas_could_take(ino, wanted)?;
+            let room = self.bookie.monitor.space().available(self.bookie.committer.usage().charged);
+            if wanted > room {
+                return Err(Refusal::NoSpace(Shortage::TooLarge { wanted, room }).into());
+            }
+            Ok(())
+        })
     }
 
     pub fn read(
@@ -121,7 +144,9 @@ impl Op<'_> {
         }
         // A moved writer's offsets are those of another file.
         let offset = if write.appends || handle.origin.is_some() { ledger.size } else { write.offset };
-        let gap = if offset == ledger.size { 0 } else { self.gap_before(handle, write, id, ledger.size)? };
+        let gap =
+            if offset == ledger.size { Some(0) } else { self.gap_before(handle, write, id, ledger.size) };
+        let gap = gap.ok_or_else(|| self.refuse_overwrite(handle, write, data, ledger.size))?;
         let start = ledger.size + gap;
         if start.saturating_add(data.len() as u64) > i64::MAX as u64 {
             return Err(Limit::FileSize.into());
@@ -152,6 +177,9 @@ impl Op<'_> {
         }
         self.commit_entry(handle.ino, Append::new(id, start, data, self.call.now), end)?;
         self.files.note_write(write, handle.ino, start, data.len() as u64, ledger.first_entry > EntryId(0));
+        if start == 0 {
+            self.report_if_rewritten(handle, data);
+        }
         Ok(end)
     }
 
@@ -168,7 +196,8 @@ impl Op<'_> {
         }
     }
 
-    fn gap_before(&mut self, handle: &Handle, write: Write, ledger: LedgerId, size: u64) -> Result<u64> {
+    /// `None` if the write would overwrite.
+    fn gap_before(&mut self, handle: &Handle, write: Write, ledger: LedgerId, size: u64) -> Option<u64> {
         let offset = write.offset;
         let situation = Situation {
             offset,
@@ -180,10 +209,10 @@ impl Op<'_> {
             opened_before_retirement: handle.ledger != ledger,
             on_overwrite: self.policy(handle.ino).on_overwrite,
         };
-        Ok(gap_before(situation).ok_or(Forbidden::Overwrite { offset, size })?)
+        gap_before(situation)
     }
 
-    fn drop_privileges(&mut self, ino: Ino) -> Result<()> {
+    pub(super) fn drop_privileges(&mut self, ino: Ino) -> Result<()> {
         let mode = self.fs.inode(ino)?.mode;
         if mode == without_privileges(mode) {
             return Ok(());

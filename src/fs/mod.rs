@@ -5,6 +5,7 @@
 //! never held while anything waits for storage.
 
 mod activity;
+mod adopted;
 mod attributes;
 mod birth;
 mod call;
@@ -12,6 +13,7 @@ mod error;
 mod extensions;
 mod files;
 mod holdings;
+mod in_place;
 mod min_age;
 #[cfg(test)]
 pub mod model;
@@ -28,13 +30,16 @@ mod refused_writes;
 mod removal;
 mod retention;
 mod retire;
+mod rewriters;
 mod roll;
 pub mod stream;
 mod table;
 mod write_rule;
+mod xattrs;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 pub use activity::FileActivity;
@@ -43,16 +48,20 @@ pub use call::{Call, Caller};
 pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
 pub use files::Write;
 pub use holdings::{Holding, Holdings};
+pub use in_place::Overwrite;
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
 pub use notices::{Happening, Notice, Notices};
-pub use opening::{OpenMode, Opened};
+pub use opening::{Caching, OpenMode, Opened};
 pub use quota::Usage;
 pub use refusals::Refusals;
 pub use refused_writes::RefusedWrites;
+pub use rewriters::Rewritten;
 pub use roll::is_compressed;
 pub use table::{HandleId, Table};
+pub use xattrs::{Precondition, check_xattrs};
 
 use self::activity::Activity;
+use self::in_place::InPlaceFiles;
 use self::open_files::OpenFiles;
 use self::quota::Accounts;
 use crate::bookie::Bookie;
@@ -60,6 +69,7 @@ use crate::clock::Clock;
 use crate::config::Settings;
 use crate::ids::{Ino, LedgerId, Time};
 use crate::locks::{Mutex, Rank};
+use crate::medium::InPlaceDir;
 
 /// What the filesystem needs to tell the kernel unasked. It does so with no lock held.
 pub trait Kernel: Send + Sync {
@@ -74,6 +84,8 @@ pub struct Fs {
     pub bookie: Arc<Bookie>,
     pub clock: Clock,
     pub kernel: OnceLock<Arc<dyn Kernel>>,
+    /// The mount was made by a bookiefs that had none.
+    pub kernel_ignores_acls: AtomicBool,
     pub notices: Notices,
     pub refusals: Refusals,
     pub table: Table,
@@ -82,18 +94,20 @@ pub struct Fs {
     files: Mutex<OpenFiles>,
     accounts: Mutex<Accounts>,
     activity: Mutex<Activity>,
+    in_place: InPlaceFiles,
     /// By ledger, the refused writes that are not in its row yet.
     unsaved_refusals: Mutex<BTreeMap<LedgerId, RefusedWrites>>,
 }
 
 impl Fs {
     /// `table` is empty on a new mount, and otherwise as the last worker left it, after [`Table::void_receipts_from`].
-    pub fn new(bookie: Arc<Bookie>, table: Table, clock: Clock) -> Fs {
+    pub fn new(bookie: Arc<Bookie>, table: Table, clock: Clock, in_place: InPlaceDir) -> Fs {
         let files = Mutex::new(Rank::Files, OpenFiles::new(table.clone()));
         Fs {
             bookie,
             clock,
             kernel: OnceLock::new(),
+            kernel_ignores_acls: AtomicBool::new(false),
             notices: Notices::default(),
             refusals: Refusals::default(),
             table,
@@ -101,14 +115,17 @@ impl Fs {
             files,
             accounts: Mutex::new(Rank::Accounts, Accounts::default()),
             activity: Mutex::new(Rank::Leaf, Activity::default()),
+            in_place: InPlaceFiles::new(in_place),
             unsaved_refusals: Mutex::new(Rank::Leaf, BTreeMap::new()),
         }
     }
 
     /// Works out what a worker keeps only in memory. To be called before it serves.
-    pub fn prepare(&self, now: Time) {
+    pub fn prepare(&self, now: Time) -> crate::error::Result<()> {
+        self.find_in_place_files()?;
         self.finish_rolls(now);
         self.count_groups();
+        Ok(())
     }
 
     pub fn reconfigure(&self, settings: Settings) {

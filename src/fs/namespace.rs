@@ -16,6 +16,7 @@ const SETGID: u16 = libc::S_ISGID as u16;
 
 #[derive(Clone, Debug)]
 pub enum NewNode {
+    /// A ledger, or an in-place file where a rule says so.
     File,
     Other(Body),
 }
@@ -97,6 +98,7 @@ impl Fs {
                     return Err(Limit::Links(MAX_LINKS).into());
                 }
                 let path = op.catalog.path_in(dir, name);
+                op.check_in_place_file_may_be_at(&inode, &path)?;
                 op.check_link(ino, &path)?;
                 if op.has_past(&path) {
                     op.note_move(ino, &op.catalog.path(ino).unwrap_or_default())?;
@@ -136,6 +138,7 @@ impl Fs {
 
             let old_path = op.catalog.path_in(old_dir, old_name);
             let new_path = op.catalog.path_in(new_dir, new_name);
+            op.check_in_place_files_may_move(ino, &old_path, &new_path)?;
             let regrouped = op.check_move(ino, &old_path, &new_path)?;
             op.keep_min_age_through_rename(ino, from, to)?;
             if is_dir {
@@ -202,18 +205,23 @@ impl Op<'_> {
         }
         self.check_vacant(dir, name)?;
         self.check_fair_share_of_names(dir)?;
-        self.admit_new(dir, name, if let NewNode::Other(body) = &node { Some(body) } else { None })?;
-        let ino = self.new_ino(self.call.caller.uid)?;
         let body = match node {
-            NewNode::Other(body) => body,
-            // A file's first ledger shares its number.
-            NewNode::File => {
-                self.set_ledger(LedgerId(ino.0), Ledger::new(ino));
-                Body::File(LedgerId(ino.0))
-            }
+            NewNode::File => self.in_place_body_at(dir, name)?,
+            NewNode::Other(body) => Some(body),
         };
+        if let Some(feature) = body.as_ref().and_then(Body::feature) {
+            self.fs.bookie.upgrader.require(&feature)?;
+        }
+        let (mode, acls) = self.inherit_rights(dir, body.as_ref(), mode & 0o7777);
+        self.admit_new(dir, name, body.as_ref(), &acls)?;
         let caller = self.call.caller;
-        let mut inode = Inode::new(body, mode & 0o7777, caller.uid, caller.gid, self.call.now);
+        let ino = self.new_ino(caller.uid)?;
+        let body = body.unwrap_or_else(|| {
+            // A file's first ledger shares its number.
+            self.set_ledger(LedgerId(ino.0), Ledger::new(ino));
+            Body::File(LedgerId(ino.0))
+        });
+        let mut inode = Inode::new(body, mode, caller.uid, caller.gid, self.call.now);
         let parent = self.fs.inode(dir)?;
         if parent.mode & SETGID != 0 {
             inode.gid = parent.gid;
@@ -223,6 +231,7 @@ impl Op<'_> {
             self.update(dir, |dir| dir.links += 1)?;
         }
         self.changes.push(Change::Inode(ino, Some(inode)));
+        self.add_xattrs(ino, acls);
         self.set_name(dir, name, Some(ino))?;
         self.commit(Access::Alter, ino.0)?;
         self.meter_birth(dir, ino);

@@ -10,7 +10,7 @@ use super::refusals::errno_of_refusal;
 use super::table::NewReceipt;
 use super::{Call, Error, Fs, Invalid, Limit, Result};
 use crate::bookie::{Append, Denied, Receipt, SharedCatalog};
-use crate::catalog::{Change, Gap, Inode, Ledger};
+use crate::catalog::{Body, Change, Gap, Inode, Ledger};
 use crate::config::Settings;
 use crate::ids::{Ino, LedgerId};
 use crate::locks::MutexGuard;
@@ -68,18 +68,19 @@ impl Fs {
         subject: Subject,
         work: impl FnOnce(&mut Op) -> Result<T>,
     ) -> Result<T> {
-        let outcome = self.with_op(call, work);
-        if let Err(error) = &outcome
-            && errno_of_refusal(error).is_some()
-        {
-            let path = match subject {
-                Subject::Inode(ino) => self.bookie.catalog.describe(ino),
-                Subject::Path(path) => text::escape(path),
-                Subject::Name(dir, name) => text::escape(&self.bookie.catalog.path_in(dir, name)),
-            };
-            self.explain(call, &format!("{verb} {path}"), error);
+        self.with_op(call, work).inspect_err(|error| self.explain_change(call, verb, subject, error))
+    }
+
+    pub(super) fn explain_change(&self, call: &Call, verb: &str, subject: Subject, error: &Error) {
+        if errno_of_refusal(error).is_none() {
+            return;
         }
-        outcome
+        let path = match subject {
+            Subject::Inode(ino) => self.bookie.catalog.describe(ino),
+            Subject::Path(path) => text::escape(path),
+            Subject::Name(dir, name) => text::escape(&self.bookie.catalog.path_in(dir, name)),
+        };
+        self.explain(call, &format!("{verb} {path}"), error);
     }
 
     pub(super) fn inode(&self, ino: Ino) -> Result<Inode> {
@@ -90,8 +91,11 @@ impl Fs {
     pub(super) fn ledger(&self, ino: Ino) -> Result<(LedgerId, Ledger)> {
         match self.bookie.catalog.ledger_of(ino) {
             Some(ledger) => Ok(ledger),
-            None if self.inode(ino)?.is_dir() => Err(Error::IsDirectory),
-            None => Err(Invalid::NotRegularFile.into()),
+            None => Err(match self.inode(ino)?.body {
+                Body::Directory => Error::IsDirectory,
+                Body::InPlace { .. } => Invalid::InPlace.into(),
+                _ => Invalid::NotRegularFile.into(),
+            }),
         }
     }
 }

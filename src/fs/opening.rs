@@ -7,7 +7,6 @@ use super::op::{Op, Subject};
 use super::table::{Handle, HandleFlags};
 use super::{Attr, Call, Error, Forbidden, Fs, HandleId, NewNode, Result};
 use crate::config::OnTruncate;
-use crate::events::Kind;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
 
@@ -22,8 +21,17 @@ pub struct OpenMode {
 #[derive(Clone, Copy, Debug)]
 pub struct Opened {
     pub handle: HandleId,
-    /// The content can never change again, so the kernel may cache it.
-    pub immutable: bool,
+    pub caching: Caching,
+}
+
+/// What the kernel may keep of a file's content.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Caching {
+    None,
+    /// The content can never change again.
+    Final,
+    /// It changes only through this kernel, so its cache is never out of date.
+    InPlace,
 }
 
 impl Fs {
@@ -67,15 +75,8 @@ impl Fs {
             if flags.intersects(HandleFlags::RENAMES) {
                 op.recount(ino);
             }
-            if let Some((program, caller)) = idle_updater
-                && self.ledger(ino).is_ok_and(|(_, ledger)| ledger.size > 0)
-            {
-                let topic = format!("ENODEV, perhaps: {} by {program}", op.catalog.describe(ino));
-                let text = format!(
-                    "{topic} ({caller}): it opened the file for updating and wrote nothing; if it wanted a shared \
-                     mmap, the kernel has refused that without asking bookiefs, so keep this file elsewhere"
-                );
-                self.bookie.context.events.fold(Kind::Notice, topic, text);
+            if let Some((program, caller)) = idle_updater {
+                op.report_idle_updater(ino, &program, caller);
             }
             // If this cannot be done now, housekeeping sees to it.
             let _ = op.delete_if_orphaned(ino);
@@ -100,6 +101,12 @@ impl Op<'_> {
             self.files.set_origin(opened.handle, ino)?;
             return Ok(opened);
         }
+        if self.fs.is_in_place(ino) {
+            if mode.write {
+                self.allows(Access::Alter)?;
+            }
+            return Ok(Opened { handle: self.open_handle(ino, mode)?, caching: Caching::InPlace });
+        }
         let (id, ledger) = self.fs.ledger(ino)?;
         if (mode.write || mode.truncate) && self.already_done().is_none() {
             self.allows(Access::Alter)?;
@@ -119,10 +126,9 @@ impl Op<'_> {
         let may_have_writers = self.files.has_writers(ino) || self.fs.bookie.follower.is_some();
         // The kernel takes a moved writer's appends for this inode's.
         let is_origin = self.files.heir_of(ino).is_some();
-        Ok(Opened {
-            handle: self.open_handle(ino, mode)?,
-            immutable: ledger.is_retired() && !may_have_writers && !is_origin,
-        })
+        let is_final = ledger.is_retired() && !may_have_writers && !is_origin;
+        let caching = if is_final { Caching::Final } else { Caching::None };
+        Ok(Opened { handle: self.open_handle(ino, mode)?, caching })
     }
 
     /// A retired ledger takes a writer that found it before it lost its name, or that reopens a writer's descriptor.
@@ -148,22 +154,28 @@ impl Op<'_> {
         {
             return Ok(id);
         }
-        let (ledger, row) = self.fs.ledger(ino)?;
-        let mut flags = HandleFlags::empty();
-        flags.set(HandleFlags::READS, mode.read);
-        flags.set(HandleFlags::WRITES, mode.write);
-        flags.set(HandleFlags::OPENED_RETIRED, row.is_retired() && !mode.write);
+        // A resent create can find its file deleted.
+        let is_in_place = self.fs.inode(ino)?.body.is_in_place();
         let caller = self.call.caller;
-        let id = self.files.insert(Handle {
+        let mut handle = Handle {
             ino,
-            ledger,
-            next: row.size,
+            ledger: LedgerId(0),
+            next: 0,
             opened_by,
             user: caller.account(),
-            flags,
+            flags: HandleFlags::empty(),
             poll: None,
             origin: None,
-        });
+        };
+        handle.flags.set(HandleFlags::READS, mode.read);
+        handle.flags.set(HandleFlags::WRITES, mode.write);
+        if is_in_place {
+            handle.flags.insert(HandleFlags::IN_PLACE);
+            return Ok(self.files.insert(handle));
+        }
+        let (ledger, row) = self.fs.ledger(ino)?;
+        handle.flags.set(HandleFlags::OPENED_RETIRED, row.is_retired() && !mode.write);
+        let id = self.files.insert(Handle { ledger, next: row.size, ..handle });
         if mode.write && !mode.append {
             self.files.note_new_writer(id, ino, mode.read.then(|| (caller.program(), caller)));
         }

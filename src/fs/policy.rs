@@ -81,6 +81,7 @@ fn strictest(one: Policy, other: Policy) -> Policy {
         retired_max_age: later(one.retired_max_age, other.retired_max_age),
         max_age: later(one.max_age, other.max_age),
         min_age: one.min_age.max(other.min_age),
+        keep_adopted: one.keep_adopted || other.keep_adopted,
         ..Policy::default()
     }
 }

@@ -48,7 +48,8 @@ pub(super) fn errno_of_refusal(error: &Error) -> Option<&'static str> {
         Error::Forbidden(_) => Some("EPERM"),
         Error::Unsupported(_) => Some("EOPNOTSUPP"),
         Error::Invalid(Invalid::RenameFlags) => Some("EINVAL"),
-        Error::Limit(Limit::FileSize) => Some("EFBIG"),
+        Error::Limit(Limit::FileSize | Limit::InPlaceSize) => Some("EFBIG"),
+        Error::Limit(Limit::Xattrs(_)) => Some("E2BIG"),
         Error::Limit(Limit::Links(_)) => Some("EMLINK"),
         Error::Limit(Limit::Files(_) | Limit::Quota { .. }) | Error::Refused(Refusal::Rationed) => {
             Some("EDQUOT")

@@ -92,6 +92,8 @@ impl Op<'_> {
                 }
             }
             self.changes.push(Change::Ledger(id, None));
+        } else if self.fs.is_in_place(ino) {
+            self.fs.in_place.expect_deletion(ino);
         } else if let Some(inode) = self.catalog.inode(ino) {
             self.files.keep_unlinked(ino, Inode { links: 0, ..inode }, self.call.caller.account());
         }

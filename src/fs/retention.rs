@@ -189,8 +189,8 @@ impl Op<'_> {
     /// For a ledger that has `newer` ones from its path: why it goes, unless something keeps it.
     fn surplus(&self, id: LedgerId, ledger: &Ledger, newer: u64) -> Option<Reason> {
         let keep = self.work_out_policy(ledger.inode).roll_keep.filter(|keep| newer >= *keep)?;
-        (self.may_delete(id, ledger) && !self.catalog.has_unread(id, ledger))
-            .then_some(Reason::RollKeep(keep))
+        let is_kept = self.catalog.has_unread(id, ledger) || self.is_kept_as_adopted(id, ledger);
+        (self.may_delete(id, ledger) && !is_kept).then_some(Reason::RollKeep(keep))
     }
 
     fn may_delete(&self, id: LedgerId, retired: &Ledger) -> bool {
@@ -244,7 +244,7 @@ impl Op<'_> {
         let ino = ledger.inode;
         let is_in_use =
             if ledger.is_retired() { self.files.has_writers(ino) } else { self.files.is_open(ino) };
-        if is_in_use || self.catalog.is_orphan(ino) {
+        if is_in_use || self.catalog.is_orphan(ino) || self.is_kept_as_adopted(id, ledger) {
             return None;
         }
         let policy = self.work_out_policy(ino);
@@ -260,6 +260,8 @@ impl Op<'_> {
     }
 
     fn may_clean(&self, id: LedgerId, retired: &Ledger) -> bool {
-        !self.files.is_open(retired.inode) && !self.is_protected(id, retired)
+        !self.files.is_open(retired.inode)
+            && !self.is_protected(id, retired)
+            && !self.is_kept_as_adopted(id, retired)
     }
 }

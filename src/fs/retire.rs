@@ -72,6 +72,7 @@ impl Op<'_> {
         self.changes
             .push(Change::Inode(successor.ino, Some(Inode { links: 1, ctime: self.call.now, ..inode })));
         self.copy_birth(ino, successor.ino);
+        self.add_xattrs(successor.ino, self.catalog.xattrs(ino));
         self.set_ledger(successor.id, successor.ledger.clone());
         self.file_as_retired(old_id, Ledger { inode: successor.ino, ..old }, &path)?;
         self.update(ino, |inode| inode.body = Body::File(successor.id))?;

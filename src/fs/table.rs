@@ -66,6 +66,8 @@ bitflags::bitflags! {
         const COMPRESSES = 128;
         /// A bit for each of its ledger's moves, which is set if that came while it was open for writing.
         const RENAMES = 0xff00;
+        /// Its file is no ledger.
+        const IN_PLACE = 0x1_0000;
     }
 }
 
@@ -211,7 +213,7 @@ impl Table {
         Some(Unlinked { ino: Ino(ino), inode: Inode { links: 0, ..inode }, user })
     }
 
-    /// Returns false for a symbolic link, whose target does not fit.
+    /// Returns false for a symbolic link or a device node, whose target or number does not fit.
     pub(super) fn put_unlinked(&self, slot: usize, Unlinked { ino, inode, user }: &Unlinked) -> bool {
         let Some(kind) = UNLINKED_KINDS.iter().position(|kind| *kind == inode.body) else { return false };
         let kind_and_mode = join(kind as u32, inode.mode.into());

@@ -29,7 +29,9 @@ impl From<Error> for Errno {
             Error::NotEmpty => Errno::ENOTEMPTY,
             Error::NameTooLong => Errno::ENAMETOOLONG,
             Error::BadHandle => Errno::EBADF,
-            Error::Limit(Limit::FileSize) => Errno::EFBIG,
+            Error::NoSuchXattr => Errno::ENODATA,
+            Error::Limit(Limit::Xattrs(_)) => Errno::E2BIG,
+            Error::Limit(Limit::FileSize | Limit::InPlaceSize) => Errno::EFBIG,
             Error::Limit(Limit::Links(_)) => Errno::EMLINK,
             Error::Limit(Limit::Files(_) | Limit::Quota { .. }) | Error::Refused(Refusal::Rationed) => {
                 Errno::EDQUOT
@@ -88,7 +90,9 @@ pub fn attr_ttl(attr: &Attr) -> Duration {
 
 pub fn kind(attr: &Attr) -> FileType {
     match attr.inode.body {
-        Body::File(_) => FileType::RegularFile,
+        Body::File(_) | Body::InPlace { .. } => FileType::RegularFile,
+        Body::CharDevice(_) => FileType::CharDevice,
+        Body::BlockDevice(_) => FileType::BlockDevice,
         Body::Directory => FileType::Directory,
         Body::Symlink(_) => FileType::Symlink,
         Body::Fifo => FileType::NamedPipe,
@@ -111,7 +115,7 @@ pub fn attr(attr: &Attr) -> FileAttr {
         nlink: inode.links,
         uid: inode.uid,
         gid: inode.gid,
-        rdev: 0,
+        rdev: if let Body::CharDevice(number) | Body::BlockDevice(number) = inode.body { number } else { 0 },
         blksize: BLOCK_SIZE,
         flags: 0,
     }

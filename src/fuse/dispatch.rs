@@ -7,15 +7,17 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use fuser::*;
+use nix::fcntl::FallocateFlags;
 
 use super::convert::{self, ino};
 use super::files::Read;
 use super::session::Handshake;
-use super::{Adapter, Handled};
+use super::{Adapter, Handled, drain};
 use crate::catalog::Body;
 use crate::config::MAX_ENTRY;
 use crate::events::Kind;
-use crate::fs::{self, Call, HandleId, NewNode, SetAttr, Unsupported};
+use crate::fs::{self, Call, HandleId, NewNode, Overwrite, SetAttr, Unsupported};
+use crate::ids::Ino;
 use crate::threads::while_serving;
 
 impl Adapter {
@@ -32,24 +34,40 @@ impl Adapter {
         if while_serving(Some(call.request), || handler(call)) == Handled::Answered {
             self.linger.for_next_request();
         }
+        drain::stop_reading_if_wanted();
+    }
+
+    /// A report's handle is not in the table, and may equal one that is.
+    fn in_place_file(&self, number: INodeNo, handle: HandleId) -> Option<Ino> {
+        self.fs.in_place_file_of(handle).filter(|file| *file == ino(number))
+    }
+
+    /// For a request that makes an inode. The kernel leaves the umask to us, since a default ACL overrides it.
+    fn serve_with_umask(&self, request: &Request, umask: u32, handler: impl FnOnce(Call) -> Handled) {
+        self.serve(request, |mut call| {
+            call.umask = umask as u16;
+            handler(call)
+        });
     }
 }
 
-// What is not here gets ENOSYS from fuser. The kernel remembers that, and from then on says
-// EOPNOTSUPP itself to those who read xattrs, and falls back for the rest.
+// What is not here gets ENOSYS from fuser. The kernel remembers that, and from then on falls back.
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         let wanted = InitFlags::FUSE_ATOMIC_O_TRUNC
             | InitFlags::FUSE_HANDLE_KILLPRIV_V2
             | InitFlags::FUSE_DO_READDIRPLUS
             | InitFlags::FUSE_READDIRPLUS_AUTO
-            | InitFlags::FUSE_PARALLEL_DIROPS;
+            | InitFlags::FUSE_PARALLEL_DIROPS
+            | InitFlags::FUSE_POSIX_ACL
+            | InitFlags::FUSE_DONT_MASK;
         // Neither can fail: the flags are the kernel's own, and the size is in fuser's range.
         let _ = config.add_capabilities(wanted & config.capabilities());
         let _ = config.set_max_write(MAX_ENTRY as u32);
         (self.on_init)(Handshake {
             minor: config.kernel_abi().1,
             capabilities: config.capabilities().bits(),
+            enforces_acls: true,
         });
         Ok(())
     }
@@ -122,12 +140,14 @@ impl Filesystem for Adapter {
         dir: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
-        _: u32,
+        umask: u32,
+        device: u32,
         _: Owner,
         reply: ReplyEntry,
     ) {
-        self.serve(request, |call| self.on_make_node(call, ino(dir), name.as_bytes(), mode, reply));
+        self.serve_with_umask(request, umask, |call| {
+            self.on_make_node(call, ino(dir), name.as_bytes(), mode, device, reply)
+        });
     }
 
     fn mkdir(
@@ -136,12 +156,14 @@ impl Filesystem for Adapter {
         dir: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         _: Owner,
         reply: ReplyEntry,
     ) {
         let node = NewNode::Other(Body::Directory);
-        self.serve(request, |call| self.on_make(call, ino(dir), name.as_bytes(), node, mode, reply));
+        self.serve_with_umask(request, umask, |call| {
+            self.on_make(call, ino(dir), name.as_bytes(), node, mode, reply)
+        });
     }
 
     fn symlink(
@@ -195,14 +217,16 @@ impl Filesystem for Adapter {
         dir: INodeNo,
         name: &OsStr,
         mode: u32,
-        _: u32,
+        umask: u32,
         flags: i32,
         _: bool,
         _: Owner,
         reply: ReplyCreate,
     ) {
         let access = convert::open_mode(flags);
-        self.serve(request, |call| self.on_create(call, ino(dir), name.as_bytes(), mode, access, reply));
+        self.serve_with_umask(request, umask, |call| {
+            self.on_create(call, ino(dir), name.as_bytes(), mode, access, reply)
+        });
     }
 
     fn read(
@@ -234,12 +258,14 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let write = fs::Write {
-            handle: HandleId(handle.0),
-            offset,
-            appends: flags.0 & libc::O_APPEND != 0,
-            drop_privileges: write_flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
-        };
+        let handle = HandleId(handle.0);
+        let drop_privileges = write_flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
+        if self.in_place_file(number, handle).is_some() {
+            let is_writeback = write_flags.contains(WriteFlags::FUSE_WRITE_CACHE);
+            let write = Overwrite { offset, is_writeback, drop_privileges };
+            return self.serve(request, |call| self.write_in_place(call, ino(number), write, data, reply));
+        }
+        let write = fs::Write { handle, offset, appends: flags.0 & libc::O_APPEND != 0, drop_privileges };
         // With direct I/O the kernel sends no fsync for these. O_SYNC includes the bit of O_DSYNC.
         let wants_sync = flags.0 & libc::O_DSYNC != 0;
         self.serve(request, |call| self.on_write(call, ino(number), write, data, wants_sync, reply));
@@ -258,8 +284,11 @@ impl Filesystem for Adapter {
         self.serve(request, |call| self.on_release(call, ino(number), HandleId(handle.0), reply));
     }
 
-    fn fsync(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
-        self.serve(request, |_| self.on_sync(reply));
+    fn fsync(&self, request: &Request, number: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.serve(request, |call| match self.in_place_file(number, HandleId(handle.0)) {
+            Some(ino) => self.sync_in_place(call, ino, reply),
+            None => self.on_sync(reply),
+        });
     }
 
     fn fsyncdir(&self, request: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -285,36 +314,50 @@ impl Filesystem for Adapter {
         self.serve(request, |_| self.on_list_with_attrs(ino(dir), after, reply));
     }
 
+    fn getxattr(&self, request: &Request, number: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
+        self.serve(request, |_| self.on_get_xattr(ino(number), name.as_bytes(), room, reply));
+    }
+
+    fn listxattr(&self, request: &Request, number: INodeNo, room: u32, reply: ReplyXattr) {
+        self.serve(request, |call| self.on_list_xattrs(&call, ino(number), room, reply));
+    }
+
     fn setxattr(
         &self,
         request: &Request,
         number: INodeNo,
-        _: &OsStr,
-        _: &[u8],
-        _: i32,
+        name: &OsStr,
+        value: &[u8],
+        flags: i32,
         _: u32,
         reply: ReplyEmpty,
     ) {
-        reply.error(self.refuse_unsupported(&convert::call(request), ino(number), Unsupported::Attributes));
+        self.serve(request, |call| {
+            self.on_set_xattr(call, ino(number), name.as_bytes(), value, flags, reply)
+        });
     }
 
-    fn removexattr(&self, request: &Request, number: INodeNo, _: &OsStr, reply: ReplyEmpty) {
-        reply.error(self.refuse_unsupported(&convert::call(request), ino(number), Unsupported::Attributes));
+    fn removexattr(&self, request: &Request, number: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        self.serve(request, |call| self.on_remove_xattr(call, ino(number), name.as_bytes(), reply));
     }
 
     fn fallocate(
         &self,
         request: &Request,
         number: INodeNo,
-        _: FileHandle,
-        _: u64,
-        _: u64,
-        _: i32,
+        handle: FileHandle,
+        offset: u64,
+        len: u64,
+        mode: i32,
         reply: ReplyEmpty,
     ) {
-        reply.error(self.refuse_unsupported(&convert::call(request), ino(number), Unsupported::Allocation));
+        let mode = FallocateFlags::from_bits_retain(mode);
+        self.serve(request, |call| {
+            self.on_allocate(call, ino(number), HandleId(handle.0), offset..offset + len, mode, reply)
+        });
     }
 
+    // Given ENOSYS, the kernel would refuse this by itself, with no event.
     fn tmpfile(
         &self,
         request: &Request,
@@ -326,7 +369,10 @@ impl Filesystem for Adapter {
         _: Owner,
         reply: ReplyCreate,
     ) {
-        reply.error(self.refuse_unsupported(&convert::call(request), ino(dir), Unsupported::TemporaryFile));
+        let error = Unsupported::TemporaryFile.into();
+        let what = format!("create in {}", self.fs.bookie.catalog.describe(ino(dir)));
+        self.fs.explain(&convert::call(request), &what, &error);
+        reply.error(error.into());
     }
 
     fn statfs(&self, request: &Request, number: INodeNo, reply: ReplyStatfs) {
@@ -342,7 +388,7 @@ impl Filesystem for Adapter {
         whence: i32,
         reply: ReplyLseek,
     ) {
-        self.serve(request, |_| self.on_seek(ino(number), offset as u64, whence, reply));
+        self.serve(request, |call| self.on_seek(call, ino(number), offset as u64, whence, reply));
     }
 
     fn ioctl(

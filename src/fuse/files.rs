@@ -8,13 +8,14 @@ use fuser::{
     FileHandle, FopenFlags, Generation, ReplyCreate, ReplyData, ReplyEmpty, ReplyLseek, ReplyOpen,
     ReplyStatfs,
 };
+use nix::unistd::Whence;
 
 use super::convert::{self, answer_empty};
 use super::lane::Lane;
 use super::reports::is_report;
 use super::{Adapter, Handled};
 use crate::bookie::{Piece, ReadError, ReadPolicy};
-use crate::fs::{self, Attr, Call, Error, Fs, HandleId, OpenMode, Opened, Usage};
+use crate::fs::{self, Attr, Caching, Call, Error, Fs, HandleId, OpenMode, Opened, Usage};
 use crate::ids::Ino;
 use crate::report;
 
@@ -39,6 +40,9 @@ impl Adapter {
     pub(super) fn on_open(&self, call: Call, ino: Ino, mode: OpenMode, reply: ReplyOpen) -> Handled {
         if let Some(file) = report::File::at(ino) {
             return self.open_report(call, file, mode, reply);
+        }
+        if mode.truncate && self.fs.is_in_place(ino) {
+            return self.truncate_and_open_in_place(call, ino, mode, reply);
         }
         // A writer that asks where the end is must not be told the size from before another's write.
         let needs_fresh_size = mode.read || !mode.append && self.fs.has_writers(ino);
@@ -91,6 +95,9 @@ impl Adapter {
         if let Some(file) = report::File::at(read.ino) {
             return self.read_report(call, file, read, reply);
         }
+        if self.fs.in_place_file_of(read.handle).is_some() {
+            return self.read_in_place(call, read, reply);
+        }
         let would_hold_up_writers =
             read.size > SMALL_READ && self.has_seen_write.swap(false, Ordering::Relaxed);
         if !would_hold_up_writers {
@@ -112,17 +119,23 @@ impl Adapter {
         answer_empty(reply, Ok(()))
     }
 
-    pub(super) fn on_seek(&self, ino: Ino, offset: u64, whence: i32, reply: ReplyLseek) -> Handled {
-        let found = if whence == libc::SEEK_HOLE {
-            self.fs.seek_hole(ino, offset)
-        } else {
-            self.fs.seek_data(ino, offset)
-        };
-        match found {
-            Ok(offset) => reply.offset(offset as i64),
-            Err(error) => reply.error(error.into()),
+    pub(super) fn on_seek(
+        &self,
+        call: Call,
+        ino: Ino,
+        offset: u64,
+        whence: i32,
+        reply: ReplyLseek,
+    ) -> Handled {
+        let seeks_hole = whence == libc::SEEK_HOLE;
+        if self.fs.is_in_place(ino) {
+            let whence = if seeks_hole { Whence::SeekHole } else { Whence::SeekData };
+            return self.seek_in_place(call, ino, offset, whence, reply);
         }
-        Handled::Answered
+        answer_seek(
+            reply,
+            if seeks_hole { self.fs.seek_hole(ino, offset) } else { self.fs.seek_data(ino, offset) },
+        )
     }
 
     pub(super) fn on_statfs(&self, ino: Ino, reply: ReplyStatfs) -> Handled {
@@ -196,12 +209,25 @@ fn answer_with_fresh_size(fs: &Fs, call: &Call, ino: Ino, outcome: fs::Result<Op
     fs.answered(call);
 }
 
-fn answer_open(reply: ReplyOpen, outcome: fs::Result<Opened>) -> Handled {
+pub(super) fn answer_seek(reply: ReplyLseek, outcome: fs::Result<u64>) -> Handled {
     match outcome {
-        Ok(Opened { handle, immutable: true }) => {
-            reply.opened(FileHandle(handle.0), FopenFlags::FOPEN_NOFLUSH)
-        }
-        Ok(Opened { handle, immutable: false }) => reply.opened(FileHandle(handle.0), DIRECT),
+        Ok(offset) => reply.offset(offset as i64),
+        Err(error) => reply.error(error.into()),
+    }
+    Handled::Answered
+}
+
+fn open_flags(caching: Caching) -> FopenFlags {
+    match caching {
+        Caching::None => DIRECT,
+        Caching::Final => FopenFlags::FOPEN_NOFLUSH,
+        Caching::InPlace => FopenFlags::FOPEN_NOFLUSH | FopenFlags::FOPEN_KEEP_CACHE,
+    }
+}
+
+pub(super) fn answer_open(reply: ReplyOpen, outcome: fs::Result<Opened>) -> Handled {
+    match outcome {
+        Ok(Opened { handle, caching }) => reply.opened(FileHandle(handle.0), open_flags(caching)),
         Err(error) => reply.error(error.into()),
     }
     Handled::Answered
@@ -215,7 +241,7 @@ fn answer_create(reply: ReplyCreate, outcome: fs::Result<(Attr, HandleId)>) -> H
             &convert::attr(&attr),
             Generation(0),
             FileHandle(handle.0),
-            DIRECT,
+            open_flags(if attr.inode.body.is_in_place() { Caching::InPlace } else { Caching::None }),
         ),
         Err(error) => reply.error(error.into()),
     }

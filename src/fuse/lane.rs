@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::Handled;
+use super::drain::Unanswered;
 use crate::ids::OPERATORS;
 use crate::threads::{current_request, spawn, while_serving};
 
@@ -21,6 +22,8 @@ pub struct Lanes {
     pub quick: Lane,
     /// For reads from storage, and the stream requests.
     pub reads: Lane,
+    /// For the content of in-place files.
+    pub in_place: Lane,
     /// For sealing, which reads a whole ledger.
     pub seals: Lane,
     /// For reports, so that a slow disk cannot keep `status` from saying so.
@@ -35,6 +38,7 @@ impl Lanes {
             parked: Lane::start("parked", Limits { threads: 1, per_user: 1 }),
             quick: Lane::start("quick", Limits { threads: 3, per_user: 2 }),
             reads: Lane::start("reader", Limits { threads: 6, per_user: 4 }),
+            in_place: Lane::start("in-place", Limits { threads: 4, per_user: 2 }),
             seals: Lane::start("sealer", Limits { threads: 4, per_user: 1 }),
             reports: Lane::start("reporter", Limits { threads: 1, per_user: 1 }),
             control: Lane::start("control", Limits { threads: 1, per_user: 1 }),
@@ -129,13 +133,13 @@ impl Lane {
     /// Has `job` finish the request that this thread is serving for `user`, who is a [`crate::fs::Caller::account`].
     pub(super) fn run(&self, user: u32, job: impl FnOnce() + Send + 'static) -> Handled {
         let request = current_request();
+        let unanswered = Unanswered::new();
+        let job = move || {
+            while_serving(request, job);
+            drop(unanswered);
+        };
         let (queue, job_came) = &*self.0;
-        queue
-            .lock()
-            .waiting
-            .entry(user)
-            .or_default()
-            .push_back(Box::new(move || while_serving(request, job)));
+        queue.lock().waiting.entry(user).or_default().push_back(Box::new(job));
         job_came.notify_one();
         Handled::Deferred
     }

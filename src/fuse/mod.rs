@@ -3,7 +3,9 @@
 
 mod convert;
 mod dispatch;
+pub mod drain;
 mod files;
+mod in_place;
 mod lane;
 mod linger;
 mod names;
@@ -11,8 +13,8 @@ mod notifier;
 mod reports;
 pub mod session;
 mod streams;
-mod unsupported;
 mod writes;
+mod xattrs;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -12,7 +12,7 @@ use super::convert::{self, answer_attr, answer_empty, answer_entry};
 use super::reports::is_report;
 use super::{Adapter, Handled};
 use crate::catalog::{Body, Names};
-use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Forbidden, Fs, Invalid, Listed, NewNode, SetAttr};
+use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Fs, Invalid, Listed, NewNode, SetAttr};
 use crate::ids::Ino;
 use crate::{report, test_hooks, text};
 
@@ -58,6 +58,9 @@ impl Adapter {
         if report::owns(ino) || ino == Ino::RETIRED {
             return answer_attr(reply, Err(self.refuse_change_to_reports(&call)));
         }
+        if (set.size.is_some() || set.mtime.is_some()) && self.fs.is_in_place(ino) {
+            return self.set_attr_in_place(call, ino, set, reply);
+        }
         self.change(call, move |fs, call| fs.set_attr(call, ino, set), |outcome| answer_attr(reply, outcome))
     }
 
@@ -76,20 +79,18 @@ impl Adapter {
         dir: Ino,
         name: &[u8],
         mode: u32,
+        device: u32,
         reply: ReplyEntry,
     ) -> Handled {
         if let Some(created) = self.attr_for_notifier(&call) {
             return answer_entry(reply, created);
         }
         let node = match mode & libc::S_IFMT {
-            libc::S_IFREG => NewNode::File,
             libc::S_IFIFO => NewNode::Other(Body::Fifo),
             libc::S_IFSOCK => NewNode::Other(Body::Socket),
-            _ => {
-                let error = Forbidden::DeviceNode.into();
-                self.fs.explain(&call, &format!("create {}", text::escape(name)), &error);
-                return answer_entry(reply, Err(error));
-            }
+            libc::S_IFCHR => NewNode::Other(Body::CharDevice(device)),
+            libc::S_IFBLK => NewNode::Other(Body::BlockDevice(device)),
+            _ => NewNode::File,
         };
         self.on_make(call, dir, name, node, mode, reply)
     }

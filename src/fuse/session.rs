@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use fuser::{INodeNo, InitFlags, Notifier, Session, SessionACL};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
@@ -23,6 +24,9 @@ const NO_RESEND: &str = "BOOKIEFS_NO_RESEND";
 pub struct Handshake {
     pub minor: u32,
     pub capabilities: u64,
+    /// What the answer to it has asked for. The first release did not.
+    #[serde(default)]
+    pub enforces_acls: bool,
 }
 
 impl Handshake {
@@ -78,6 +82,7 @@ pub fn attach(
     on_full: FullHook,
 ) -> io::Result<Session<Adapter>> {
     let fs = reports.fs.clone();
+    fs.kernel_ignores_acls.store(earlier.is_some_and(|earlier| !earlier.enforces_acls), Ordering::Relaxed);
     let (told, handshake) = crossbeam_channel::bounded(1);
     let adapter = Adapter {
         fs: fs.clone(),

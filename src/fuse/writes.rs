@@ -1,13 +1,16 @@
-//! Requests to write and to sync.
+//! Requests to write, to allocate and to sync.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use fuser::{ReplyEmpty, ReplyWrite};
+use nix::fcntl::FallocateFlags;
 
 use super::convert::answer_empty;
+use super::drain::Unanswered;
 use super::{Adapter, FullHook, Handled};
-use crate::fs::{self, Call, Error, Fs};
+use crate::fs::{self, Call, Error, Fs, HandleId, Unsupported};
 use crate::ids::Ino;
 use crate::space::Refusal;
 use crate::{report, test_hooks};
@@ -52,11 +55,44 @@ impl Adapter {
     }
 
     pub(super) fn on_sync(&self, reply: ReplyEmpty) -> Handled {
-        self.fs.bookie.committer.after_sync(|synced| {
-            answer_empty(reply, synced.clone().map_err(|_| Error::Io));
-        });
-        Handled::Deferred
+        after_sync(&self.fs, |synced| {
+            answer_empty(reply, synced);
+        })
     }
+
+    pub(super) fn on_allocate(
+        &self,
+        call: Call,
+        ino: Ino,
+        handle: HandleId,
+        range: Range<u64>,
+        mode: FallocateFlags,
+        reply: ReplyEmpty,
+    ) -> Handled {
+        if report::owns(ino) {
+            return answer_empty(reply, Err(self.refuse_change_to_reports(&call)));
+        }
+        if self.fs.in_place_file_of(handle).is_some() {
+            return self.allocate_in_place(call, ino, range, mode, reply);
+        }
+        if mode != FallocateFlags::FALLOC_FL_KEEP_SIZE {
+            let error = Unsupported::Allocation.into();
+            self.fs.explain(&call, &format!("fallocate {}", self.fs.bookie.catalog.describe(ino)), &error);
+            return answer_empty(reply, Err(error));
+        }
+        let step = move |fs: &Fs, call: &Call| fs.check_room_up_to(call, handle, range.end);
+        self.change(call, step, |outcome| answer_empty(reply, outcome))
+    }
+}
+
+/// Has `answer` called once all that is committed by now is durable.
+fn after_sync(fs: &Fs, answer: impl FnOnce(fs::Result<()>) + Send + 'static) -> Handled {
+    let unanswered = Unanswered::new();
+    fs.bookie.committer.after_sync(move |synced| {
+        answer(synced.clone().map_err(|_| Error::Io));
+        drop(unanswered);
+    });
+    Handled::Deferred
 }
 
 impl PendingWrite {
@@ -64,10 +100,7 @@ impl PendingWrite {
     fn finish(self, fs: &Arc<Fs>, outcome: fs::Result<()>, on_full: &FullHook) -> Handled {
         if outcome.is_ok() && self.wants_sync {
             let later = fs.clone();
-            fs.bookie
-                .committer
-                .after_sync(move |synced| self.answer(&later, synced.clone().map_err(|_| Error::Io)));
-            return Handled::Deferred;
+            return after_sync(fs, move |synced| self.answer(&later, synced));
         }
         let is_full = matches!(outcome, Err(Error::Refused(Refusal::NoSpace(_))));
         self.answer(fs, outcome);

@@ -22,6 +22,7 @@ const TARGETS: &[(&str, Target)] = &[
     #[cfg(feature = "cluster")]
     ("bookkeeper", crate::bookkeeper::decode_all_ways),
     ("ioctl", requests::ioctl),
+    ("acl", requests::acl),
     ("control", requests::control),
     ("settings", requests::settings),
     ("time", requests::time),

@@ -8,13 +8,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::rng_for;
+use crate::catalog::Acl;
 use crate::cli::parse_time;
 use crate::config::{ConfigFile, LogTo, NameKind, Settings, Sources, Tree};
-use crate::daemon::mounts;
 use crate::fs::stream::protocol::{PathRequest, Request, Response};
 use crate::ids::Time;
 use crate::report::parse_control;
-use crate::text;
+use crate::{mount_table, text};
 
 /// A message survives a round trip, and the variants that were released keep their numbers.
 pub fn ioctl(bytes: &[u8]) {
@@ -37,6 +37,15 @@ fn check_message<T: Debug + Serialize + DeserializeOwned>(bytes: &[u8], released
     if let Some(variant) = released_variants.get(usize::from(bytes[0])) {
         assert_eq!(shown.split([' ', '(']).next(), Some(*variant));
     }
+}
+
+/// An ACL survives a round trip, and a `chmod` sets exactly the rights that its mode then shows.
+pub fn acl(bytes: &[u8]) {
+    let Some(acl) = Acl::decode(bytes) else { return };
+    assert_eq!(*acl.encode(), *bytes);
+    assert_eq!(acl.with_mode(acl.set_in(0)), acl);
+    let mode = rng_for(bytes).u16(..0o1000);
+    assert_eq!(acl.with_mode(mode).set_in(0o7777), 0o7000 | mode);
 }
 
 /// No line is passed over but blank ones and comments, and a command can name any file.
@@ -165,8 +174,8 @@ pub fn mountinfo(bytes: &[u8]) {
         }
     }
     let line = format!("\n30 1 0:45 / /mnt{escaped} rw shared:7 - fuse.bookiefs {escaped} rw\n");
-    let mount = mounts::parse_table(&[bytes, line.as_bytes()].concat()).pop().unwrap();
+    let mount = mount_table::parse(&[bytes, line.as_bytes()].concat()).pop().unwrap();
     let text_of = |path: &Path| path.as_os_str().as_bytes().to_vec();
     assert_eq!(text_of(&mount.mountpoint), format!("/mnt{path}").as_bytes());
-    assert_eq!(text_of(&mount.store), path.as_bytes());
+    assert_eq!(text_of(&mount.source), path.as_bytes());
 }

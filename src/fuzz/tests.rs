@@ -1,7 +1,7 @@
 //! Keeps the targets working between runs of the real fuzzer.
 
 use super::{TARGETS, run};
-use crate::catalog::Change;
+use crate::catalog::{Acl, Change};
 use crate::entry_log::format::{BLOCK_PREFIX, block_len};
 use crate::medium::sim::Sim;
 use crate::medium::{Kind, Medium};
@@ -52,6 +52,7 @@ fn samples(target: &str, disk: &Sim) -> Vec<Vec<u8>> {
             "BookieMetadataFormatVersion\t3\n\x17\x08\x01\x10\x01\x18\0\x20\0\x28\x01\x32\x05\x0a\x01b\x10\0\x38\x03\x48\x01\x60\x01",
         ]),
         "ioctl" => (0..9).map(|variant| vec![variant, 1, b'c', 0, 1, 2, 1, 5, 7, 9]).collect(),
+        "acl" => vec![Acl::for_one_user(7).encode().into()],
         "control" => texts(&["gc\nset capacity 1G\n# note\nretire a\\x20b\nread-only on"]),
         "settings" => texts(&[
             &include_str!("../../mount-scripts/example.toml")

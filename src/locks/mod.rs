@@ -16,6 +16,8 @@ use std::time::Duration;
 /// across a sync or a read of storage, or for a walk over all files.
 #[derive(Clone, Copy, Debug)]
 pub enum Rank {
+    /// Held while an in-place file's content changes.
+    InPlace,
     /// The filesystem's open files. Every change to the tree is staged and committed under it.
     Files,
     /// What each group with a quota holds.

@@ -133,10 +133,7 @@ impl Dir {
             None => path = path.ancestors().find(|path| path.exists()).unwrap_or(path),
         }
         let stats = nix::sys::statvfs::statvfs(path).map_err(|errno| Fault::Unreadable(errno.into()))?;
-        let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
-        reading.used = bytes(stats.blocks().saturating_sub(stats.blocks_free()));
-        reading.available = bytes(stats.blocks_available());
-        reading.free_inodes = (stats.files() > 0).then(|| stats.files_available());
+        reading.set_usage(&stats);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Append-only segments: the one way in which the journal, the entry logs and the catalog reach storage.
 
 mod cookie;
+mod in_place;
 mod layout;
 mod local;
 mod lock;
@@ -24,6 +25,7 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(any(test, fuzzing))]
 pub use cookie::Cookie;
+pub use in_place::{Backing, InPlaceDir};
 pub use layout::Layout;
 use local::Local;
 pub use lock::StoreLock;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use nix::sys::statvfs::Statvfs;
 use serde::{Deserialize, Serialize};
 
 use super::Role;
@@ -74,6 +75,13 @@ impl Reading {
             outage: None,
             is_cluster: false,
         }
+    }
+
+    pub(super) fn set_usage(&mut self, stats: &Statvfs) {
+        let bytes = |blocks: u64| blocks.saturating_mul(stats.fragment_size());
+        self.used = bytes(stats.blocks().saturating_sub(stats.blocks_free()));
+        self.available = bytes(stats.blocks_available());
+        self.free_inodes = (stats.files() > 0).then(|| stats.files_available());
     }
 
     /// How messages name it.

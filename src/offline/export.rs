@@ -4,28 +4,28 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AtFlags, OFlag, open, openat};
-use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, mkdirat, utimensat};
+use nix::sys::stat::{FchmodatFlags, Mode, SFlag, UtimensatFlags, fchmodat, mkdirat, mknodat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{fchownat, linkat, mkfifoat, symlinkat};
 
 use super::{Progress, Survey};
-use crate::catalog::{Body, Inode};
+use crate::catalog::{ACCESS_ACL, Body, DEFAULT_ACL, Inode, Xattr, is_acl};
 use crate::error::{Action, During, Result};
 use crate::ids::{Ino, LedgerId, Time};
-use crate::text;
+use crate::{sparse, text};
 
 impl Survey {
     /// `target` must be new or empty. Lost bytes are left as holes. Returns the names that could
     /// not be written, with why; running out of space ends it.
     pub fn export(&self, target: &Path, progress: Progress) -> Result<Vec<String>> {
         let mut pending = self.prepare_target(target)?;
-        let total = self.blocks.values().flatten().map(|source| u64::from(source.span().bytes)).sum();
+        let total = self.data_bytes();
         let mut done = 0;
         let mut advance = |bytes| {
             done += bytes;
@@ -43,7 +43,7 @@ impl Survey {
                 }
                 let outcome = match exported.get(&ino) {
                     Some(first) => link(first, &path),
-                    None => self.create(&inode.body, &path, &mut advance),
+                    None => self.create(ino, &inode.body, &path, &mut advance),
                 };
                 match outcome.during(Action::Write, &path) {
                     Err(error) if error.is_no_space() => return Err(error),
@@ -61,6 +61,17 @@ impl Survey {
         let target_dir = File::open(target).during(Action::Sync, target)?;
         nix::unistd::syncfs(target_dir).during(Action::Sync, target)?;
         Ok(failures)
+    }
+
+    /// What an export takes on a filesystem with blocks of this size, give or take its own tables.
+    pub fn room_for_export(&self, block: u64) -> u64 {
+        self.data_bytes() + block * self.catalog.inodes().count() as u64
+    }
+
+    /// What the ledgers and the in-place files hold, but for their holes.
+    fn data_bytes(&self) -> u64 {
+        let of_ledgers = self.blocks.values().flatten().map(|source| u64::from(source.span().bytes));
+        of_ledgers.chain(self.backing.values().map(|file| file.allocated.min(file.size))).sum()
     }
 
     /// Creates the directories at which the export starts, and returns them with their inodes.
@@ -103,23 +114,33 @@ impl Survey {
         bottom_up.sort_by(|(_, a), (_, b)| b.cmp(a));
         let mut failures = Vec::new();
         for (ino, path) in bottom_up {
-            let Some(inode) = self.catalog.inode(ino) else { continue };
-            if let Err(error) = set_attributes(&path, inode).during(Action::SetAttributes, &path) {
+            if let Err(error) = self.export_attributes_of(ino, &path) {
                 failures.push(error.to_string());
             }
         }
         failures
     }
 
-    fn create(&self, body: &Body, path: &Path, advance: &mut impl FnMut(u64)) -> io::Result<()> {
+    pub fn export_attributes_of(&self, ino: Ino, path: &Path) -> Result<()> {
+        let Some(mut inode) = self.catalog.inode(ino).cloned() else { return Ok(()) };
+        if let Some(backing) = self.backing.get(&ino) {
+            inode.mtime = backing.mtime;
+        }
+        set_attributes(path, &inode, &self.catalog.xattrs(ino)).during(Action::SetAttributes, path)
+    }
+
+    fn create(&self, ino: Ino, body: &Body, path: &Path, advance: &mut impl FnMut(u64)) -> io::Result<()> {
         let (dir, name) = open_parent(path)?;
+        let create_file = || {
+            let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+            openat(&dir, name, flags, Mode::S_IRUSR | Mode::S_IWUSR).map(File::from)
+        };
         match body {
             Body::Directory => mkdirat(dir, name, Mode::S_IRWXU)?,
-            Body::File(ledger) => {
-                let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-                let file = openat(dir, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?;
-                self.export_ledger(*ledger, &file.into(), advance)?;
-            }
+            Body::File(ledger) => self.export_ledger(*ledger, &create_file()?, advance)?,
+            Body::InPlace { .. } => self.export_in_place(ino, &create_file()?, advance)?,
+            Body::CharDevice(number) => mknodat(dir, name, SFlag::S_IFCHR, Mode::empty(), (*number).into())?,
+            Body::BlockDevice(number) => mknodat(dir, name, SFlag::S_IFBLK, Mode::empty(), (*number).into())?,
             Body::Symlink(to) => symlinkat(OsStr::from_bytes(to), dir, name)?,
             Body::Fifo => mkfifoat(dir, name, Mode::S_IRUSR)?,
             Body::Socket => unreachable!("sockets are not exported"),
@@ -134,6 +155,17 @@ impl Survey {
             advance(block.span.bytes.into());
         }
         file.set_len(self.catalog.ledger(ledger).map_or(0, |ledger| ledger.size))
+    }
+
+    fn export_in_place(&self, ino: Ino, file: &File, advance: &mut impl FnMut(u64)) -> io::Result<()> {
+        let (Some(dir), Some(backing)) = (&self.in_place_dir, self.backing.get(&ino)) else { return Ok(()) };
+        let source = dir.open(ino).map_err(io::Error::other)?;
+        for chunk in sparse::chunks(&source, backing.size) {
+            let (offset, bytes) = chunk?;
+            file.write_all_at(&bytes, offset)?;
+            advance(bytes.len() as u64);
+        }
+        file.set_len(backing.size)
     }
 }
 
@@ -161,10 +193,26 @@ fn link(first: &Path, path: &Path) -> io::Result<()> {
     Ok(linkat(first_dir, first_name, dir, name, AtFlags::empty())?)
 }
 
-fn set_attributes(path: &Path, inode: &Inode) -> io::Result<()> {
+/// If any step fails, the mode stays private: without its ACL, a file's mode could let in its whole group.
+fn set_attributes(path: &Path, inode: &Inode, xattrs: &[Xattr]) -> io::Result<()> {
     let (dir, name) = open_parent(path)?;
+    let within_reach = Path::new("/proc/self/fd").join(dir.as_raw_fd().to_string()).join(name);
     if nix::unistd::geteuid().is_root() {
         fchownat(&dir, name, Some(inode.uid.into()), Some(inode.gid.into()), AtFlags::AT_SYMLINK_NOFOLLOW)?;
+    } else {
+        // It works if the user is in that group.
+        let _ = fchownat(&dir, name, None, Some(inode.gid.into()), AtFlags::AT_SYMLINK_NOFOLLOW);
+    }
+    // The target's default ACL may have given it some.
+    for inherited in [ACCESS_ACL, DEFAULT_ACL].map(OsStr::from_bytes) {
+        if xattr::get(&within_reach, inherited).is_ok_and(|acl| acl.is_some()) {
+            xattr::remove(&within_reach, inherited)?;
+        }
+    }
+    // An ACL can take away the owner's right to set the others, so it comes last.
+    let (acls, others): (Vec<_>, Vec<_>) = xattrs.iter().partition(|(name, _)| is_acl(name));
+    for (name, value) in others.into_iter().chain(acls) {
+        xattr::set(&within_reach, OsStr::from_bytes(name), value)?;
     }
     if !matches!(inode.body, Body::Symlink(_)) {
         // The mount was nosuid, and the target may not be.

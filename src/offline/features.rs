@@ -8,9 +8,10 @@ use crate::medium::Intent;
 impl Survey {
     /// Fails if the store needs a newer bookiefs. The rows say so even if the cookie that listed their feature is lost.
     pub(super) fn check_features(&mut self, intent: Intent) -> Result<()> {
-        for (key, _) in self.catalog.extensions() {
-            if !self.features.contains(key.tag) {
-                let feature = Feature::from_tag(key.tag);
+        let of_inodes = self.catalog.inodes().filter_map(|(_, inode)| Some(inode.body.feature()?.tag));
+        for tag in self.catalog.extensions().map(|(key, _)| key.tag).chain(of_inodes) {
+            if !self.features.contains(tag) {
+                let feature = Feature::from_tag(tag);
                 self.findings
                     .push(format!("the store uses the feature {:?}, and does not list it", feature.name));
                 self.features.add(feature);

@@ -19,7 +19,7 @@ const ID_MARGIN: u64 = 1 << 24;
 type LinkCounts = BTreeMap<Ino, u32>;
 
 /// Stands in for an inode that was lost. Its owner is not known, so only the repairing user gets access.
-fn private_inode(body: Body) -> Inode {
+pub(super) fn private_inode(body: Body) -> Inode {
     let mode = if body == Body::Directory { 0o700 } else { 0o600 };
     Inode::new(body, mode, geteuid().as_raw(), getegid().as_raw(), Time::now())
 }

@@ -6,6 +6,7 @@
 mod blocks;
 mod export;
 mod features;
+mod in_place;
 mod mend;
 mod records;
 mod repair;
@@ -20,8 +21,8 @@ use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::format::Features;
-use crate::ids::LedgerId;
-use crate::medium::{Intent, Medium, SegmentId, UnmountedStore};
+use crate::ids::{Ino, LedgerId};
+use crate::medium::{Backing, InPlaceDir, Intent, Medium, SegmentId, UnmountedStore};
 
 /// Told how many bytes are done, and of how many.
 pub type Progress<'a> = &'a dyn Fn(u64, u64);
@@ -36,6 +37,10 @@ pub struct Survey {
     pub catalog: Catalog,
     /// By ledger: intact blocks, in order, none overlapping another.
     blocks: BTreeMap<LedgerId, Vec<Source>>,
+    /// Absent if a volume is read through a STORE that does not exist.
+    in_place_dir: Option<InPlaceDir>,
+    /// Of the in-place files that have one.
+    backing: BTreeMap<Ino, Backing>,
     /// The segments that a repair keeps a copy of.
     damaged: BTreeSet<SegmentId>,
     /// The catalog may lack edits, so the entry logs know better than it does.
@@ -50,9 +55,11 @@ pub struct Survey {
 
 impl Survey {
     /// `settings` matter only if the store does not know where its directories or its volume are.
-    pub fn take(store: &Path, settings: &Settings, intent: Intent, progress: Progress) -> Result<Survey> {
-        let store = UnmountedStore::open(store, settings, intent)?;
+    pub fn take(path: &Path, settings: &Settings, intent: Intent, progress: Progress) -> Result<Survey> {
+        let store = UnmountedStore::open(path, settings, intent)?;
         let mut survey = Survey {
+            in_place_dir: path.exists().then(|| InPlaceDir::of(path)).transpose()?,
+            backing: BTreeMap::new(),
             findings: store.bad_cookies().iter().map(ToString::to_string).collect(),
             notes: Vec::new(),
             known_losses: Vec::new(),
@@ -69,6 +76,7 @@ impl Survey {
         survey.read_journal()?;
         survey.check_features(intent)?;
         survey.read_logs(progress)?;
+        survey.check_in_place_files()?;
         // Mending adds the gaps for what is lost only now, and settles the names.
         let lost_before = survey.lost_ranges();
         survey.mend();

@@ -48,7 +48,7 @@ impl Advice {
     fn what_fills(&self, fs: &Fs, space: &Space) -> Vec<String> {
         let totals = fs.bookie.catalog.totals();
         let catalog = space.catalog.total();
-        let is_large = |bytes: u64| bytes > 0 && 4 * bytes >= totals.log_bytes + catalog;
+        let is_large = |bytes: u64| bytes > 0 && 4 * bytes >= totals.log_bytes + catalog + space.in_place;
         let Holdings { protected, unread, unlinked } = self.holdings(fs);
         let largest =
             |holding: Holding| format!("the largest is ledger {} in .bookie/ledgers", holding.largest);
@@ -79,6 +79,13 @@ impl Advice {
                 "retired ledgers take {}; delete some in .bookie/retired/ or rolled files, or set retired-max-age, \
                  roll-keep or clean-threshold",
                 size(totals.retired_stored)
+            ));
+        }
+        if is_large(space.in_place) {
+            sentences.push(format!(
+                "in-place files take {}, and no retention applies to them; delete some, or for journald's run \
+                 `journalctl --vacuum-size`",
+                size(space.in_place)
             ));
         }
         // An empty catalog's space is not what its names take.

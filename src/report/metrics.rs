@@ -111,6 +111,7 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
         ("live", bytes.live),
         ("retired", bytes.retired),
         ("reclaimable", bytes.reclaimable),
+        ("in_place", bytes.in_place),
         ("overhead", bytes.overhead),
         ("other_programs", bytes.other_programs),
     ];

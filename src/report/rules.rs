@@ -30,7 +30,7 @@ impl Reports {
 
 fn kind(inode: &Inode) -> NameKind {
     match inode.body {
-        Body::File(_) => NameKind::File,
+        Body::File(_) | Body::InPlace { .. } => NameKind::File,
         Body::Directory => NameKind::Directory,
         _ => NameKind::Other,
     }

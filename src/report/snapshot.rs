@@ -72,6 +72,8 @@ pub struct Bytes {
     pub live: u64,
     pub retired: u64,
     pub reclaimable: u64,
+    #[serde(default)]
+    pub in_place: u64,
     /// The journal, the catalog, the index and the reserve.
     pub overhead: u64,
     pub other_programs: u64,
@@ -183,8 +185,9 @@ impl Bytes {
             live: totals.live_stored,
             retired: totals.retired_stored,
             reclaimable: totals.garbage(),
+            in_place: space.in_place,
             overhead: space.dirs().iter().map(overhead_in).sum(),
-            other_programs: others_by_device.values().sum(),
+            other_programs: others_by_device.values().sum::<u64>().saturating_sub(space.in_place),
             available: space.available(usage.charged),
             cached: usage.cache_memory,
         }

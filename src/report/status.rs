@@ -84,7 +84,7 @@ fn gauge(share: Share, style: &Style) -> String {
     )
 }
 
-fn usage_lines(snapshot: &Snapshot) -> [String; 8] {
+fn usage_lines(snapshot: &Snapshot) -> [String; 9] {
     let Snapshot { bytes, ledgers, retired_ledgers, .. } = snapshot;
     let outlook = snapshot
         .seconds_to_full
@@ -94,6 +94,7 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 8] {
         format!("live            {} on disk, and {} cached", size(bytes.live), size(bytes.cached)),
         format!("retired         {} in .bookie/retired/ and rolled files", size(bytes.retired)),
         format!("reclaimable     {}", size(bytes.reclaimable)),
+        format!("in-place files  {}", size(bytes.in_place)),
         format!("overhead        {} for the journal, catalog, index and reserve", size(bytes.overhead)),
         format!("other programs  {}", size(bytes.other_programs)),
         format!("available       {}", size(bytes.available)),

@@ -49,6 +49,8 @@ pub struct Dir {
     pub logs: u64,
     /// What the catalog takes, if it is here.
     pub catalog: u64,
+    /// What the in-place files take. They count against the capacity of the first ledger directory.
+    pub in_place: u64,
     pub condition: Condition,
     /// Set from when it met the threshold until it is below the low-water mark, to the cost of the
     /// write that did not fit. This is all that a directory remembers.
@@ -98,7 +100,12 @@ impl Share {
 
 impl Dir {
     pub(super) fn new(reading: Reading) -> Dir {
-        Dir { reading, logs: 0, catalog: 0, condition: Condition::Ok, turned_away: None }
+        Dir { reading, logs: 0, catalog: 0, in_place: 0, condition: Condition::Ok, turned_away: None }
+    }
+
+    /// What counts against `capacity`.
+    fn held(&self) -> u64 {
+        self.logs + self.catalog + self.in_place
     }
 
     fn device(&self) -> Share {
@@ -109,9 +116,7 @@ impl Dir {
     pub fn shares(&self, settings: &Settings) -> impl Iterator<Item = Share> {
         let device = (self.reading.total() > 0).then(|| self.device());
         let capacity = match (self.reading.role, settings.capacity) {
-            (Role::Ledger, Some(total)) => {
-                Some(Share { used: self.logs + self.catalog, total, limit: Limit::Capacity })
-            }
+            (Role::Ledger, Some(total)) => Some(Share { used: self.held(), total, limit: Limit::Capacity }),
             _ => None,
         };
         device.into_iter().chain(capacity)
@@ -130,7 +135,7 @@ impl Dir {
     /// As [`Dir::room`], without the part that `fair-share` rations. That is a share of all that the store can have here.
     pub fn unrationed_room(&self, settings: &Settings) -> u64 {
         let room = self.room(settings);
-        let all = room + self.logs + self.catalog;
+        let all = room + self.held();
         room.saturating_sub((all as f64 * settings.fair_share.unwrap_or(0.0)) as u64)
     }
 

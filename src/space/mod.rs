@@ -42,6 +42,10 @@ pub struct Space {
     /// What a compaction has taken, or is about to, and will give back.
     pub scratch: u64,
     pub catalog: Allocation,
+    /// What the in-place files take, as of the readings.
+    pub in_place: u64,
+    /// What has been granted to in-place files since.
+    pub granted: u64,
     dirs: Vec<Dir>,
     state: State,
     /// What one checkpoint can write and be sure to fit.
@@ -65,6 +69,8 @@ impl Space {
             flags: Flags::default(),
             scratch: 0,
             catalog: Allocation::default(),
+            in_place: 0,
+            granted: 0,
             dirs: Vec::new(),
             state: State::Writable,
             budget: 0,
@@ -124,6 +130,7 @@ impl Space {
             if dir.reading.role == Role::Ledger {
                 dir.logs = logs(id);
                 dir.catalog = if self.catalog.dir == id { self.catalog.total() } else { 0 };
+                dir.in_place = if position == 0 { self.in_place } else { 0 };
             }
         }
     }
@@ -142,8 +149,15 @@ impl Space {
         }
     }
 
-    fn admit_within(&self, budget: u64, charged: u64, cost: u64) -> Admission {
-        if charged + self.scratch + cost <= budget {
+    /// The bytes that in-place files can add. They have STORE's `device`, and the first ledger directory's capacity.
+    pub fn room_in_place(&self, device: Reading) -> u64 {
+        let mut first = self.dir(DirId(0)).clone();
+        first.reading = device;
+        first.room(&self.settings)
+    }
+
+    pub fn admit_within(&self, budget: u64, charged: u64, cost: u64) -> Admission {
+        if charged + self.scratch + self.granted + cost <= budget {
             Admission::Fits
         } else if cost <= budget || self.scratch > 0 {
             Admission::AfterCheckpoint

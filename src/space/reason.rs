@@ -26,6 +26,13 @@ pub enum Shortage {
     /// The write fits in none of them, though not all of them count as full.
     #[error("the ledger directories have no room")]
     NoDirHasRoom,
+    /// The store stays writable, since smaller changes still fit.
+    #[error(
+        "that needs {}, and only {} is left below full-threshold; free some, or raise capacity if it is set",
+        size(*.wanted),
+        size(*.room)
+    )]
+    TooLarge { wanted: u64, room: u64 },
     #[error("the catalog has no room for more names or cursors, as its directory is full; delete some files")]
     CatalogFull,
     /// With why the store is full.

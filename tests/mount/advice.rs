@@ -42,7 +42,7 @@ fn what_is_not_supported_leaves_an_event() {
     s.sh("echo x >> m/f");
     for (attempt, error, event) in [
         ("fallocate -l 1M m/f", "not supported", "EOPNOTSUPP: fallocate f by fallocate"),
-        ("setfattr -n user.a -v b m/f", "not supported", "EOPNOTSUPP: set an extended attribute by setfattr"),
+        ("setfattr -n other.a -v b m/f", "not supported", "start with user., trusted. or security."),
         ("python3 -c 'import os; os.open(\"m\", os.O_TMPFILE | os.O_RDWR)'", "not supported", "no O_TMPFILE"),
         (
             "python3 -c 'import mmap, os; mmap.mmap(os.open(\"m/f\", os.O_RDWR), 0)'",

@@ -63,7 +63,7 @@ fn mount_8_works_with_a_private_fstab() {
 fn the_shipped_unit_rules_and_examples_are_valid() {
     let s = scratch!("systemd-analyze", "promtool", "logrotate");
     let said = s.sh(&format!(
-        "cp {CHECKOUT}/mount-scripts/* .; chmod 644 *; sed -i s,/usr/bin/bookiefs,{BINARY}, bookiefs@.service
+        "cp -r {CHECKOUT}/mount-scripts/* .; chmod 644 *.*; sed -i s,/usr/bin/bookiefs,{BINARY}, bookiefs@.service
          promtool check rules alerts.yml > /dev/null; logrotate -d -s state logrotate.example 2>&1 | grep -i error || :
          systemd-analyze --man=no verify ./bookiefs@.service 2>&1"
     ));

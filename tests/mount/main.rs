@@ -2,6 +2,7 @@
 
 mod fixture;
 
+mod adopting;
 mod advice;
 mod apps;
 mod attributes;
@@ -17,6 +18,7 @@ mod exporting;
 mod fair_shares;
 mod floods;
 mod full_disk;
+mod in_place;
 mod installing;
 mod interruptions;
 mod monitoring;
@@ -38,6 +40,7 @@ mod stalls;
 mod streams;
 mod upgrades;
 mod users;
+mod xattrs;
 
 fn new_scratch() -> Option<fixture::Scratch> {
     Some(fixture::Scratch::new())

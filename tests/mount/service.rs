@@ -98,6 +98,29 @@ fn without_resend_only_the_calls_in_flight_fail() {
 }
 
 #[test]
+fn without_resend_a_planned_restart_fails_no_call() {
+    let s = scratch!();
+    s.sh("BOOKIEFS_NO_RESEND=1 bookiefs mount store m");
+    let stop = AtomicBool::new(false);
+    let written = std::thread::scope(|scope| {
+        let writers: [_; 8] = std::array::from_fn(|writer| {
+            let mut file =
+                s.appender(&format!("m/log{writer}"), if writer % 2 == 0 { libc::O_DSYNC } else { 0 });
+            let numbers = (0..).take_while(|_| !stop.load(Ordering::Relaxed));
+            let write = move |number| file.write_all(line(writer, number).as_bytes()).unwrap();
+            scope.spawn(move || numbers.map(write).count() as u64)
+        });
+        let guard = Stop(&stop);
+        for _ in 0..s.rounds(20) {
+            s.sh("bookiefs restart m; ls -l m");
+        }
+        drop(guard);
+        writers.map(|writer| writer.join().unwrap())
+    });
+    assert_eq!(count_lines(&(s.sh("cat m/log*") + "\n")), written);
+}
+
+#[test]
 fn a_worker_that_keeps_dying_ends_in_a_clean_unmount() {
     let s = scratch!();
     let daemon = s.spawn("exec bookiefs mount store m --foreground 2> stderr");

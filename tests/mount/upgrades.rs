@@ -145,6 +145,8 @@ fn a_mount_of_the_first_release_is_upgraded_under_writers() {
             s.sh(&install(binary));
             s.kill_worker();
         }
+        s.fails("setfacl -m u:7:r m/log0", "not supported");
+        assert!(s.report("events").contains("would not enforce ACLs"));
         assert_eq!(format_of_store(&s), "1");
         s.sh(&use_feature("ignorable"));
         // The old supervisor replaces the worker with the new binary, and takes no old one any more.
@@ -166,5 +168,5 @@ fn a_mount_of_the_first_release_is_upgraded_under_writers() {
         s.fails(&format!("./old {command}"), "format 2");
     }
     assert_eq!(s.sh(FINGERPRINT), before);
-    s.sh("bookiefs check store");
+    s.sh("bookiefs check store; bookiefs mount store m; setfacl -m u:7:r m/log0");
 }

@@ -8,6 +8,7 @@ use super::{Committer, Denied, Phase, State};
 use crate::bookie::write_cache;
 use crate::catalog::{Allocation, Change};
 use crate::journal::Priority;
+use crate::medium::Reading;
 use crate::space::{Access, Admission, Refusal, Shortage};
 
 impl Committer {
@@ -44,6 +45,19 @@ impl Committer {
             Admission::AfterCheckpoint if cached == 0 => Err(self.wait()),
             Admission::AfterCheckpoint => Err(self.wait_for_checkpoint()),
             Admission::TooLarge => Err(Refusal::Rationed.into()),
+        }
+    }
+
+    /// Grants an in-place file `wanted` more bytes on STORE's `device`, out of what the cached entries leave.
+    pub fn grant_in_place(&self, device: Reading, wanted: u64) -> Result<(), Denied> {
+        let state = self.state.lock();
+        self.check_access(&state, Access::Append)?;
+        let cached = state.cache.charge();
+        match self.monitor.grant_in_place(device, cached + state.claimed, wanted) {
+            (Admission::Fits, _) => Ok(()),
+            (Admission::AfterCheckpoint, _) if cached == 0 => Err(self.wait()),
+            (Admission::AfterCheckpoint, _) => Err(self.wait_for_checkpoint()),
+            (Admission::TooLarge, room) => Err(Refusal::NoSpace(Shortage::TooLarge { wanted, room }).into()),
         }
     }
 

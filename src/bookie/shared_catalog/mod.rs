@@ -11,8 +11,8 @@ mod paths;
 use std::ops::Bound;
 
 use crate::catalog::{
-    Catalog, Cursor, CursorKey, ExtensionKey, Gap, GapTotals, Inode, KeptEntries, Ledger, LedgerState, Name,
-    Revisions, Stretch, Totals,
+    Acl, Catalog, Cursor, CursorKey, ExtensionKey, Gap, GapTotals, Inode, KeptEntries, Ledger, LedgerState,
+    Name, Revisions, Stretch, Totals, Xattr,
 };
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 use crate::locks::{Rank, ReadGuard, RwLock, WriteGuard};
@@ -295,6 +295,19 @@ impl SharedCatalog {
 
     pub fn extension(&self, key: &ExtensionKey) -> Option<Box<[u8]>> {
         self.read().extension(key).map(Box::from)
+    }
+
+    pub fn xattrs(&self, ino: Ino) -> Vec<Xattr> {
+        self.read().xattrs(ino)
+    }
+
+    pub fn xattr(&self, ino: Ino, name: &[u8]) -> Option<Box<[u8]>> {
+        self.read().xattr(ino, name)
+    }
+
+    /// `name` is that of the access ACL, or of the default one.
+    pub fn acl(&self, ino: Ino, name: &[u8]) -> Option<Acl> {
+        Acl::decode(&self.xattr(ino, name)?)
     }
 }
 

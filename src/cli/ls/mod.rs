@@ -78,6 +78,7 @@ fn list_path(path: &Path, report: &mut impl FnMut(anyhow::Error)) -> Result<Vec<
     if path.is_dir() {
         paths.extend(files_below(path, report));
     } else {
+        ensure!(!path.is_file(), "{}: {}", top.name, crate::fs::Invalid::InPlace);
         ensure!(!paths.is_empty(), "{}: no file has this name, and none that had it is kept", top.name);
     }
     let mut listings = Vec::new();

@@ -38,6 +38,7 @@ fn part_as_json(part: &ListedPart) -> Value {
     let time = |time: Time| (entries(info) > 0).then(|| time.to_string());
     let hold = |hold: &Hold| match *hold {
         Hold::Writer => json!({ "what": "writer" }),
+        Hold::Adopted => json!({ "what": "keep-adopted" }),
         Hold::Cursor => json!({ "what": "cursor" }),
         Hold::MinAge { left } => json!({ "what": "min-age", "seconds_left": left.as_secs() }),
         Hold::MaxAge { left } => json!({ "what": "max-age", "seconds_left": left.as_secs() }),
@@ -116,6 +117,7 @@ fn row(name: String, part: &ListedPart) -> Vec<String> {
 fn hold_in_words(hold: &Hold) -> String {
     match *hold {
         Hold::Writer => "a writer".into(),
+        Hold::Adopted => "keep-adopted".into(),
         Hold::Cursor => "a cursor".into(),
         Hold::MinAge { left } => format!("min-age for {}", text::duration(left)),
         Hold::MaxAge { left } => format!("max-age for {}", text::duration(left)),

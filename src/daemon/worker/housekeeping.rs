@@ -63,6 +63,7 @@ fn keep_house(fs: &Fs) {
         let period = fs.expiry_period();
         std::thread::sleep(period.unwrap_or(LONGEST_PAUSE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
         let _ = fs.until_done(|| fs.delete_orphans(Time::now()));
+        fs.reclaim_in_place_files();
         if period.is_some_and(|period| last_expiry.elapsed() >= period) {
             let _ = fs.until_done(|| fs.expire(Time::now()));
             last_expiry = Instant::now();

@@ -1,6 +1,6 @@
 //! What a serving worker does on an order or a signal: reload, unmount, exit.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGHUP, SIGUSR2};
@@ -12,12 +12,15 @@ use crate::config::WhenFull;
 use crate::daemon::mounts::Mount;
 use crate::daemon::protocol::{News, Order};
 use crate::events::Kind;
+use crate::fuse::drain::drain;
+use crate::fuse::session::Handshake;
 use crate::ids::Time;
 use crate::report::Reports;
 use crate::text;
 use crate::threads::spawn;
 
 pub struct Worker {
+    pub handshake: OnceLock<Handshake>,
     reports: Arc<Reports>,
     uplink: Uplink,
     mount: Mount,
@@ -27,7 +30,7 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(reports: Arc<Reports>, uplink: Uplink, mount: Mount) -> Worker {
-        Worker { reports, uplink, mount, exiting: Mutex::new(()) }
+        Worker { handshake: OnceLock::new(), reports, uplink, mount, exiting: Mutex::new(()) }
     }
 
     fn bookie(&self) -> &Bookie {
@@ -88,13 +91,19 @@ impl Worker {
 
     pub fn exit(&self, for_good: bool) -> ! {
         let _only_one = self.exiting.lock();
+        let fs = &self.reports.fs;
+        if !for_good {
+            // This waits for a rebuild to end, and writers are still there, so it comes while they are served.
+            self.bookie().index.close();
+            if self.handshake.get().is_some_and(|handshake| !handshake.can_resend()) {
+                drain();
+            }
+        }
         // Closing must not wait for this, so it gets one try.
-        let _ = self.reports.fs.save_refused_writes(true, Time::now());
-        let error = self
-            .bookie()
-            .close(for_good)
-            .err()
-            .map(|error| format!("the store was not closed cleanly: {error}"));
+        let _ = fs.save_refused_writes(true, Time::now());
+        let synced = if for_good { fs.close_in_place_files() } else { Ok(()) };
+        let error = self.bookie().close(for_good).and(synced).err();
+        let error = error.map(|error| format!("the store was not closed cleanly: {error}"));
         match &error {
             Some(error) => log::error!("{error}"),
             None => log::info!("closed {}", text::path(&self.mount.store)),

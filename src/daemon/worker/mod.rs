@@ -25,6 +25,7 @@ use crate::error::Error;
 use crate::events::Kind;
 use crate::fs::{Fs, Table};
 use crate::ids::Time;
+use crate::medium::InPlaceDir;
 use crate::report::Reports;
 use crate::threads::spawn;
 use crate::{fuse, medium, sys, text};
@@ -71,9 +72,9 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     }
     bookie.start();
     let clock = Clock::watch(plan.mount.store.join("clock"), !bookie.context.settings().read_only);
-    let fs = Arc::new(Fs::new(bookie, table, clock));
+    let fs = Arc::new(Fs::new(bookie, table, clock, InPlaceDir::of(&plan.mount.store)?));
     fs.unprotected_log.get_or_init(|| plan.mount.store.join("unprotected.log"));
-    fs.prepare(Time::now());
+    fs.prepare(Time::now())?;
     // If this cannot be done now, housekeeping sees to it.
     let _ = fs.delete_orphans(Time::now());
 
@@ -83,18 +84,20 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
             uplink.send(News::Sources(sources.clone()));
         }
     };
-    let on_init = {
-        let uplink = uplink.clone();
-        move |handshake| {
-            uplink.send(News::Handshake(handshake));
-        }
-    };
     let host_paths = [plan.mount.mountpoint.clone(), plan.mount.store.clone()];
     let reports = Arc::new(Reports::new(fs.clone(), plan.supervision, plan.sources, host_paths, on_sources));
     for doubt in reports.record_doubts() {
         uplink.send(News::Warning(doubt.to_string()));
     }
     let worker = Arc::new(Worker::new(reports.clone(), uplink.clone(), plan.mount.clone()));
+    let on_init = {
+        let uplink = uplink.clone();
+        let worker = worker.clone();
+        move |handshake| {
+            worker.handshake.get_or_init(|| handshake);
+            uplink.send(News::Handshake(handshake));
+        }
+    };
     let on_full = {
         let worker = worker.clone();
         Arc::new(move || worker.stop_if_told_to())

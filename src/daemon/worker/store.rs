@@ -26,7 +26,7 @@ struct NotAccepted;
 /// Checks that this binary could serve the plan. It touches nothing.
 pub fn inspect(plan: &Plan) -> Result<(Settings, Layout)> {
     ensure!(
-        plan.version == protocol::VERSION,
+        plan.version <= protocol::VERSION,
         "it is too different from the running version; unmount, then mount again"
     );
     let settings = plan.sources.settings()?;

@@ -98,7 +98,8 @@ impl World {
             }
             // A smaller cache than the journal holds makes replay leave entries in the journal.
             self.settings.write_cache = self.rng.choice([8, 96, 96]).unwrap() * KIB;
-            let opened = world::open(&self.sim, &self.settings, table.clone(), kind == Crash::Worker);
+            let opened =
+                world::open(&self.sim, &self.store, &self.settings, table.clone(), kind == Crash::Worker);
             self.sim.disk().next_fault = None;
             if !self.sim.disk().struck {
                 self.fs = opened?;
@@ -120,7 +121,7 @@ impl World {
         self.fs.bookie.committer.sync().map_err(|error| error.to_string())?;
         let append_after = |restart: fn(&mut Disk), lens: &[usize]| {
             restart(&mut self.sim.disk());
-            let fs = world::open(&self.sim, &self.settings, new_table(), false)?;
+            let fs = world::open(&self.sim, &self.store, &self.settings, new_table(), false)?;
             append_entries(&fs, ino, lens).map_err(|error| error.to_string())
         };
         append_after(Disk::restart, &[len, 9])?;

@@ -9,7 +9,7 @@ use super::{READ_WRITE, Verdict};
 use crate::bookie::Effort;
 use crate::catalog::Body;
 use crate::fs::stream::protocol::{CursorAction, NameCursorAction, PathQuestion, PathRequest, Request};
-use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Result, Write};
+use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Precondition, Result, Write};
 use crate::ids::{EntryId, Ino, Time};
 use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
 use crate::medium::{Medium, Role};
@@ -27,6 +27,7 @@ const SLACK: u64 = 16 * KIB;
 enum Flood {
     Files,
     Symlinks,
+    Xattrs,
     Cursors,
     NameCursors,
     Gaps,
@@ -36,8 +37,15 @@ enum Flood {
 impl World {
     pub fn fill_and_empty(&mut self) -> Verdict {
         self.recover_on_a_large_disk()?;
-        let flood =
-            [Flood::Files, Flood::Symlinks, Flood::Cursors, Flood::NameCursors, Flood::Gaps, Flood::Entries];
+        let flood = [
+            Flood::Files,
+            Flood::Symlinks,
+            Flood::Xattrs,
+            Flood::Cursors,
+            Flood::NameCursors,
+            Flood::Gaps,
+            Flood::Entries,
+        ];
         let flood = self.rng.choice(flood).unwrap();
         self.flood(flood).map_err(|why| format!("with a flood of {flood:?}: {why}"))?;
         if self.rng.bool() {
@@ -61,8 +69,13 @@ impl World {
 
     pub fn mount_again(&mut self) -> Verdict {
         self.sim.disk().cut_power();
-        self.fs = world::open(&self.sim, &self.settings, new_table(), false)?;
+        self.fs = world::open(&self.sim, &self.store, &self.settings, new_table(), false)?;
         Ok(())
+    }
+
+    pub fn kill_worker(&mut self) {
+        self.sim.disk().restart();
+        self.fs = world::open(&self.sim, &self.store, &self.settings, self.fs.table.clone(), true).unwrap();
     }
 
     pub fn call_as<T>(&mut self, caller: Caller, request: impl Fn(&Fs, &Call) -> Result<T>) -> Result<T> {
@@ -133,6 +146,15 @@ impl World {
         self.call_as(USER, |fs, call| match flood {
             Flood::Files => make(fs, call, NewNode::File),
             Flood::Symlinks => make(fs, call, NewNode::Other(Body::Symlink(bytes[..].into()))),
+            Flood::Xattrs => {
+                let owner = match fs.bookie.catalog.lookup(Ino::ROOT, name.as_bytes()) {
+                    Some(made_at_the_last_try) => made_at_the_last_try,
+                    None => {
+                        fs.make(&Call::internal(call.now), Ino::ROOT, name.as_bytes(), NewNode::File, 0)?.ino
+                    }
+                };
+                fs.set_xattr(call, owner, b"user.a", &bytes, Precondition::None)
+            }
             Flood::Cursors => {
                 let every_other = (1..ENTRIES).step_by(2).map(|entry| EntryId(entry)..EntryId(entry + 1));
                 let name = (number / 2).to_string();

@@ -88,8 +88,8 @@ impl Rotation {
             (12, _) => self.world.fs.bookie.checkpointer.checkpoint().unwrap(),
             (13, _) => {
                 self.world.sim.disk().restart();
-                let World { sim, settings, fs, .. } = &self.world;
-                self.world.fs = world::open(sim, settings, fs.table.clone(), true).unwrap();
+                let World { sim, store, settings, fs, .. } = &self.world;
+                self.world.fs = world::open(sim, store, settings, fs.table.clone(), true).unwrap();
             }
             (14, _) => {
                 self.world.fs.bookie.committer.sync().unwrap();
@@ -157,10 +157,10 @@ fn a_new_worker_moves_the_writers_that_the_last_left_in_a_rolled_file() {
     while rotation.world.fs.bookie.catalog.lookup(Ino::ROOT, NAME) == Some(before.ino) {
         rotation.write();
     }
-    let World { sim, settings, fs, .. } = &rotation.world;
+    let World { sim, store, settings, fs, .. } = &rotation.world;
     fs.table.put_handle(rotation.writer.slot(), &before);
     sim.disk().restart();
-    let fs = world::open(sim, settings, fs.table.clone(), true).unwrap();
+    let fs = world::open(sim, store, settings, fs.table.clone(), true).unwrap();
     let moved = fs.table.handle(rotation.writer).unwrap();
     assert_eq!(
         (Some(moved.ino), moved.origin),

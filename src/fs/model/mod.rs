@@ -5,6 +5,7 @@
 mod crashes;
 mod emptying;
 mod files;
+mod in_place;
 mod logs;
 mod names;
 mod oracle;
@@ -14,6 +15,7 @@ mod retention;
 mod streams;
 mod view;
 mod world;
+mod xattrs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::emptying::{ROOT, appending};
-use super::world::{self, World};
+use super::world::World;
 use super::{READ_WRITE, seeds};
 use crate::catalog::Body;
 use crate::fs::{Call, Error, Fs, HandleId, Limit, NewNode, Result};
@@ -58,12 +58,6 @@ impl Tenants {
         self.world.fs.groups().map(|group| (group.path.to_vec(), group.used)).collect()
     }
 
-    fn kill_worker(&mut self) {
-        self.world.sim.disk().restart();
-        let World { sim, settings, fs, .. } = &self.world;
-        self.world.fs = world::open(sim, settings, fs.table.clone(), true).unwrap();
-    }
-
     fn some_name(&mut self) -> (Ino, [u8; 1]) {
         let dir = self.world.rng.choice([&self.dirs[..], &[Ino::ROOT]].concat()).unwrap();
         (dir, [self.world.rng.u8(b'f'..b'j')])
@@ -102,7 +96,7 @@ impl Tenants {
             (47, ..) => self.world.fs.bookie.checkpointer.checkpoint().unwrap(),
             (48, ..) => {
                 let before = self.used();
-                self.kill_worker();
+                self.world.kill_worker();
                 assert_eq!(self.used(), before, "a new worker counts otherwise");
             }
             (49, ..) if self.world.rng.u32(..4) == 0 => {
@@ -174,7 +168,7 @@ fn a_ring_takes_every_line_and_keeps_the_newest_three_quarters() {
             lines.push((ledger.file, ledger.next_entry, line.len() as u64));
             tenants.world.call_as(ROOT, |fs, call| fs.write(call, appending(writer), &line)).unwrap();
             if tenants.world.rng.u32(..200) == 0 {
-                tenants.kill_worker();
+                tenants.world.kill_worker();
             }
 
             let catalog = &tenants.world.fs.bookie.catalog;

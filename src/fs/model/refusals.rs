@@ -136,7 +136,7 @@ impl World {
         if outcome.is_ok() && is_healthy && self.rng.u32(..150) == 0 {
             self.reach(Milestone::Crash);
             self.sim.disk().restart();
-            self.fs = world::open(&self.sim, &self.settings, self.fs.table.clone(), true)?;
+            self.fs = world::open(&self.sim, &self.store, &self.settings, self.fs.table.clone(), true)?;
             call = Call::new(call.request, true, call.caller, call.now);
             outcome = self.with_background_work(|fs| request(fs, &call));
         }
@@ -146,16 +146,13 @@ impl World {
 
     /// Does the background threads' work whenever `attempt` would wait for it, or might pass after it.
     pub fn with_background_work<T>(&self, attempt: impl Fn(&Fs) -> Result<T>) -> Result<T> {
-        let bookie = &self.fs.bookie;
         let mut outcome = attempt(&self.fs);
         self.sim.disk().ran_out = false;
         for _ in 0..3 {
             if !matches!(outcome, Err(Error::Wait | Error::Refused(_))) {
                 break;
             }
-            let _ = bookie.committer.sync();
-            let _ = bookie.checkpointer.checkpoint();
-            bookie.upgrader.list_wanted();
+            self.fs.bookie.catch_up_without_threads();
             outcome = attempt(&self.fs);
             // The upgrader tells one attempt of its refusal, and has the next one wait for a new try.
             if matches!(outcome, Err(Error::Refused(_))) && self.sim.disk().ran_out {

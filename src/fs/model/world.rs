@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tempfile::TempDir;
+
 use super::Verdict;
 use super::crashes::Crash;
 use super::oracle::{self, Kind, Name, Node, Oracle};
@@ -16,8 +18,8 @@ use crate::config::{ConfigFile, Settings, Sources};
 use crate::format::{Feature, Need, Tag};
 use crate::fs::{Fs, HandleId, Table};
 use crate::ids::{Ino, Time};
-use crate::medium::Medium;
 use crate::medium::sim::{LARGE_DISK, Sim, SyncSite};
+use crate::medium::{InPlaceDir, Medium};
 use crate::space::Access;
 use crate::text::KIB;
 
@@ -62,6 +64,8 @@ pub struct OpenFile {
 pub struct World {
     pub rng: fastrand::Rng,
     pub sim: Sim,
+    /// In-place files are real ones, here.
+    pub store: TempDir,
     pub fs: Fs,
     pub settings: Settings,
     pub oracle: Oracle,
@@ -129,7 +133,7 @@ pub fn new_table() -> Table {
     Table::map(&Table::create().unwrap()).unwrap()
 }
 
-pub fn open(sim: &Sim, settings: &Settings, table: Table, warm: bool) -> Verdict<Fs> {
+pub fn open(sim: &Sim, store: &TempDir, settings: &Settings, table: Table, warm: bool) -> Verdict<Fs> {
     let kept = table.clone();
     let options = Options {
         settings: settings.clone(),
@@ -139,8 +143,8 @@ pub fn open(sim: &Sim, settings: &Settings, table: Table, warm: bool) -> Verdict
     };
     let bookie = Bookie::open(Arc::new(sim.clone()), options)
         .map_err(|error| format!("the store does not open: {error}"))?;
-    let fs = Fs::new(Arc::new(bookie), table, Clock::unwatched());
-    fs.prepare(Time(0));
+    let fs = Fs::new(Arc::new(bookie), table, Clock::unwatched(), InPlaceDir::of(store.path()).unwrap());
+    fs.prepare(Time(0)).unwrap();
     Ok(fs)
 }
 
@@ -154,10 +158,12 @@ impl World {
         sim.disk().cut_power();
         let mut oracle = Oracle::default();
         oracle.nodes.insert(Ino::ROOT, Node { kind: Kind::Directory, ..Node::default() });
+        let store = TempDir::new().unwrap();
         Ok(World {
-            fs: open(&sim, &settings, new_table(), false)?,
+            fs: open(&sim, &store, &settings, new_table(), false)?,
             rng,
             sim,
+            store,
             settings,
             history: vec![oracle.clone()],
             oracle,

@@ -243,6 +243,13 @@ impl OpenFiles {
         sizes.is_some_and(|sizes| sizes.contains(&offset))
     }
 
+    /// It has tried to write, so it was not after a mapping.
+    pub fn note_refused_overwrite(&mut self, id: HandleId) {
+        if let Some(writer) = self.new_writers.get_mut(&id) {
+            writer.updater = None;
+        }
+    }
+
     pub fn has_yet_to_write(&self, id: HandleId) -> bool {
         self.new_writers.contains_key(&id)
     }

@@ -16,7 +16,7 @@ use crate::config::{Quota, Settings};
 use crate::format::UNLINKED_PATHS;
 use crate::fs::op::Op;
 use crate::fs::table::HandleFlags;
-use crate::fs::{Call, Error, Fs, Result};
+use crate::fs::{Call, Error, Fs, Result, xattrs};
 use crate::ids::Ino;
 
 impl Fs {
@@ -92,10 +92,15 @@ impl Op<'_> {
 
     pub(super) fn weight(&self, ino: Ino) -> Weight {
         let Some(inode) = self.catalog.inode(ino) else { return Weight::default() };
-        let weight =
-            Weight { names: if inode.is_dir() { 1 } else { inode.links.into() }, ..Weight::default() };
-        if let Body::Symlink(target) = &inode.body {
-            return weight.with_path(target);
+        let weight = Weight {
+            names: if inode.is_dir() { 1 } else { inode.links.into() },
+            xattr_bytes: xattrs::bytes_of(&self.catalog.xattrs(ino)),
+            ..Weight::default()
+        };
+        match &inode.body {
+            Body::Symlink(target) => return weight.with_path(target),
+            Body::InPlace { .. } => return Weight { bytes: self.fs.in_place.charge(ino), ..weight },
+            _ => {}
         }
         let Some((id, ledger)) = self.catalog.ledger_of(ino) else { return weight };
         let gaps = self.catalog.gap_totals(id);
@@ -112,17 +117,16 @@ impl Op<'_> {
     /// The groups that `ino` is in, if `paths` are its names in the tree.
     pub(super) fn quotas_with_names(&self, ino: Ino, paths: &[Name]) -> Vec<Quota> {
         let mut around = paths.to_vec();
-        let mut own = Vec::new();
+        if self.catalog.is_orphan(ino) {
+            // With no room for that row, it stays where it was for as long as this worker does.
+            let Some(path) = self.catalog.extension(&self.unlinked_path_key(ino)) else {
+                return self.accounts.quotas_of(ino);
+            };
+            around.push(path);
+        }
+        let mut own = if self.fs.is_in_place(ino) { around.clone() } else { Vec::new() };
         let mut former_group = None;
         if let Some((id, ledger)) = self.catalog.ledger_of(ino) {
-            if self.catalog.is_orphan(ino) {
-                // With no room for that row, it stays where it was for as long as this worker does.
-                let Some(path) = self.catalog.extension(&ExtensionKey::of_ledger(id, UNLINKED_PATHS.tag))
-                else {
-                    return self.accounts.quotas_of(ino);
-                };
-                around.push(path);
-            }
             own = ledger.retired_from().map_or_else(|| around.clone(), |path| vec![path.into()]);
             if around.is_empty() {
                 around.clone_from(&own);
@@ -146,22 +150,23 @@ impl Op<'_> {
 
     /// Stages the last path of a file that is in a group, and is about to be unlinked while open.
     pub(in crate::fs) fn note_unlinked_path(&mut self, ino: Ino, path: &[u8]) -> Result<()> {
-        let Some((id, ledger)) = self.catalog.ledger_of(ino) else { return Ok(()) };
         if self.accounts.member(ino).is_none() || !self.fs.bookie.committer.has_room_for_rows() {
             return Ok(());
         }
-        let path = if self.catalog.parent(ino) == Some(Ino::RETIRED) {
-            ledger.retired_from().unwrap_or(path)
-        } else {
-            path
-        };
+        let retired = self.catalog.ledger_of(ino).filter(|_| self.catalog.parent(ino) == Some(Ino::RETIRED));
+        let path = retired.as_ref().and_then(|(_, ledger)| ledger.retired_from()).unwrap_or(path);
         match self.fs.bookie.upgrader.require(&UNLINKED_PATHS).map_err(Error::from) {
-            Ok(tag) => {
-                self.changes.push(Change::Extension(ExtensionKey::of_ledger(id, tag), Some(path.into())))
-            }
+            Ok(_) => self.changes.push(Change::Extension(self.unlinked_path_key(ino), Some(path.into()))),
             Err(Error::Refused(_)) => {}
             Err(error) => return Err(error),
         }
         Ok(())
+    }
+
+    fn unlinked_path_key(&self, ino: Ino) -> ExtensionKey {
+        match self.catalog.ledger_of(ino) {
+            Some((id, _)) => ExtensionKey::of_ledger(id, UNLINKED_PATHS.tag),
+            None => ExtensionKey::of_inode(ino, UNLINKED_PATHS.tag),
+        }
     }
 }

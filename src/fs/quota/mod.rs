@@ -21,8 +21,8 @@ use self::membership::quotas_at;
 use self::weight::Weight;
 use super::error::Keeping;
 use super::op::Op;
-use super::{Fs, Limit, Result};
-use crate::catalog::{Body, Name};
+use super::{Fs, Limit, Result, xattrs};
+use crate::catalog::{Body, Name, Xattr};
 use crate::config::Quota;
 use crate::ids::Ino;
 use crate::space::Access;
@@ -110,9 +110,32 @@ impl Op<'_> {
         self.admit_to(&groups, more)
     }
 
-    pub(super) fn admit_gap(&mut self, ino: Ino) -> Result<()> {
+    /// Makes room for `ino` to weigh what `change` makes of its weight.
+    fn admit_change(&mut self, ino: Ino, change: impl FnOnce(Weight) -> Weight) -> Result<()> {
         let Some(weight) = self.accounts.member(ino).map(|member| member.weight) else { return Ok(()) };
-        self.admit(ino, weight.with_gaps(1).charge() - weight.charge())
+        match change(weight).charge().saturating_sub(weight.charge()) {
+            0 => Ok(()),
+            more => self.admit(ino, more),
+        }
+    }
+
+    pub(super) fn admit_gap(&mut self, ino: Ino) -> Result<()> {
+        self.admit_change(ino, |weight| weight.with_gaps(1))
+    }
+
+    pub(super) fn admit_xattrs(&mut self, ino: Ino, xattr_bytes: u64) -> Result<()> {
+        self.admit_change(ino, |weight| Weight { xattr_bytes, ..weight })
+    }
+
+    pub(super) fn admit_in_place(&mut self, ino: Ino, more: u64) -> Result<()> {
+        self.admit_change(ino, |weight| Weight { bytes: weight.bytes + more, ..weight })
+    }
+
+    /// Whether the groups of `ino` could take `more` bytes of entries. A ring always can.
+    pub(super) fn check_quotas_could_take(&mut self, ino: Ino, more: u64) -> Result<()> {
+        let mut groups = self.accounts.member(ino).map(|member| member.groups.to_vec()).unwrap_or_default();
+        groups.retain(|id| !self.accounts.group(*id).is_ring());
+        self.admit_to(&groups, more)
     }
 
     /// Makes room for a second inode beside `ino`, and for `more` bytes.
@@ -121,16 +144,23 @@ impl Op<'_> {
         self.admit(ino, weight.of_roll(&self.catalog.path(ino).unwrap_or_default()) + more)
     }
 
-    /// Makes room for a new inode. `body` is absent for a regular file.
-    pub(super) fn admit_new(&mut self, dir: Ino, name: &[u8], body: Option<&Body>) -> Result<()> {
+    /// Makes room for a new inode. `body` is absent for a ledger.
+    pub(super) fn admit_new(
+        &mut self,
+        dir: Ino,
+        name: &[u8],
+        body: Option<&Body>,
+        acls: &[Xattr],
+    ) -> Result<()> {
         if !self.counts_groups() {
             return Ok(());
         }
-        let weight = match body {
-            Some(Body::Symlink(target)) => Weight::default().with_path(target),
-            _ => Weight::default(),
-        };
-        let quotas = quotas_at(&self.settings, &self.catalog.path_in(dir, name), body.is_none());
+        let mut weight = Weight { xattr_bytes: xattrs::bytes_of(acls), ..Weight::default() };
+        if let Some(Body::Symlink(target)) = body {
+            weight = weight.with_path(target);
+        }
+        let is_file = body.is_none_or(Body::is_in_place);
+        let quotas = quotas_at(&self.settings, &self.catalog.path_in(dir, name), is_file);
         let groups: Vec<_> = quotas.iter().filter_map(|quota| self.accounts.find(&quota.group)).collect();
         if let Err((group, _)) = self.check_groups(&groups, weight.charge()) {
             self.roll_oversized(group)?;

@@ -80,7 +80,7 @@ impl Op<'_> {
         let written: BTreeSet<Ino> = writers.map(|(_, handle)| handle.ino).filter(is_member).collect();
         let mut has_rolled = false;
         for ino in written {
-            let (id, ledger) = self.fs.ledger(ino)?;
+            let Some((id, ledger)) = self.catalog.ledger_of(ino) else { continue };
             if self.oversize(ino).is_some() && self.can_roll(ino, &ledger) && !self.is_protected(id, &ledger)
             {
                 has_rolled |= self.roll_now(ino)?.is_some();

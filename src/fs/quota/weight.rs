@@ -5,8 +5,8 @@ pub const NAME: u64 = 512;
 const ENTRY: u64 = 8;
 /// A gap has a row, and ends a block.
 const GAP: u64 = 128;
-/// So many bytes of former paths are covered by [`NAME`].
-const FREE_PATH_BYTES: u64 = 256;
+/// So many bytes of former paths and extended attributes are covered by [`NAME`].
+const FREE_BYTES: u64 = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Weight {
@@ -16,12 +16,14 @@ pub struct Weight {
     pub names: u64,
     /// Of a symbolic link's target, and of the paths that a ledger remembers.
     pub path_bytes: u64,
+    pub xattr_bytes: u64,
 }
 
 impl Weight {
     pub fn charge(self) -> u64 {
         let of_entries = ENTRY * self.entries + GAP * self.gaps;
-        let of_names = NAME * self.names.max(1) + 2 * self.path_bytes.saturating_sub(FREE_PATH_BYTES);
+        let of_names =
+            NAME * self.names.max(1) + 2 * (self.path_bytes + self.xattr_bytes).saturating_sub(FREE_BYTES);
         self.bytes.max(of_entries).max(of_names)
     }
 
@@ -39,6 +41,9 @@ impl Weight {
 
     /// The most that a new ledger, or a second entry in a cut write, adds to the charge of this file's data.
     pub fn of_roll(self, path: &[u8]) -> u64 {
-        Weight { names: self.names, ..Weight::default() }.with_path(path).charge() + ENTRY
+        Weight { names: self.names, xattr_bytes: self.xattr_bytes, ..Weight::default() }
+            .with_path(path)
+            .charge()
+            + ENTRY
     }
 }

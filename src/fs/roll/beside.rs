@@ -67,6 +67,7 @@ impl Op<'_> {
 
         let inode = Inode::new(Body::File(successor.id), mode, uid, gid, self.call.now);
         self.changes.push(Change::Inode(successor.ino, Some(inode)));
+        self.add_xattrs(successor.ino, self.catalog.xattrs(ino));
         self.set_ledger(successor.id, Ledger { inode: successor.ino, ..successor.ledger.clone() });
         Ok(())
     }

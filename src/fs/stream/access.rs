@@ -1,10 +1,19 @@
 //! Who may read a ledger that the kernel has not been asked to open.
 
-use crate::catalog::Ledger;
+use crate::catalog::{ACCESS_ACL, Ledger};
 use crate::fs::{Call, Fs};
 use crate::ids::{Ino, LedgerId};
 
+const READ: u16 = libc::S_IROTH as u16;
+const SEARCH: u16 = libc::S_IXOTH as u16;
+
 impl Fs {
+    fn has_right(&self, call: &Call, ino: Ino, right: u16) -> bool {
+        let catalog = &self.bookie.catalog;
+        let acl = catalog.acl(ino, ACCESS_ACL);
+        catalog.inode(ino).is_some_and(|inode| call.caller.has_right(&inode, acl, right))
+    }
+
     /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history. Having opened the
     /// file stands in for the way to its retired ledgers and to the rolled files beside it.
     pub(super) fn may_read(&self, call: &Call, opened: Ino, ledger: &Ledger) -> bool {
@@ -18,14 +27,14 @@ impl Fs {
             }
             _ => true,
         };
-        catalog.inode(ledger.inode).is_some_and(|inode| call.caller.may_read(&inode)) && may_reach()
+        self.has_right(call, ledger.inode, READ) && may_reach()
     }
 
     /// Whether a caller who has the directory `opened` could get into `dir`, from there or from the root.
     pub(super) fn may_search(&self, call: &Call, opened: Ino, dir: Ino) -> bool {
         let catalog = &self.bookie.catalog;
         for dir in std::iter::successors(Some(dir), |dir| catalog.parent(*dir)) {
-            if !catalog.inode(dir).is_some_and(|inode| call.caller.may_search(&inode)) {
+            if !self.has_right(call, dir, SEARCH) {
                 return false;
             }
             if dir == opened {
@@ -48,7 +57,7 @@ impl Fs {
                 None => call.caller.is_owner_or_root(&inode),
             }
         };
-        call.caller.may_read(&inode)
+        self.has_right(call, ledger.inode, READ)
             && catalog.names_of(ledger.inode).into_iter().any(|(dir, _)| may_get_into(dir))
     }
 

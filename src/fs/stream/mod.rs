@@ -24,6 +24,10 @@ const PAGE: usize = 100;
 impl Fs {
     /// Answers a request that came through `handle`. It may wait for the disk.
     pub fn stream(&self, call: &Call, handle: HandleId, request: &Request) -> Result<Response> {
+        if let (Request::Info, Some(ino)) = (request, self.in_place_file_of(handle)) {
+            let attr = self.attr(call, ino)?;
+            return Ok(Response::InPlace { bytes: attr.size, bytes_on_disk: attr.data_bytes });
+        }
         let opened = self.with_op(call, |op| op.follow_rolls(handle))?;
         let ino = opened.ino;
         let may_read = opened.flags.contains(HandleFlags::READS);

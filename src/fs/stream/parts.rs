@@ -139,7 +139,9 @@ impl Op<'_> {
         if self.catalog.has_unread(id, ledger) {
             holds.push(Hold::Cursor);
         }
-        if ledger.is_retired() {
+        if self.is_kept_as_adopted(id, ledger) {
+            holds.push(Hold::Adopted);
+        } else if ledger.is_retired() {
             holds.extend(
                 policy.retired_max_age.map(|limit| Hold::RetiredMaxAge { left: limit.saturating_sub(age) }),
             );

@@ -153,6 +153,7 @@ pub enum Hold {
     MaxAge { left: Duration },
     RetiredMaxAge { left: Duration },
     RollKeep(u64),
+    Adopted,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -194,6 +195,11 @@ pub enum Response {
     Count(u64),
     NameCursor(NameCursor),
     RefusedWrites(Option<RefusedWrites>),
+    /// The answer to `Info`, if the file is no ledger.
+    InPlace {
+        bytes: u64,
+        bytes_on_disk: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

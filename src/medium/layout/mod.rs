@@ -111,8 +111,18 @@ impl Layout {
 
 /// What a directory holds, apart from what a new filesystem or an interrupted start leaves there.
 fn contents(dir: &Path) -> Result<Vec<PathBuf>> {
-    const HARMLESS: [&str; 6] =
-        ["lost+found", cookie::DRAFT, "bookiefs.log", "unprotected.log", "clock", "clock.new"];
+    const HARMLESS: [&str; 10] = [
+        "lost+found",
+        cookie::DRAFT,
+        "bookiefs.log",
+        "unprotected.log",
+        "clock",
+        "clock.new",
+        "adoption.toml",
+        "adoption.toml.new",
+        "bookiefs.toml",
+        "bookiefs.toml.new",
+    ];
     let listing = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         listing => listing.during(Action::List, dir)?,

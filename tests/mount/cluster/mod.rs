@@ -7,6 +7,7 @@ mod behaviour;
 mod faults;
 mod features;
 mod followers;
+mod in_place;
 mod java;
 mod load;
 mod spool;
