@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::Originals;
-use crate::fs::Rewritten;
 
 const SETTINGS: &str = r#"# Written by `bookiefs adopt`, and yours to edit. docs/settings.md has every setting.
 # After a change: echo reload > MOUNTPOINT/.bookie/control
@@ -37,7 +36,7 @@ struct Known {
 }
 
 const KNOWN: [Known; 5] = [
-    Known { what: "journald", signs: &["journal"], pattern: "*.{journal,journal~}" },
+    Known { what: "journald", signs: &["journal", "remote"], pattern: "*.{journal,journal~}" },
     Known { what: "journald's key for sealing", signs: &["journal"], pattern: "/journal/*/fss*" },
     Known {
         what: "The tables of logins, with a record for each user",
@@ -52,38 +51,28 @@ const KNOWN: [Known; 5] = [
     Known { what: "The tables of sysstat", signs: &["sysstat", "sa"], pattern: "/{sysstat,sa}/sa[0-9]*" },
 ];
 
-/// The files that SQLite keeps beside a database.
-const SQLITE_SUFFIXES: &str = "{,-wal,-shm,-journal}";
 const SQLITE_EXTENSIONS: [&str; 3] = ["db", "sqlite", "sqlite3"];
 
 pub fn suitable_config(originals: &Originals) -> String {
     let is_systems = originals.directory == Path::new("/var/log");
+    // Each is a comment and a pattern.
     let mut rules = Vec::new();
     for known in KNOWN {
         if is_systems || known.signs.iter().any(|sign| originals.files.contains_key(Path::new(sign))) {
             rules.push((known.what, known.pattern.to_owned()));
         }
     }
-    let mut found = BTreeSet::new();
-    if is_systems {
-        found.insert(sqlite_rule(&format!("*.{{{}}}", SQLITE_EXTENSIONS.join(","))));
+    let by_extension = format!("*.{{{}}}", SQLITE_EXTENSIONS.join(","));
+    let mut databases = BTreeSet::from_iter(is_systems.then(|| by_extension.clone()));
+    for path in originals.sqlite_databases() {
+        let extension = path.extension().unwrap_or_default();
+        let is_usual = SQLITE_EXTENSIONS.iter().any(|usual| *usual == extension);
+        databases.insert(if is_usual { by_extension.clone() } else { pattern_for(path) });
     }
-    for (path, kind) in originals.rewritten() {
-        let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
-        found.insert(match kind {
-            Rewritten::Journal if extension.starts_with("journal") => {
-                (KNOWN[0].what, KNOWN[0].pattern.into())
-            }
-            Rewritten::Sqlite if SQLITE_EXTENSIONS.contains(&extension) => {
-                sqlite_rule(&format!("*.{{{}}}", SQLITE_EXTENSIONS.join(",")))
-            }
-            Rewritten::Sqlite => sqlite_rule(&pattern_for(path)),
-            // It is a copy, which journald would not know for its own.
-            Rewritten::Journal => continue,
-        });
+    for pattern in databases {
+        let beside = format!("{pattern}-{{wal,shm,journal}}");
+        rules.extend([("SQLite", pattern), ("What SQLite keeps beside such a database", beside)]);
     }
-    found.retain(|rule| !rules.contains(rule));
-    rules.extend(found);
 
     let mut config = SETTINGS.to_owned();
     if !rules.is_empty() {
@@ -94,10 +83,6 @@ pub fn suitable_config(originals: &Originals) -> String {
             &format!("\n# {what}\n[[rule]]\npath = {}\nin-place = true\n", toml::Value::String(pattern));
     }
     config
-}
-
-fn sqlite_rule(databases: &str) -> (&'static str, String) {
-    ("SQLite", format!("{databases}{SQLITE_SUFFIXES}"))
 }
 
 /// A pattern for this one path. A `?` stands for each byte that a pattern might read as more than itself.

@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -187,13 +188,14 @@ impl Originals {
         File::open(path_of(&inode))
     }
 
-    /// The regular files that are no logs, as their first bytes show.
-    pub(super) fn rewritten(&self) -> impl Iterator<Item = (&Path, Rewritten)> {
-        self.files.iter().filter(|(_, file)| file.body.is_none()).filter_map(|(path, _)| {
+    /// As their first bytes show, whatever they are called.
+    pub(super) fn sqlite_databases(&self) -> impl Iterator<Item = &Path> {
+        let is_database = |path: &&Path| {
             let mut start = [0; 16];
-            io::Read::read_exact(&mut self.open(path).ok()?, &mut start).ok()?;
-            Some((path.as_path(), Rewritten::starting_with(&start)?))
-        })
+            let read = self.open(path).and_then(|file| file.read_exact_at(&mut start, 0));
+            read.is_ok() && Rewritten::starting_with(&start) == Some(Rewritten::Sqlite)
+        };
+        self.files.keys().map(PathBuf::as_path).filter(is_database)
     }
 
     pub fn has_reserved_name(&self) -> bool {

@@ -40,6 +40,10 @@ enum Cause {
     SetsNothing,
     #[error("is read as one pattern, and not as a list; write a rule for each, or {{a,b}}")]
     List,
+    #[error(
+        "has an empty choice in its braces, which matches nothing; spell each name out, as in {{a.db,a.db-wal}}"
+    )]
+    EmptyChoice,
     #[error("has a space at one end, which a name would need too; remove it")]
     Space,
     #[error("looks like a regular expression; write a pattern such as \"nginx/*.log\"")]
@@ -162,6 +166,8 @@ fn misspelling(rule: &Rule) -> Option<Cause> {
         Some(Cause::Regex)
     } else if rule.was_list || (has(&[", ", ",*", "/,", " *.", ";*", "|"]) && !has(&["{"])) {
         Some(Cause::List)
+    } else if has(&["{,", ",}"]) {
+        Some(Cause::EmptyChoice)
     } else if pattern.starts_with('!') {
         Some(Cause::Negation)
     } else if pattern.split('\\').skip(1).any(escapes_a_letter) {
@@ -328,6 +334,7 @@ mod tests {
             (r"audit\*.log", Cause::Backslash),
             (r".*\.log", Cause::Regex),
             ("!*.gz", Cause::Negation),
+            ("a.db{,-wal}", Cause::EmptyChoice),
             ("*.log, *.txt", Cause::List),
             ("*.log,*.txt", Cause::List),
             ("audit/ ", Cause::Space),

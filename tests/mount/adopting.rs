@@ -54,7 +54,7 @@ fn a_directory_is_the_same_when_adopted_and_when_given_back() {
     s.sh(&format!("bookiefs check store; {ADOPT}; {ADOPT}"));
     assert_eq!(describe(&s), before);
 
-    s.sh("echo since >> m/nginx/new; echo again > m/nginx/new; sqlite3 m/odd*/app.data 'insert into t values (1)'");
+    s.sh("echo since >> m/nginx/new; echo again > m/nginx/new; sqlite3 m/odd*/app.data 'pragma journal_mode = wal; insert into t values (1)'");
     let before = describe(&s);
     s.sh("bookiefs adopt m --undo --dry-run; test -e m/.bookie/state; bookiefs adopt m --undo; test ! -e store");
     assert_eq!(describe(&s), before);
