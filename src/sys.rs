@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicU64;
 
@@ -34,6 +35,43 @@ pub fn start_writeback(file: &File, offset: u64, len: u64) {
     unsafe {
         libc::sync_file_range(file.as_raw_fd(), offset as i64, len as i64, libc::SYNC_FILE_RANGE_WRITE)
     };
+}
+
+/// The first extent that has blocks in `range`, written or only allocated. It may reach beyond the range.
+pub fn first_extent(file: &File, range: Range<u64>) -> nix::Result<Option<Range<u64>>> {
+    /// `struct fiemap`, followed by one `struct fiemap_extent`.
+    #[derive(Default)]
+    #[repr(C)]
+    struct Fiemap {
+        start: u64,
+        len: u64,
+        flags: u32,
+        extents_found: u32,
+        room_for_extents: u32,
+        reserved: u32,
+        extent_start: u64,
+        extent_on_device: u64,
+        extent_len: u64,
+        rest_of_extent: [u64; 4],
+    }
+    nix::ioctl_readwrite_bad!(fiemap, nix::request_code_readwrite!(b'f', 11, 32), Fiemap);
+    let mut map =
+        Fiemap { start: range.start, len: range.end - range.start, room_for_extents: 1, ..Fiemap::default() };
+    // SAFETY: FS_IOC_FIEMAP writes the header, and no more extents than that has room for.
+    unsafe { fiemap(file.as_raw_fd(), &mut map) }?;
+    Ok((map.extents_found > 0).then(|| map.extent_start..map.extent_start + map.extent_len))
+}
+
+/// Whether any process has the file open for writing, seen or not. False also if the kernel will not say.
+pub fn has_writers(file: File) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    // SAFETY: the calls take no pointers.
+    let leased = unsafe {
+        // An open that meets the lease, before it ends with `file`, must send a signal that does nothing.
+        libc::fcntl(file.as_raw_fd(), F_SETSIG, libc::SIGURG);
+        Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK))
+    };
+    leased == Err(Errno::EAGAIN)
 }
 
 /// Takes charge of a descriptor that came from another process, by `exec` or by a message.

@@ -24,7 +24,7 @@ fair-share = "10%"
 
 const RULES: &str = "
 # These are no logs: their programs rewrite them. They are ordinary files, with none of a ledger's promises.
-# A rule counts when a file is made, so add one before a program that needs it first runs.
+# A rule applies only to new files, so add one before a program that needs it first runs.
 ";
 
 /// What is known to rewrite its files in a system's log directory.

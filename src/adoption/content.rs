@@ -9,7 +9,7 @@ use nix::unistd::Whence;
 use super::originals::Original;
 use super::store::Store;
 use crate::bookie::{Piece, ReadPolicy};
-use crate::fs::{self, Error, HandleId, OpenMode, Overwrite, SetAttr, Write};
+use crate::fs::{self, Error, HandleId, InPlaceWrite, OpenMode, SetAttr, Write};
 use crate::ids::Ino;
 use crate::sparse;
 use crate::text::{KIB, MIB};
@@ -26,7 +26,7 @@ impl Store {
         if self.fs.is_in_place(ino) {
             for chunk in sparse::chunks(from, original.size) {
                 let (offset, bytes) = chunk?;
-                let write = Overwrite { offset, is_writeback: false, drop_privileges: false };
+                let write = InPlaceWrite { offset, is_writeback: false, drop_privileges: false };
                 self.change(original.mtime, |fs, call| fs.write_in_place(call, ino, write, &bytes))?;
                 advance(bytes.len() as u64)?;
             }
@@ -88,7 +88,7 @@ impl Store {
         Ok(())
     }
 
-    /// `ino` has `size` too.
+    /// The caller has seen that both are of this `size`.
     pub fn has_content(&self, from: &File, size: u64, ino: Ino, advance: Advance) -> Result<bool> {
         let mut end = 0;
         for chunk in sparse::chunks(from, size) {

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::copy::{Copy, looks_like};
 use super::holders::Place;
-use super::originals::path_of;
+use super::originals::{Original, path_of};
 use super::store::Store;
+use super::transfer::{Transfer, looks_like};
 use super::undo::STAGING;
 use super::{Adoption, Originals, Phase};
 use crate::config::Settings;
@@ -76,6 +76,8 @@ impl Finish {
                 format!("{directory} stays as it was; when the cause is mended, run `{command}` again")
             })?;
             self.originals.delete(|_, _| true).map(|()| None)
+        } else if self.originals.refresh().is_ok() && self.originals.is_empty() {
+            Ok(None)
         } else {
             self.take_in_what_is_beneath(settings)
         };
@@ -96,41 +98,32 @@ impl Finish {
     /// On return, deleting the originals loses nothing.
     fn copy_for_good(&mut self, settings: &Settings, top: &Path) -> Result<()> {
         self.wait_until_unused()?;
-        self.originals.scan_again()?;
         self.originals.free_reserved_name()?;
         let store = &self.adoption.store;
-        Copy { originals: &self.originals, store, settings, top, is_interrupted: &self.is_interrupted }
+        Transfer { originals: &self.originals, store, settings, top, is_interrupted: &self.is_interrupted }
             .until_verified()?;
         // A process in a mount namespace of its own may still be able to reach them.
-        if let Some(path) = self.originals.scan_again()? {
+        if let Some(path) = self.originals.find_change()? {
             bail!("{} has changed meanwhile; stop what writes to it", self.originals.show(&path));
         }
         self.check_unused()
     }
 
-    /// Deletes the originals that a crash has left. Anything else was written while the store was not mounted.
+    /// Deletes the copies of the store's files that a crash has left. Anything else was written while the store
+    /// was not mounted, and goes to a new directory in it.
     fn take_in_what_is_beneath(&mut self, settings: &Settings) -> Result<Option<String>> {
         super::remove(&path_of(self.originals.root()).join(STAGING))?;
-        self.originals.scan_again()?;
-        if self.originals.is_empty() {
-            return Ok(None);
-        }
-        self.check_unused()?;
-        self.originals.scan_again()?;
+        self.wait_until_unused()?;
         let store = Store::open(&self.adoption.store, settings)?;
-        self.originals.delete(|path, original| {
-            let ino = store.fs.resolve(path.as_os_str().as_bytes());
-            ino.and_then(|ino| store.fs.attr(&Call::default(), ino))
-                .is_ok_and(|copy| looks_like(&copy, original))
-        })?;
-        // A copy mends away all else that is in its directory, so that must be a new one.
+        self.originals.delete(|path, original| self.is_in_store(&store, path, original))?;
         let stamp = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
         let mut top = format!("unmounted-{stamp}");
+        // A pass removes all that has no original from its directory, so that must be a new one.
         while store.fs.resolve(top.as_bytes()).is_ok() {
             top.push('+');
         }
         store.close()?;
-        self.originals.scan_again()?;
+        self.originals.refresh()?;
         if self.originals.is_empty() {
             return Ok(None);
         }
@@ -142,13 +135,24 @@ impl Finish {
         )))
     }
 
+    fn is_in_store(&self, store: &Store, path: &Path, original: &Original) -> bool {
+        let ino = store.fs.resolve(path.as_os_str().as_bytes());
+        let Ok(copy) = ino.and_then(|ino| store.fs.attr(&Call::default(), ino)) else { return false };
+        let has_content =
+            |file| store.has_content(&file, original.size, copy.ino, &mut |_| Ok(())).unwrap_or(false);
+        looks_like(&copy, original)
+            && (original.body.is_some() || self.originals.open(path).is_ok_and(has_content))
+    }
+
+    /// On return the scan shows all that was written.
     fn wait_until_unused(&mut self) -> Result<()> {
         let started = Instant::now();
-        self.originals.scan_again()?;
+        self.originals.refresh()?;
         while self.check_unused().is_err() && started.elapsed() < WAIT_FOR_HOLDERS {
             std::thread::sleep(Duration::from_millis(20));
         }
-        self.check_unused()
+        self.check_unused()?;
+        self.originals.refresh()
     }
 
     fn check_unused(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use procfs::process::{MMapPath, Process};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
 
 use super::originals::{Identity, Originals, identity};
-use crate::{mount_table, process};
+use crate::{mount_table, process, sys, text};
 
 /// Where a directory is within its filesystem, which is how a bind mount names it.
 pub(super) struct Place {
@@ -44,11 +44,21 @@ impl Originals {
                 holders.push(format!(
                     "{} through a bind mount on {}",
                     process::describe(pid),
-                    crate::text::path(&bind)
+                    text::path(&bind)
                 ));
             }
         }
+        if holders.is_empty() {
+            holders.extend(self.hidden_writer());
+        }
         holders
+    }
+
+    /// `/proc` does not show the processes of other users and pid namespaces to everyone.
+    fn hidden_writer(&self) -> Option<String> {
+        let mut regular = self.files.iter().filter(|(_, file)| file.body.is_none());
+        let (path, _) = regular.find(|(path, _)| self.open(path).is_ok_and(sys::has_writers))?;
+        Some(format!("a process that is out of sight here, which writes to {}", self.show(path)))
     }
 
     fn bind_mount_of(&self, pid: u32, place: &Place) -> Option<PathBuf> {

@@ -9,13 +9,14 @@
 mod boot;
 mod config;
 mod content;
-mod copy;
 mod finish;
 mod holders;
+mod merge;
 mod originals;
 mod record;
 mod refusals;
 mod store;
+mod transfer;
 mod undo;
 
 use std::fs::File;
@@ -29,7 +30,7 @@ pub use self::config::suitable_config;
 pub use self::finish::Finish;
 pub use self::originals::Originals;
 pub use self::record::{Adoption, Phase};
-pub use self::undo::check_room_to_undo;
+pub use self::undo::{Undone, check_room_to_undo};
 use crate::text;
 
 /// A crash leaves the old file or the new one, and the new one is durable on return.

@@ -98,13 +98,12 @@ impl Originals {
     pub fn scan(directory: &Path) -> Result<Originals> {
         let root = File::open(directory).with_context(|| format!("cannot open {}", text::path(directory)))?;
         let mut originals = Originals { root, directory: directory.into(), files: BTreeMap::new() };
-        originals.scan_again()?;
+        originals.refresh()?;
         Ok(originals)
     }
 
-    /// Returns a path at which something has changed since the last scan, if there is one.
-    pub(super) fn scan_again(&mut self) -> Result<Option<PathBuf>> {
-        let before = std::mem::take(&mut self.files);
+    pub(super) fn refresh(&mut self) -> Result<()> {
+        self.files.clear();
         let mut pending = vec![PathBuf::new()];
         while let Some(path) = pending.pop() {
             match self.look_at(&path) {
@@ -119,6 +118,13 @@ impl Originals {
                 Err(error) => return Err(error).with_context(|| format!("cannot read {}", self.show(&path))),
             }
         }
+        Ok(())
+    }
+
+    /// Scans again, and returns a path at which something has changed since the last scan, if there is one.
+    pub(super) fn find_change(&mut self) -> Result<Option<PathBuf>> {
+        let before = std::mem::take(&mut self.files);
+        self.refresh()?;
         // A name that comes or goes changes its directory's ctime.
         let version = |file: &Original| (file.identity, file.size, file.ctime);
         let changed =
@@ -207,16 +213,16 @@ impl Originals {
         if self.has_reserved_name() {
             move_to_free_name(&self.root, OsStr::from_bytes(BOOKIE_DIR), &self.root, ".bookie.old".as_ref())
                 .with_context(|| format!("cannot rename {}", self.show(".bookie".as_ref())))?;
-            self.scan_again()?;
+            self.refresh()?;
         }
         Ok(())
     }
 
-    /// Deletes the files that `is_wanted` picks, and every directory that is then empty.
-    pub(super) fn delete(&self, is_wanted: impl Fn(&Path, &Original) -> bool) -> Result<()> {
+    /// A directory that `may_go` stays all the same if it is not empty by then.
+    pub(super) fn delete(&self, may_go: impl Fn(&Path, &Original) -> bool) -> Result<()> {
         for (path, file) in self.files.iter().rev() {
             let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { continue };
-            if !file.is_dir() && !is_wanted(path, file) {
+            if !may_go(path, file) {
                 continue;
             }
             let flags = if file.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() };

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::write_durably;
@@ -30,12 +30,12 @@ pub struct Adoption {
 pub enum Phase {
     /// The directory has the files. The store has only a copy, and must not be served.
     Copying,
-    /// The store has the files. Originals that are still there await deletion.
+    /// The store has the files. The directory may have copies of some, from a move in or out that was cut short.
     Adopted,
-    /// The directory has the files again, perhaps still in its staging directory. The store must not be served.
+    /// The directory has the files again. The store is being removed, and must not be served.
     Ending {
-        /// The store's directories, which are to be emptied. None are listed if the store is to be kept.
-        discard: Vec<PathBuf>,
+        /// The directories with its segments and its index.
+        members: Vec<PathBuf>,
     },
 }
 
@@ -55,6 +55,13 @@ impl Adoption {
     pub fn save(&self) -> Result<()> {
         let header = "# `bookiefs adopt` keeps this file. Do not change it.\n";
         write_durably(&self.record_path(), &format!("{header}{}", toml::to_string(self)?))
+    }
+
+    /// For whoever has just taken STORE's lock: another command may have got there first.
+    pub fn check_is_current(&self) -> Result<()> {
+        let is_current = Adoption::read(&self.store)?.is_some_and(|recorded| recorded.phase == self.phase);
+        ensure!(is_current, "another `bookiefs adopt` has been at work meanwhile; run this again");
+        Ok(())
     }
 
     pub(super) fn enter(&mut self, phase: Phase) -> Result<()> {

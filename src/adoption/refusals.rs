@@ -1,5 +1,6 @@
 //! What cannot be adopted. All of it is refused before anything is changed.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -36,6 +37,14 @@ impl Adoption {
                 "{directory} has another mount in it, on {}, which adopting it would hide; unmount that and take it \
                  out of fstab, or adopt the directories beside it one by one",
                 text::path(&inner)
+            );
+        }
+        if let Ok(store) = self.store.metadata() {
+            ensure!(
+                store.uid() == nix::unistd::geteuid().as_raw() && store.mode() & 0o022 == 0,
+                "other users can write in {}, and could change what its record tells root to do; chown \
+                 it and `chmod go-w` it",
+                text::path(&self.store)
             );
         }
         ensure!(!Layout::is_store_dir(&self.directory), "{directory} is a store; mount it instead");

@@ -1,7 +1,7 @@
 //! Giving an adopted directory back as a plain one.
 //!
-//! All is exported to a staging directory first, and moves to its place only once that is durable and
-//! recorded. Until then the store is whole, and can be mounted again.
+//! All is exported to a staging directory, and then moves to its place. The record changes only once that is
+//! durable. Until then the store is whole, and can be mounted or given back again.
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
@@ -9,10 +9,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::RenameFlags;
-use rustix::io::Errno;
 
-use super::originals::{move_to_free_name, path_of};
+use super::merge::merge;
 use super::{Adoption, Phase, remove};
 use crate::config::Settings;
 use crate::ids::Ino;
@@ -23,8 +21,24 @@ use crate::{mount_table, progress, test_hooks, text};
 pub(super) const STAGING: &str = ".bookiefs-undo";
 const BLOCK: u64 = 4096;
 
-/// For a directory that is mounted. Returns what its files take uncompressed.
-pub fn check_room_to_undo(directory: &Path) -> Result<u64> {
+/// Tells the operator of something that is no failure.
+pub(super) type Warn<'a> = &'a dyn Fn(String);
+
+pub enum Undone {
+    Whole,
+    /// Something could not be given back as it was stored.
+    StoreKept,
+}
+
+pub struct Room {
+    /// What the files take uncompressed.
+    pub needed: u64,
+    /// A filesystem of the directory's own is out of sight until the unmount.
+    pub is_checked: bool,
+}
+
+/// For a directory that is mounted.
+pub fn check_room_to_undo(directory: &Path) -> Result<Room> {
     let mut seen = HashSet::new();
     let mut needed = 0;
     let mut pending = vec![directory.to_owned(), directory.join(".bookie/retired")];
@@ -38,11 +52,11 @@ pub fn check_room_to_undo(directory: &Path) -> Result<u64> {
             }
         }
     }
-    // A filesystem of the directory's own is out of sight until the unmount.
-    if mount_table::own()?.iter().filter(|mount| mount.mountpoint == directory).count() == 1 {
+    let is_checked = mount_table::own()?.iter().filter(|mount| mount.mountpoint == directory).count() == 1;
+    if is_checked {
         check_room(directory.parent().unwrap_or(directory), needed)?;
     }
-    Ok(needed)
+    Ok(Room { needed, is_checked })
 }
 
 fn check_room(dir: &Path, needed: u64) -> Result<()> {
@@ -59,133 +73,117 @@ fn check_room(dir: &Path, needed: u64) -> Result<()> {
 }
 
 impl Adoption {
-    /// The store must not be mounted. Returns what the operator should hear of.
-    pub fn undo(&mut self) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
-        match self.phase {
-            Phase::Copying => {
-                let _lock = StoreLock::take(&self.store)?;
-                // A mount may have finished since the record was read.
-                ensure!(self.is_on_record()?, "the adoption has gone on meanwhile; run this again");
-                self.enter(Phase::Ending { discard: self.store_dirs() })?;
+    /// The store must not be mounted.
+    pub fn undo(&mut self, warn: Warn) -> Result<Undone> {
+        if self.phase == Phase::Adopted {
+            // The survey holds STORE's lock.
+            let bar = progress::bar("verifying");
+            let survey = Survey::take(&self.store, &Settings::default(), Intent::Inspect, &bar)?;
+            drop(bar);
+            self.check_is_current()?;
+            let problems = self.give_back(&survey, warn)?;
+            test_hooks::die_if_asked("given-back");
+            survey.known_losses.iter().chain(&problems).cloned().for_each(warn);
+            if !problems.is_empty() {
+                self.remove_units_and_record()?;
+                return Ok(Undone::StoreKept);
             }
-            Phase::Adopted => notes = self.export()?,
-            Phase::Ending { .. } => {}
+            self.enter_ending()?;
         }
-        test_hooks::die_if_asked("exported");
         let _lock = StoreLock::take(&self.store)?;
-        notes.extend(self.move_out_of_staging().context("cannot put the files in their places")?);
-        test_hooks::die_if_asked("given-back");
-        if self.phase == (Phase::Ending { discard: Vec::new() }) {
-            notes.push(format!(
-                "{} is kept, as not all could be given back; delete it once you are content",
-                text::path(&self.store)
-            ));
+        self.check_is_current()?;
+        if self.phase == Phase::Copying {
+            self.enter_ending()?;
         }
-        self.remove_traces()?;
-        Ok(notes)
+        self.remove_store(warn)?;
+        Ok(Undone::Whole)
     }
 
-    fn is_on_record(&self) -> Result<bool> {
-        Ok(Adoption::read(&self.store)?.is_some_and(|recorded| recorded.phase == self.phase))
-    }
-
-    /// STORE comes last.
-    fn store_dirs(&self) -> Vec<PathBuf> {
+    fn enter_ending(&mut self) -> Result<()> {
         let layout = Layout::inspect(&self.store, &Settings::default());
-        let members = layout.iter().flat_map(Layout::dirs).map(|(_, dir)| dir);
-        members.filter(|dir| !dir.starts_with(&self.store)).chain([self.store.clone()]).collect()
+        self.enter(Phase::Ending {
+            members: layout.iter().flat_map(Layout::dirs).map(|(_, dir)| dir).collect(),
+        })
     }
 
-    /// Returns what could not be given back as it was stored.
-    fn export(&mut self) -> Result<Vec<String>> {
-        let staging = self.directory.join(STAGING);
-        remove(&staging)?;
-        let survey =
-            Survey::take(&self.store, &Settings::default(), Intent::Inspect, &progress::bar("verifying"))?;
+    /// Returns what could not be given back as it was stored. The rest is durable.
+    fn give_back(&self, survey: &Survey, warn: Warn) -> Result<Vec<String>> {
+        let shown = text::path(&self.directory);
+        let directory =
+            File::open(&self.directory).with_context(|| format!("cannot open {shown}; make it again"))?;
+        let staging_path = self.directory.join(STAGING);
+        remove(&staging_path)?;
         check_room(&self.directory, survey.room_for_export(BLOCK))?;
-        DirBuilder::new()
-            .mode(0o700)
-            .create(&staging)
-            .with_context(|| format!("cannot create {}", text::path(&staging)))?;
-        let export = || -> Result<Vec<String>> {
-            // Whoever may write in the directory could swap the staging directory's name for a link.
-            nix::unistd::fchdir(self.open_staging()?.context("the staging directory has been taken away")?)?;
-            Ok(survey.export(Path::new("."), &progress::bar("giving back"))?)
-        };
-        let exported = export();
+        let staging =
+            create_private(&staging_path).with_context(|| format!("cannot make {shown}/{STAGING}"))?;
+
+        // Whoever may write in the directory could swap the staging directory's name for a link.
+        nix::unistd::fchdir(&staging)?;
+        let exported = survey.export(Path::new("."), &progress::bar("giving back"));
         std::env::set_current_dir("/")?;
-        let mut problems = exported.inspect_err(|_| drop(remove(&staging)))?;
-        test_hooks::die_if_asked("exporting");
+        let mut problems = exported.inspect_err(|_| drop(remove(&staging_path)))?;
+        test_hooks::die_if_asked("exported");
+
+        merge(&staging, &directory, &self.directory, warn).context("cannot put the files in their places")?;
+        fs::remove_dir(&staging_path)?;
         problems.extend(
             survey.export_attributes_of(Ino::ROOT, &self.directory).err().map(|error| error.to_string()),
         );
         problems.extend(survey.findings.iter().cloned());
-        self.enter(Phase::Ending {
-            discard: if problems.is_empty() { self.store_dirs() } else { Vec::new() },
-        })?;
-        problems.extend(survey.known_losses);
+        nix::unistd::syncfs(directory)?;
         Ok(problems)
     }
 
-    /// `None` unless there is one, and it is ours.
-    fn open_staging(&self) -> Result<Option<File>> {
-        let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
-        let staging = match File::options().read(true).custom_flags(flags).open(self.directory.join(STAGING))
-        {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-            staging => staging?,
-        };
-        ensure!(staging.metadata()?.uid() == nix::unistd::geteuid().as_raw(), "{STAGING} is another user's");
-        Ok(Some(staging))
-    }
-
-    /// What a program has made since the unmount keeps its name, as the program may have it open.
-    fn move_out_of_staging(&self) -> Result<Vec<String>> {
-        let mut notes = Vec::new();
-        let Some(staging) = self.open_staging()? else { return Ok(notes) };
-        let directory = File::open(&self.directory)?;
-        for entry in path_of(&staging).read_dir()?.collect::<Result<Vec<_>, _>>()? {
-            let name = entry.file_name();
-            match rustix::fs::renameat_with(&staging, &name, &directory, &name, RenameFlags::NOREPLACE) {
-                Err(Errno::EXIST) => {
-                    let wanted = Path::new(&name).with_added_extension("before-undo");
-                    let taken = move_to_free_name(&staging, &name, &directory, wanted.as_os_str())?;
-                    let [name, taken] =
-                        [name.into(), taken].map(|name: PathBuf| text::path(&self.directory.join(name)));
-                    notes.push(format!(
-                        "{name} was made while nothing was mounted, so the store's is now {taken}"
-                    ));
-                }
-                outcome => outcome?,
+    /// It removes only what a store has.
+    fn remove_store(&self, warn: Warn) -> Result<()> {
+        let Phase::Ending { members } = &self.phase else { unreachable!("the files have been given back") };
+        for member in members {
+            for path in paths_in(member)?.iter().filter(|path| !path.ends_with("lost+found")) {
+                remove(path)?;
             }
+            // One that is a disk of its own stays.
+            let _ = fs::remove_dir(member);
         }
-        fs::remove_dir(self.directory.join(STAGING))?;
-        directory.sync_all()?;
-        Ok(notes)
-    }
-
-    /// The record goes last, so that this can be run again.
-    fn remove_traces(&self) -> Result<()> {
-        let Phase::Ending { discard } = &self.phase else { unreachable!("the files have been given back") };
-        for dir in discard.iter().filter(|dir| dir.exists()) {
-            for entry in dir.read_dir()? {
-                let path = entry?.path();
-                if path != self.record_path() && !path.ends_with("lost+found") {
-                    remove(&path)?;
-                }
+        test_hooks::die_if_asked("emptied");
+        for path in paths_in(&self.store)? {
+            if Layout::is_own_file(&path) && path != self.record_path() {
+                remove(&path)?;
             }
-        }
-        test_hooks::die_if_asked("discarded");
-        if let Some(units) = self.units() {
-            units.uninstall()?;
         }
         remove(&self.config_path())?;
-        remove(&self.record_path())?;
-        for dir in discard {
-            // One that is a disk of its own stays.
-            let _ = fs::remove_dir(dir);
+        self.remove_units_and_record()?;
+        let _ = fs::remove_dir(&self.store);
+        if let Some(other) = paths_in(&self.store)?.iter().find(|path| !path.ends_with("lost+found")) {
+            warn(format!(
+                "{} stays, as it holds something else: {}",
+                text::path(&self.store),
+                text::path(other)
+            ));
         }
         Ok(())
     }
+
+    /// The record goes last, so that a run that is cut short can be repeated.
+    fn remove_units_and_record(&self) -> Result<()> {
+        if let Some(units) = self.units() {
+            units.uninstall()?;
+        }
+        remove(&self.record_path())
+    }
+}
+
+fn create_private(path: &Path) -> Result<File> {
+    DirBuilder::new().mode(0o700).create(path)?;
+    let dir = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)?;
+    ensure!(dir.metadata()?.uid() == nix::unistd::geteuid().as_raw(), "another user has taken its name");
+    Ok(dir)
+}
+
+/// Empty if there is no such directory.
+fn paths_in(dir: &Path) -> Result<Vec<PathBuf>> {
+    if !dir.exists() {
+        return Ok(Vec::new());
+    }
+    let paths = dir.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    paths.with_context(|| format!("cannot list {}", text::path(dir)))
 }

@@ -33,7 +33,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     ensure!(
         problems.is_empty(),
-        "the export to {shown} is complete but for the above; lost bytes are zeros in it"
+        "the export to {shown} is complete but for the above; any lost bytes are zeros in it"
     );
     Ok(())
 }

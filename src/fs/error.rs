@@ -135,7 +135,7 @@ pub enum Unsupported {
 pub enum Invalid {
     #[error("it is not a regular file")]
     NotRegularFile,
-    #[error("it is an in-place file, and no ledger, so it has no entries; read it as any other file")]
+    #[error("it is an in-place file, and this needs a ledger; use it as any plain file")]
     InPlace,
     #[error("that is no ACL")]
     Acl,

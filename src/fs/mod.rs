@@ -48,7 +48,7 @@ pub use call::{Call, Caller};
 pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
 pub use files::Write;
 pub use holdings::{Holding, Holdings};
-pub use in_place::Overwrite;
+pub use in_place::InPlaceWrite;
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
 pub use notices::{Happening, Notice, Notices};
 pub use opening::{Caching, OpenMode, Opened};

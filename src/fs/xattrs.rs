@@ -37,7 +37,7 @@ pub fn check_xattrs(xattrs: &[Xattr]) -> Result<()> {
         if **name == *CAPABILITY {
             return Err(Unsupported::Capability.into());
         }
-        if !is_acl(name) && !NAMESPACES.iter().any(|namespace| name.starts_with(namespace)) {
+        if !is_acl(name) && !NAMESPACES.iter().any(|start| name.starts_with(start) && **name != **start) {
             return Err(Unsupported::Namespace.into());
         }
     }
@@ -49,16 +49,17 @@ pub fn check_xattrs(xattrs: &[Xattr]) -> Result<()> {
 
 impl Fs {
     pub fn xattr(&self, ino: Ino, name: &[u8]) -> Result<Box<[u8]>> {
-        self.bookie.catalog.xattr(self.own_or_heir(ino), name).ok_or(Error::NoSuchXattr)
+        self.bookie.catalog.xattr(self.inode_with_xattrs_of(ino), name).ok_or(Error::NoSuchXattr)
     }
 
     pub fn xattr_names(&self, call: &Call, ino: Ino) -> Vec<Name> {
-        let names = self.bookie.catalog.xattrs(self.own_or_heir(ino)).into_iter().map(|(name, _)| name);
+        let names =
+            self.bookie.catalog.xattrs(self.inode_with_xattrs_of(ino)).into_iter().map(|(name, _)| name);
         names.filter(|name| call.caller.uid == 0 || !name.starts_with(TRUSTED)).collect()
     }
 
     /// A rolled file that has been deleted shows the mode of its writers' new file, and so must have its ACL.
-    fn own_or_heir(&self, ino: Ino) -> Ino {
+    fn inode_with_xattrs_of(&self, ino: Ino) -> Ino {
         match self.bookie.catalog.inode(ino) {
             Some(_) => ino,
             None => self.files.lock().heir_of(ino).unwrap_or(ino),

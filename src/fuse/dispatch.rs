@@ -16,7 +16,7 @@ use super::{Adapter, Handled, drain};
 use crate::catalog::Body;
 use crate::config::MAX_ENTRY;
 use crate::events::Kind;
-use crate::fs::{self, Call, HandleId, NewNode, Overwrite, SetAttr, Unsupported};
+use crate::fs::{self, Call, HandleId, InPlaceWrite, NewNode, SetAttr, Unsupported};
 use crate::ids::Ino;
 use crate::threads::while_serving;
 
@@ -262,7 +262,7 @@ impl Filesystem for Adapter {
         let drop_privileges = write_flags.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID);
         if self.in_place_file(number, handle).is_some() {
             let is_writeback = write_flags.contains(WriteFlags::FUSE_WRITE_CACHE);
-            let write = Overwrite { offset, is_writeback, drop_privileges };
+            let write = InPlaceWrite { offset, is_writeback, drop_privileges };
             return self.serve(request, |call| self.write_in_place(call, ino(number), write, data, reply));
         }
         let write = fs::Write { handle, offset, appends: flags.0 & libc::O_APPEND != 0, drop_privileges };

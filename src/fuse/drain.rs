@@ -44,6 +44,9 @@ pub fn drain() {
     IS_WANTED.store(true, Ordering::Release);
     wait_until(WAIT_FOR_A_REQUEST, || HAS_STOPPED_READING.load(Ordering::Acquire));
     wait_until(WAIT_FOR_ANSWERS, || UNANSWERED.load(Ordering::Acquire) == 0);
+    if let calls @ 1.. = UNANSWERED.load(Ordering::Acquire) {
+        log::warn!("{calls} calls have not ended in time for the restart, and fail with ECONNABORTED");
+    }
 }
 
 fn wait_until(limit: Duration, condition: impl Fn() -> bool) {

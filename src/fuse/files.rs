@@ -42,7 +42,7 @@ impl Adapter {
             return self.open_report(call, file, mode, reply);
         }
         if mode.truncate && self.fs.is_in_place(ino) {
-            return self.truncate_and_open_in_place(call, ino, mode, reply);
+            return self.open_and_truncate_in_place(call, ino, mode, reply);
         }
         // A writer that asks where the end is must not be told the size from before another's write.
         let needs_fresh_size = mode.read || !mode.append && self.fs.has_writers(ino);

@@ -9,7 +9,7 @@ use nix::unistd::Whence;
 use super::convert::{answer_attr, answer_empty};
 use super::files::{Read, answer_open, answer_seek};
 use super::{Adapter, Handled};
-use crate::fs::{self, Call, Error, Fs, OpenMode, Overwrite, SetAttr};
+use crate::fs::{self, Call, Error, Fs, InPlaceWrite, OpenMode, SetAttr};
 use crate::ids::Ino;
 
 impl Adapter {
@@ -26,17 +26,14 @@ impl Adapter {
         })
     }
 
-    pub(super) fn truncate_and_open_in_place(
+    pub(super) fn open_and_truncate_in_place(
         &self,
         call: Call,
         ino: Ino,
         mode: OpenMode,
         reply: ReplyOpen,
     ) -> Handled {
-        let step = move |fs: &Fs, call: &Call| {
-            fs.set_attr_in_place(call, ino, SetAttr { size: Some(0), ..SetAttr::default() })?;
-            fs.open(call, ino, mode)
-        };
+        let step = move |fs: &Fs, call: &Call| fs.open_and_truncate_in_place(call, ino, mode);
         self.in_place(call, step, |outcome| answer_open(reply, outcome))
     }
 
@@ -56,7 +53,7 @@ impl Adapter {
         &self,
         call: Call,
         ino: Ino,
-        write: Overwrite,
+        write: InPlaceWrite,
         data: &[u8],
         reply: ReplyWrite,
     ) -> Handled {

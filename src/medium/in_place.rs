@@ -14,7 +14,7 @@ use super::{Reading, Role};
 use crate::error::{Action, During, Result};
 use crate::ids::{Ino, Time};
 
-const NAME: &str = "in-place";
+pub(super) const NAME: &str = "in-place";
 
 pub struct InPlaceDir {
     /// Files are reached through this, so that none lands in whatever takes over STORE's path.

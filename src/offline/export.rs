@@ -193,10 +193,10 @@ fn link(first: &Path, path: &Path) -> io::Result<()> {
     Ok(linkat(first_dir, first_name, dir, name, AtFlags::empty())?)
 }
 
-/// If any step fails, the mode stays private: without its ACL, a file's mode could let in its whole group.
+/// If the owner or an ACL cannot be set, the mode stays private: without its ACL, a file's mode could let in its whole group.
 fn set_attributes(path: &Path, inode: &Inode, xattrs: &[Xattr]) -> io::Result<()> {
     let (dir, name) = open_parent(path)?;
-    let within_reach = Path::new("/proc/self/fd").join(dir.as_raw_fd().to_string()).join(name);
+    let short_path = Path::new("/proc/self/fd").join(dir.as_raw_fd().to_string()).join(name);
     if nix::unistd::geteuid().is_root() {
         fchownat(&dir, name, Some(inode.uid.into()), Some(inode.gid.into()), AtFlags::AT_SYMLINK_NOFOLLOW)?;
     } else {
@@ -205,22 +205,27 @@ fn set_attributes(path: &Path, inode: &Inode, xattrs: &[Xattr]) -> io::Result<()
     }
     // The target's default ACL may have given it some.
     for inherited in [ACCESS_ACL, DEFAULT_ACL].map(OsStr::from_bytes) {
-        if xattr::get(&within_reach, inherited).is_ok_and(|acl| acl.is_some()) {
-            xattr::remove(&within_reach, inherited)?;
+        if xattr::get(&short_path, inherited).is_ok_and(|acl| acl.is_some()) {
+            xattr::remove(&short_path, inherited)?;
         }
     }
     // An ACL can take away the owner's right to set the others, so it comes last.
     let (acls, others): (Vec<_>, Vec<_>) = xattrs.iter().partition(|(name, _)| is_acl(name));
-    for (name, value) in others.into_iter().chain(acls) {
-        xattr::set(&within_reach, OsStr::from_bytes(name), value)?;
-    }
+    let set = |(name, value): &Xattr| {
+        let name_it =
+            |error| io::Error::other(format!("the filesystem refuses its {}: {error}", text::escape(name)));
+        xattr::set(&short_path, OsStr::from_bytes(name), value).map_err(name_it)
+    };
+    let outcomes_of_others = others.into_iter().map(set).collect::<Vec<_>>();
+    acls.into_iter().try_for_each(set)?;
     if !matches!(inode.body, Body::Symlink(_)) {
         // The mount was nosuid, and the target may not be.
         let mode = if inode.is_dir() { inode.mode } else { inode.mode & 0o777 };
         fchmodat(&dir, name, Mode::from_bits_truncate(mode.into()), FchmodatFlags::FollowSymlink)?;
     }
     let [atime, mtime] = [inode.atime, inode.mtime].map(timespec);
-    Ok(utimensat(&dir, name, &atime, &mtime, UtimensatFlags::NoFollowSymlink)?)
+    utimensat(&dir, name, &atime, &mtime, UtimensatFlags::NoFollowSymlink)?;
+    outcomes_of_others.into_iter().collect()
 }
 
 /// `TimeSpec::nanoseconds` would panic at both ends of a [`Time`]'s range.

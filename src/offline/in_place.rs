@@ -34,7 +34,7 @@ impl Survey {
                 continue;
             }
             self.findings
-                .push(format!("{path}: its content, in-place/{ino}, is missing, so it is now empty"));
+                .push(format!("{path}: its content, in-place/{ino}, is missing, so it reads as empty"));
             self.catalog
                 .apply(Change::Inode(ino, Some(Inode { body: Body::InPlace { is_stored: false }, ..inode })));
         }

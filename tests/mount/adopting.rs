@@ -105,21 +105,39 @@ fn a_kill_at_any_step_loses_nothing_whatever_is_written_before_the_next_run() {
 
 #[test]
 fn a_kill_at_any_step_of_an_undo_loses_nothing() {
-    for step in ["exporting", "exported", "given-back", "discarded"] {
+    for step in ["exported", "given-back", "emptied"] {
         let s = scratch!("root", "setfacl", "setfattr", "sqlite3");
         populate(&s);
         let before = describe(&s);
         s.sh(ADOPT);
         assert!(!s.run(&format!("BOOKIEFS_TEST_HOOKS={step} {UNDO}")).status.success(), "{step}");
-        if step == "exporting" {
-            s.sh(ADOPT);
-            assert_eq!(describe(&s), before);
-        } else {
-            s.fails(ADOPT, "being given back");
+        match step {
+            "exported" => drop(s.sh(&format!("mv m/.bookiefs-undo/syslog m; {ADOPT}"))),
+            "given-back" => drop(s.sh("rm m/syslog.2.gz")),
+            _ => drop(s.fails(ADOPT, "being given back")),
         }
         s.sh(&format!("{UNDO}; test ! -e store"));
         assert_eq!(describe(&s), before, "{step}");
     }
+}
+
+#[test]
+fn what_is_written_while_nothing_is_mounted_is_kept_beside_the_stores() {
+    let s = scratch!();
+    let write = |line: &str| format!("mkdir -p m/d; echo {line} > m/d/log; touch -d 2020-01-01 m/d/log");
+    s.sh(&format!("{}; {ADOPT}; bookiefs unmount m; {}; {ADOPT}", write("one"), write("two")));
+    assert_eq!(s.sh("cat m/d/log m/unmounted-*/d/log"), "one\ntwo");
+    s.sh(&format!("bookiefs unmount m; {}; mkdir store/mine; {UNDO}", write("six")));
+    assert_eq!(s.sh("cat m/d/log.before-undo m/d/log; ls store"), "one\nsix\nmine");
+}
+
+#[test]
+fn two_undos_at_once_lose_nothing() {
+    let s = scratch!();
+    let sums = s.sh("mkdir m; for n in {1..300}; do seq $n 20000 > m/$n; done; cksum m/*");
+    s.sh(&format!("{ADOPT}; bookiefs unmount m"));
+    s.run(&format!("for n in {{1..40}}; do {UNDO} & sleep 0.01; done; wait; {UNDO}"));
+    assert_eq!(s.sh("test ! -e store; cksum m/*"), sums);
 }
 
 #[test]
@@ -165,6 +183,7 @@ fn what_cannot_be_adopted_is_refused_with_its_cause() {
     let holder = s.spawn("exec sleep 600 >> m/sub/log");
     wait_for("the holder", || s.sh(&format!("cat /proc/{holder}/comm")) == "sleep");
     refuses(ADOPT, &format!("in use by sleep (pid {holder})"));
+    refuses(&format!("unshare --pid --fork --mount-proc {ADOPT}"), "out of sight here, which writes to");
     s.finish(holder, Some(Signal::SIGKILL));
     refuses(
         &format!("unshare -m sh -c 'mount --bind m/sub bound; {ADOPT}; exit $?'"),

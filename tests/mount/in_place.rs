@@ -73,7 +73,8 @@ fn in_place_files_stop_at_a_quota_and_at_the_threshold_and_give_their_room_back(
     s.sh("echo overwritten | dd of=m/db/f conv=notrunc,fsync");
     s.take_last_byte("store");
     s.kill_worker();
-    s.sh("rm m/db/f");
+    s.fails(": > m/db/f", "Read-only file system");
+    s.sh("grep -qa overwritten m/db/f; rm m/db/f");
     s.await_state("writable");
     s.sh("head -c 10M /dev/zero > m/db/again; echo x >> m/log");
 
@@ -84,12 +85,25 @@ fn in_place_files_stop_at_a_quota_and_at_the_threshold_and_give_their_room_back(
 }
 
 #[test]
+fn what_was_allocated_can_be_written_in_a_full_quota() {
+    let s = scratch!("root", "mkfs.ext4");
+    s.disk("store", "ext4", 64);
+    mount_with_db(&s, "[[rule]]\npath = 'db/'\nquota = '1MiB'");
+    s.sh("cd m/db; echo x > short; truncate -s 512K f; fallocate -l 256K f; fallocate -n -o 512K -l 64K f");
+    s.fails("dd if=/dev/zero of=m/db/filler bs=4k", "Disk quota exceeded");
+    let write = |block: u32| format!("dd if=/dev/urandom of=m/db/f bs=64K count=1 seek={block} conv=notrunc");
+    s.sh(&format!("echo y >> m/db/short; {}; {}", write(3), write(8)));
+    s.fails(&write(4), "Disk quota exceeded");
+}
+
+#[test]
 fn check_reports_a_backing_file_that_is_missing() {
     let s = scratch!();
     mount_with_db(&s, "");
     s.sh("echo x > m/db/f; echo y > m/db/deleted; rm m/db/deleted; bookiefs unmount m; bookiefs check store");
     s.fails("rm store/in-place/*; bookiefs check store >&2", "db/f: its content");
-    s.sh("bookiefs check --repair store || :; bookiefs check store");
+    s.fails("bookiefs mount store m; bookiefs status m >&2", "damaged data has been found");
+    s.sh("bookiefs unmount m; bookiefs check --repair store || :; bookiefs check store");
     mount_with_db(&s, "");
     assert_eq!(s.sh("cat m/db/f; echo z >> m/db/f; cat m/db/f"), "z");
 }

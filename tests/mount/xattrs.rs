@@ -73,6 +73,16 @@ fn xattrs_have_a_limit_and_count_towards_quotas() {
 }
 
 #[test]
+fn an_xattr_that_the_target_refuses_costs_an_export_nothing_else() {
+    let s = scratch!("root", "setfattr", "mkfs.ext4");
+    s.disk("out", "ext4", 16);
+    s.mount("");
+    s.sh("echo x >> m/f; setfattr -n user.big -v $(printf %08000d 1) m/f; setfattr -n user.small -v 1 m/f");
+    s.fails("touch -d @86400 m/f; bookiefs unmount m; bookiefs export store out", "refuses its user.big");
+    assert_eq!(s.sh("stat -c '%a %Y' out/f; getfattr --only-values -n user.small out/f"), "644 86400\n1");
+}
+
+#[test]
 fn appends_cause_no_request_for_an_xattr() {
     let s = scratch!("root", "strace");
     s.mount("");

@@ -22,6 +22,9 @@ Examples:
 
 If it is killed, or runs out of room, nothing is lost: run it again.";
 
+const AT_THE_NEXT_BOOT: &str = "The next boot finishes the move, before any of them starts, and keeps all that they \
+    write until then. It reads the files once more, so it takes longer than usual.";
+
 /// Move a directory's files into a new store, and mount that in its place, now and at each boot
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -54,10 +57,15 @@ pub fn run(args: Args) -> Result<()> {
     };
     // This process must not be among those that use the directory.
     std::env::set_current_dir("/")?;
+    ensure!(
+        store.is_dir() || !store.exists(),
+        "{} is not a directory; name a new one with --store",
+        text::path(&store)
+    );
     let recorded = Adoption::read(&store)?;
     if let Some(other) = recorded.as_ref().filter(|recorded| recorded.directory != directory) {
         bail!(
-            "{} has adopted {}; name another with --store",
+            "{} has adopted {}; if that directory was moved, move it back, and otherwise name another store",
             text::path(&store),
             text::path(&other.directory)
         );
@@ -80,11 +88,8 @@ pub fn run(args: Args) -> Result<()> {
     }
     if args.undo {
         let adoption = recorded.with_context(|| {
-            format!(
-                "{} has not adopted {}; name its store with --store",
-                text::path(&store),
-                text::path(&directory)
-            )
+            let [store, directory] = [&store, &directory].map(|path| text::path(path));
+            format!("{store} has not adopted {directory}; unless an undo has finished already, name its store with --store")
         })?;
         return undo::run(adoption, args.dry_run);
     }
@@ -140,6 +145,11 @@ fn resumed(mut adoption: Adoption, args: &Args) -> Result<Adoption> {
 fn adopt(adoption: &Adoption, dry_run: bool) -> Result<()> {
     adoption.check_places()?;
     let mut originals = Originals::scan(&adoption.directory)?;
+    ensure!(
+        !adoption.store.exists() || StoreLock::try_take(&adoption.store)?.is_some(),
+        "another bookiefs is at work on {}; wait until it has done",
+        text::path(&adoption.store)
+    );
     let config_path = adoption.config_path();
     // The operator may have edited it since an earlier run.
     let new_config = (!config_path.exists()).then(|| suitable_config(&originals));
@@ -154,13 +164,17 @@ fn adopt(adoption: &Adoption, dry_run: bool) -> Result<()> {
     if dry_run {
         return print_files(adoption, &originals, &sources, new_config);
     }
-    if adoption.name.is_none() {
-        can_finish_now(adoption, &originals)?;
+    let holders = originals.holders()?;
+    if adoption.name.is_none() && !holders.is_empty() {
+        return report_holders(adoption, &holders, AT_THE_NEXT_BOOT);
     }
 
     Layout::create_private(&adoption.store)?;
     let lock = StoreLock::take(&adoption.store)?;
-    save(adoption)?;
+    if Adoption::read(&adoption.store)?.is_some() {
+        adoption.check_is_current()?;
+    }
+    adoption.save()?;
     if let Some(text) = new_config {
         adoption.write_config(&text)?;
     }
@@ -170,46 +184,33 @@ fn adopt(adoption: &Adoption, dry_run: bool) -> Result<()> {
     if let Err(error) = copied {
         // A part of a copy is of no use, and may have brought the disk to its threshold.
         if is_first_run {
-            adoption.clone().undo()?;
+            adoption.clone().undo(&super::warn)?;
         }
-        let directory = text::path(&adoption.directory);
-        return Err(error.context(format!(
-            "{directory} stays as it was; make room or name another disk with --store, then run this again"
-        )));
+        bail!(
+            "{error:#}\n{} stays as it was. Make room for all of it, or name another disk with --store; then run this again",
+            text::path(&adoption.directory)
+        );
     }
     if let Some(units) = adoption.units() {
         units.install_mount(&sources)?;
     }
-    if can_finish_now(adoption, &Originals::scan(&adoption.directory)?)? {
-        println!("Verifying the copy. Programs that open a file there wait until that is done.");
-        mount(adoption)?;
+    let holders = Originals::scan(&adoption.directory)?.holders()?;
+    if !holders.is_empty() {
+        return report_holders(adoption, &holders, AT_THE_NEXT_BOOT);
     }
-    Ok(())
+    println!("Verifying the copy. Programs that open a file there wait until that is done.");
+    mount(adoption)
 }
 
-/// The caller has STORE's lock.
-fn save(adoption: &Adoption) -> Result<()> {
-    let recorded = Adoption::read(&adoption.store)?;
-    ensure!(
-        recorded.is_none_or(|it| it.phase == adoption.phase),
-        "the adoption has gone on meanwhile; run this again"
-    );
-    adoption.save()
-}
-
-/// If it cannot, this says who is in the way, and fails unless a boot will see to it.
-fn can_finish_now(adoption: &Adoption, originals: &Originals) -> Result<bool> {
-    let holders = originals.holders()?;
-    if holders.is_empty() {
-        return Ok(true);
-    }
+/// Fails unless a boot will get them out of the way.
+fn report_holders(adoption: &Adoption, holders: &[String], what_a_boot_does: &str) -> Result<()> {
     let in_use = format!("{} is in use by {}", text::path(&adoption.directory), holders.join(", "));
-    ensure!(adoption.name.is_some(), "{in_use}; stop them, or leave it, and run this again");
-    println!(
-        "{in_use}.\nThe next boot finishes the move, before any of them starts, and keeps all that they write until \
-         then. It reads the files once more, so it takes longer than usual."
+    ensure!(
+        adoption.name.is_some(),
+        "{in_use}; stop them, or have a shell change directory, then run this again"
     );
-    Ok(false)
+    println!("{in_use}.\n{what_a_boot_does}");
+    Ok(())
 }
 
 fn print_plan(adoption: &Adoption, originals: &Originals) {
@@ -219,6 +220,11 @@ fn print_plan(adoption: &Adoption, originals: &Originals) {
     println!("config     {}", text::path(&adoption.config_path()));
     if let Some(units) = adoption.units() {
         println!("at boot    {}", text::path(&units.mount_unit_path()));
+    }
+    if files == 0 {
+        super::warn(
+            "the directory is empty; if it was adopted before, --undo this, and see that its store is there",
+        );
     }
     if originals.has_reserved_name() {
         println!("Its .bookie becomes .bookie.old, since that name is the mount's own.");
@@ -243,8 +249,9 @@ fn print_files(
     if let Some(units) = adoption.units() {
         print(&units.mount_unit_path(), &units.mount_unit(sources)?);
     }
-    if can_finish_now(adoption, originals)? {
-        println!("Nothing uses it, so it would be mounted at once.");
+    match &originals.holders()?[..] {
+        [] => println!("Nothing uses it, so it would be mounted at once."),
+        holders => report_holders(adoption, holders, AT_THE_NEXT_BOOT)?,
     }
     println!("This was a dry run, and nothing has changed.");
     Ok(())
@@ -253,17 +260,24 @@ fn print_files(
 fn mount_again(adoption: &Adoption, dry_run: bool) -> Result<()> {
     let is_mounted = mounts::at(&adoption.directory)?.is_some();
     if is_mounted || dry_run {
-        println!("{} has adopted {} already.", text::path(&adoption.store), text::path(&adoption.directory));
+        println!(
+            "{} has adopted {} already. Any -o counts from its next mount.",
+            text::path(&adoption.store),
+            text::path(&adoption.directory)
+        );
     }
     if dry_run {
         return Ok(());
     }
-    let sources = adoption.sources(Some(ConfigFile::read(&adoption.config_path())?))?;
+    let config = ConfigFile::read(&adoption.config_path());
+    let sources =
+        adoption.sources(Some(config.context("its config is needed; restore it, or make an empty one")?))?;
     adoption.check_settings(&sources)?;
     if let Some(units) = adoption.units() {
         units.install_mount(&sources)?;
     }
-    save(adoption)?;
+    adoption.check_is_current()?;
+    adoption.save()?;
     if is_mounted { Ok(()) } else { mount(adoption) }
 }
 

@@ -1,8 +1,8 @@
 //! `bookiefs adopt --undo`
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::adoption::{Adoption, Phase, check_room_to_undo};
+use crate::adoption::{Adoption, Phase, Undone, check_room_to_undo};
 use crate::cli::{unmount, warn};
 use crate::daemon::mounts::{self, Mount};
 use crate::text;
@@ -18,13 +18,23 @@ pub fn run(mut adoption: Adoption, dry_run: bool) -> Result<()> {
         );
         println!("{directory} still has its files, so only the copy in {store} goes.");
     } else if mount.is_some() {
-        let needed = text::size(check_room_to_undo(&adoption.directory)?);
-        println!("{directory} gets its files back, which take {needed} uncompressed. Then {store} goes.");
+        let room = check_room_to_undo(&adoption.directory)?;
+        println!(
+            "{directory} gets its files back, which take {} uncompressed. Then {store} goes.",
+            text::size(room.needed)
+        );
+        if !room.is_checked {
+            println!(
+                "The mount hides the disk that they go to, so its room is checked only after the unmount."
+            );
+        }
     }
     if !holders.is_empty() {
-        let in_use = format!("{directory} is in use by {}", holders.join(", "));
-        ensure!(adoption.name.is_some(), "{in_use}; stop them, or leave it, and run this again");
-        println!("{in_use}.\nThe next boot gives it back, with all that they write until then.");
+        super::report_holders(
+            &adoption,
+            &holders,
+            "The next boot gives it back, with all that they write until then.",
+        )?;
     }
     if dry_run {
         println!("This was a dry run, and nothing has changed.");
@@ -41,17 +51,22 @@ pub fn run(mut adoption: Adoption, dry_run: bool) -> Result<()> {
         return Ok(());
     }
     if let Some(mount) = &mount {
+        println!(
+            "It is empty until that is done, so a program that starts now may find no directory for its log."
+        );
         unmount::unmount_and_wait(mount)?;
     }
-    match adoption.undo() {
-        Ok(notes) => notes.into_iter().for_each(warn),
-        Err(error) => {
-            if adoption.phase == Phase::Adopted && mount.is_some() {
-                adoption.units().map_or(Ok(()), |units| units.call_off_undo())?;
-                super::mount(&adoption)?;
-            }
-            return Err(error.context(format!("nothing is lost, but {directory} is not given back yet")));
-        }
+    let outcome = adoption.undo(&warn);
+    if outcome.is_err() && adoption.phase == Phase::Adopted && mount.is_some() {
+        adoption.units().map_or(Ok(()), |units| units.call_off_undo())?;
+        super::mount(&adoption)?;
+    }
+    match outcome.with_context(|| format!("nothing is lost, but {directory} is not given back yet"))? {
+        Undone::Whole => {}
+        Undone::StoreKept => bail!(
+            "{directory} is a plain directory again, but for the above. So {store} is kept, as a store like any \
+             other: mount or export it elsewhere to compare, then delete it"
+        ),
     }
     println!("{directory} is a plain directory again.");
     if adoption.directory.join(".bookie/retired").exists() {

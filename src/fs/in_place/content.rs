@@ -12,21 +12,20 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::unistd::{Whence, lseek};
 
+use super::room::room_needed;
 use crate::catalog::Body;
 use crate::error::{self, Action, During};
 use crate::events::Kind;
 use crate::fs::activity::Outcome;
 use crate::fs::op::Subject;
 use crate::fs::refusals::errno_of_refusal;
-use crate::fs::{Attr, Call, Error, Fs, Limit, Result, SetAttr, Unsupported};
+use crate::fs::{Attr, Call, Error, Fs, Limit, OpenMode, Opened, Result, SetAttr, Unsupported};
 use crate::ids::Ino;
 use crate::medium::Backing;
 use crate::space::{Access, Refusal, Shortage};
 
-const BLOCK: u64 = 4096;
-
 #[derive(Clone, Copy, Debug)]
-pub struct Overwrite {
+pub struct InPlaceWrite {
     pub offset: u64,
     /// The kernel is writing back a shared mapping, whose program has long been told that all is well.
     pub is_writeback: bool,
@@ -73,10 +72,10 @@ impl Fs {
         }
     }
 
-    pub fn write_in_place(&self, call: &Call, ino: Ino, write: Overwrite, data: &[u8]) -> Result<()> {
+    pub fn write_in_place(&self, call: &Call, ino: Ino, write: InPlaceWrite, data: &[u8]) -> Result<()> {
         let demand = Demand {
             verb: "write to",
-            // Refusing a page that has room already would only tear the file.
+            // `Control` passes even in a full store: refusing a page that has room already would only tear the file.
             access: if write.is_writeback { Access::Control } else { Access::Alter },
             fills: write.offset..write.offset + data.len() as u64,
             drop_privileges: write.drop_privileges,
@@ -106,17 +105,23 @@ impl Fs {
             verb: "fallocate",
             access: if frees { Access::Free } else { Access::Alter },
             fills: if frees { 0..0 } else { range.clone() },
-            drop_privileges: false,
+            drop_privileges: call.caller.uid != 0,
         };
+        let len = range.end - range.start;
         self.change_content(call, ino, &demand, |file| {
-            // Room beyond the end is only checked for, since `room_needed` would take it for holes that are filled.
-            let keeps_size = mode.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE) && !frees;
-            let end = if keeps_size { range.end.min(file.metadata()?.len()) } else { range.end };
-            if range.start < end {
-                fallocate(file, mode, range.start as i64, (end - range.start) as i64)?;
-            }
-            Ok(())
+            Ok(fallocate(file, mode, range.start as i64, len as i64)?)
         })
+    }
+
+    /// The open comes first, so that one that is refused destroys nothing.
+    pub fn open_and_truncate_in_place(&self, call: &Call, ino: Ino, mode: OpenMode) -> Result<Opened> {
+        let opened = self.open(call, ino, mode)?;
+        let set = SetAttr { size: Some(0), drop_privileges: call.caller.uid != 0, ..SetAttr::default() };
+        if let Err(error) = self.set_attr_in_place(call, ino, set) {
+            self.release(call, opened.handle)?;
+            return Err(error);
+        }
+        Ok(opened)
     }
 
     /// As [`Fs::set_attr`], with the size and the mtime going to the backing file.
@@ -126,7 +131,7 @@ impl Fs {
             let demand = Demand {
                 verb: "truncate",
                 access: if size < old_size { Access::Free } else { Access::Alter },
-                // It is a hole, but with no room at all it could only be filled through a mapping, in vain.
+                // Growing takes no room. Asking for a block tells a program that is about to map it if there is none.
                 fills: if size > old_size { size - 1..size } else { 0..0 },
                 drop_privileges: set.drop_privileges,
             };
@@ -182,7 +187,7 @@ impl Fs {
         }
         let changed = change(&file).during(Action::Write, &self.in_place.dir.path(ino));
         // One that has failed may have been made in part.
-        self.take_stock(call, ino, &file, granted);
+        self.record_size(call, ino, &file, granted);
         changed.map_err(|error| self.backing_error(error))
     }
 
@@ -195,7 +200,7 @@ impl Fs {
         }
         self.bookie.committer.allows(Access::Append)?;
         let file = dir.create(ino).map_err(|error| self.backing_error(error))?;
-        self.take_stock(call, ino, &file, 0);
+        self.record_size(call, ino, &file, 0);
         self.with_op(call, |op| {
             op.update(ino, |inode| inode.body = Body::InPlace { is_stored: true })?;
             op.commit_step(Access::Alter)
@@ -203,7 +208,7 @@ impl Fs {
         Ok(file)
     }
 
-    /// Keeps all others out of `bytes` of the store's room and of the file's quotas, until [`Fs::take_stock`].
+    /// Keeps all others out of `bytes` of the store's room and of the file's quotas, until [`Fs::record_size`].
     fn grant(&self, call: &Call, ino: Ino, bytes: u64) -> Result<()> {
         let device = self.in_place.dir.reading().map_err(|error| self.backing_error(error))?;
         self.with_op(call, |op| {
@@ -217,7 +222,7 @@ impl Fs {
     }
 
     /// Notes what the backing file is like now, in place of what was `granted` for it.
-    fn take_stock(&self, call: &Call, ino: Ino, file: &File, granted: u64) {
+    fn record_size(&self, call: &Call, ino: Ino, file: &File, granted: u64) {
         let before = self.in_place.backing(ino).unwrap_or_default();
         let after = file.metadata().map_or(before, Backing::from);
         let mut known = self.in_place.known.lock();
@@ -254,22 +259,4 @@ impl Fs {
             }
         }
     }
-}
-
-/// The most that filling `range` can add to what the file takes on disk.
-fn room_needed(file: &File, backing: Backing, range: &Range<u64>) -> u64 {
-    if range.is_empty() {
-        return 0;
-    }
-    // `SEEK_HOLE` takes what is allocated and not yet written for a hole, so it is asked only of a sparse file.
-    let first_hole = if backing.allocated >= backing.size {
-        backing.size
-    } else {
-        lseek(file, range.start as i64, Whence::SeekHole).map_or(range.start, |hole| hole as u64)
-    };
-    let start = range.start.max(first_hole);
-    if start >= range.end {
-        return 0;
-    }
-    range.end.next_multiple_of(BLOCK) - start / BLOCK * BLOCK
 }

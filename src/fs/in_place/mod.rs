@@ -9,10 +9,11 @@
 
 mod content;
 mod placement;
+mod room;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::content::Overwrite;
+pub use self::content::InPlaceWrite;
 use super::op::Op;
 use super::table::HandleFlags;
 use super::{Attr, Call, Fs, HandleId};
@@ -82,11 +83,11 @@ impl Fs {
         handle.flags.contains(HandleFlags::IN_PLACE).then_some(handle.ino)
     }
 
-    /// Takes stock of the backing files, and deletes those that a crash has left without an inode.
+    /// Lists the backing files, and deletes those that a crash has left without an inode.
     pub(super) fn find_in_place_files(&self) -> Result<()> {
         let mut found = self.in_place.dir.list()?;
         for (ino, _) in found.extract_if(.., |ino, _| !self.is_in_place(*ino)).collect::<Vec<_>>() {
-            // Recovery has made durable what it shows, and has not yet handed out this number again.
+            // A store that can be written has synced the catalog that it recovered, so the inode is gone for good.
             if self.bookie.monitor.allows(Access::Control).is_ok() {
                 self.in_place.dir.delete(ino)?;
             }
@@ -104,14 +105,17 @@ impl Fs {
         let catalog = &self.bookie.catalog;
         let is_stored =
             |ino| catalog.inode(ino).is_some_and(|it| it.body == Body::InPlace { is_stored: true });
-        let mut missing = catalog.inodes().filter(|ino| is_stored(*ino) && !found.contains_key(ino));
-        if let Some(first) = missing.next() {
-            let text = format!(
-                "the content of {} and of {} more in-place files is not in this STORE, so here they are empty",
-                catalog.describe(first),
-                missing.count()
-            );
-            self.bookie.context.events.record(Kind::Notice, text);
+        for ino in catalog.inodes().filter(|ino| is_stored(*ino) && !found.contains_key(ino)) {
+            let text =
+                format!("the content of {} is not in this STORE, so here it is empty", catalog.describe(ino));
+            let context = &self.bookie.context;
+            // A volume's is on another host, and nothing is wrong.
+            if context.medium.cluster().is_some() {
+                context.events.fold(Kind::Notice, "in-place".into(), text);
+            } else {
+                context.stats.damage.inc();
+                context.events.record(Kind::Damage, text);
+            }
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::emptying::ROOT;
 use super::seeds;
 use super::world::World;
-use crate::fs::{Call, Error, Fs, Limit, NewNode, Overwrite, Result, SetAttr};
+use crate::fs::{Call, Error, Fs, InPlaceWrite, Limit, NewNode, Result, SetAttr};
 use crate::ids::Ino;
 use crate::medium::InPlaceDir;
 use crate::text::KIB;
@@ -35,7 +35,7 @@ fn change_a_file(world: &mut World, contents: &mut Contents) -> Result<()> {
         }
         _ => {
             let data = vec![world.rng.u8(1..); world.rng.usize(1..20_000)];
-            let write = Overwrite { offset: offset as u64, is_writeback: false, drop_privileges: false };
+            let write = InPlaceWrite { offset: offset as u64, is_writeback: false, drop_privileges: false };
             world.call_as(ROOT, |fs: &Fs, call: &Call| fs.write_in_place(call, ino, write, &data))?;
             content.resize(content.len().max(offset + data.len()), 0);
             content[offset..offset + data.len()].copy_from_slice(&data);

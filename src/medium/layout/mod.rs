@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use uuid::Uuid;
 
 pub use self::salvage::BadCookie;
-use super::Role;
 use super::cookie::{self, Cookie, Member};
+use super::{Role, in_place};
 use crate::error::{Action, During, Result};
 use crate::format::Features;
 
@@ -27,6 +27,19 @@ const LOCAL_DEFAULTS: [(Role, &str); 3] =
 /// The same for a volume, whose ledgers are on the cluster.
 const VOLUME_DEFAULTS: [(Role, &str); 2] = [(Role::Index, "index"), (Role::Journal, SPOOL)];
 const SPOOL: &str = "spool";
+/// The files of ours that hold none of a store's data, and can be there before it is made.
+const BESIDE_THE_DATA: [&str; 10] = [
+    cookie::DRAFT,
+    "bookiefs.log",
+    "bookiefs.log.old",
+    "unprotected.log",
+    "clock",
+    "clock.new",
+    "adoption.toml",
+    "adoption.toml.new",
+    "bookiefs.toml",
+    "bookiefs.toml.new",
+];
 
 pub struct Layout {
     store: PathBuf,
@@ -52,6 +65,11 @@ impl Layout {
     /// Whether `dir` is a store, or one of a store's directories.
     pub fn is_store_dir(dir: &Path) -> bool {
         Cookie::read(dir).is_ok_and(|cookie| cookie.is_some())
+    }
+
+    /// Whether `path`, which is in STORE and none of [`Layout::dirs`], belongs to the store.
+    pub fn is_own_file(path: &Path) -> bool {
+        BESIDE_THE_DATA.iter().chain(&[cookie::NAME, in_place::NAME]).any(|name| path.ends_with(name))
     }
 
     pub fn is_new(&self) -> bool {
@@ -111,18 +129,6 @@ impl Layout {
 
 /// What a directory holds, apart from what a new filesystem or an interrupted start leaves there.
 fn contents(dir: &Path) -> Result<Vec<PathBuf>> {
-    const HARMLESS: [&str; 10] = [
-        "lost+found",
-        cookie::DRAFT,
-        "bookiefs.log",
-        "unprotected.log",
-        "clock",
-        "clock.new",
-        "adoption.toml",
-        "adoption.toml.new",
-        "bookiefs.toml",
-        "bookiefs.toml.new",
-    ];
     let listing = match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
         listing => listing.during(Action::List, dir)?,
@@ -130,7 +136,7 @@ fn contents(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in listing {
         let path = entry.during(Action::List, dir)?.path();
-        if !HARMLESS.iter().any(|name| path.ends_with(name)) {
+        if !path.ends_with("lost+found") && !BESIDE_THE_DATA.iter().any(|name| path.ends_with(name)) {
             paths.push(path);
         }
     }

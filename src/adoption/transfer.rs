@@ -25,7 +25,7 @@ use crate::{progress, test_hooks};
 /// One to mend, one to verify, and one more in case the disk has got something wrong once.
 const MAX_PASSES: u32 = 3;
 
-pub(super) struct Copy<'a> {
+pub(super) struct Transfer<'a> {
     pub originals: &'a Originals,
     pub store: &'a Path,
     pub settings: &'a Settings,
@@ -35,7 +35,7 @@ pub(super) struct Copy<'a> {
 }
 
 struct Pass<'a> {
-    copy: &'a Copy<'a>,
+    transfer: &'a Transfer<'a>,
     store: &'a Store,
     progress: &'a dyn Fn(u64),
     bytes_done: u64,
@@ -52,13 +52,13 @@ struct Pass<'a> {
 impl Originals {
     /// Programs may be changing them meanwhile, so this copy is not yet one to rely on. The caller has STORE's lock.
     pub fn copy_once(&self, store: &Path, settings: &Settings) -> Result<()> {
-        let copy =
-            Copy { originals: self, store, settings, top: Path::new(""), is_interrupted: &false.into() };
-        copy.pass("copying", &mut HashSet::new()).map(drop)
+        let transfer =
+            Transfer { originals: self, store, settings, top: Path::new(""), is_interrupted: &false.into() };
+        transfer.pass("copying", &mut HashSet::new()).map(drop)
     }
 }
 
-impl Copy<'_> {
+impl Transfer<'_> {
     /// On return the store holds, durably, what it has been seen to give back. The originals must not be changing.
     pub fn until_verified(&self) -> Result<()> {
         let mut verified = HashSet::new();
@@ -81,7 +81,7 @@ impl Copy<'_> {
         let bar = progress::bar(doing);
         let (_, total) = self.originals.totals();
         let mut pass = Pass {
-            copy: self,
+            transfer: self,
             store: &store,
             progress: &|done| bar(done, total),
             bytes_done: 0,
@@ -100,7 +100,7 @@ impl Copy<'_> {
 
 impl<'a> Pass<'a> {
     fn run(&mut self) -> Result<()> {
-        let originals = self.copy.originals;
+        let originals = self.transfer.originals;
         let cannot_copy = |path| format!("cannot copy {}", originals.show(path));
         for (path, original) in &originals.files {
             match self.place(path, original) {
@@ -124,14 +124,14 @@ impl<'a> Pass<'a> {
             (Some(parent), Some(name)) => {
                 self.place_in(self.by_path[parent], name.as_bytes(), path, original)?
             }
-            _ if self.copy.top == Path::new("") => Ino::ROOT,
-            _ => self.place_in(Ino::ROOT, self.copy.top.as_os_str().as_bytes(), path, original)?,
+            _ if self.transfer.top == Path::new("") => Ino::ROOT,
+            _ => self.place_in(Ino::ROOT, self.transfer.top.as_os_str().as_bytes(), path, original)?,
         };
         self.by_path.insert(path, ino);
         self.by_original.insert(original.identity, ino);
         self.taken.insert(ino);
         for child in self.store.fs.bookie.catalog.children(ino, 0) {
-            if !self.copy.originals.files.contains_key(&path.join(OsStr::from_bytes(&child.name))) {
+            if !self.transfer.originals.files.contains_key(&path.join(OsStr::from_bytes(&child.name))) {
                 self.mended = Some(path);
                 self.remove_tree(ino, &child.name, child.ino)?;
             }
@@ -160,7 +160,7 @@ impl<'a> Pass<'a> {
         let ino =
             self.store.change(original.birth, |fs, call| fs.make(call, dir, name, node.clone(), 0))?.ino;
         if original.body.is_none() {
-            let file = self.copy.originals.open(path)?;
+            let file = self.transfer.originals.open(path)?;
             self.store.copy_content(&file, original, ino, &mut |bytes| self.advance(bytes))?;
         }
         Ok(ino)
@@ -171,16 +171,16 @@ impl<'a> Pass<'a> {
         if original.body.is_some() || !looks_like(&attr, original) {
             return Ok(looks_like(&attr, original));
         }
-        // The rules may have been edited since it was copied. One of a file's several names is as good as another.
-        let path_in_store = || self.copy.top.join(path).as_os_str().as_bytes().to_vec();
-        if attr.inode.body.is_in_place() != self.copy.settings.policy_for(path_in_store).in_place {
+        // The rules may have been edited since it was copied. A file with several names goes by the first.
+        let path_in_store = || self.transfer.top.join(path).as_os_str().as_bytes().to_vec();
+        if attr.inode.body.is_in_place() != self.transfer.settings.policy_for(path_in_store).in_place {
             return Ok(false);
         }
         if self.verified.contains(&ino) {
             self.advance(original.data_bytes())?;
             return Ok(true);
         }
-        let file = self.copy.originals.open(path)?;
+        let file = self.transfer.originals.open(path)?;
         let is_same = self.store.has_content(&file, original.size, ino, &mut |bytes| self.advance(bytes))?;
         if is_same {
             self.verified.insert(ino);
@@ -224,7 +224,7 @@ impl<'a> Pass<'a> {
     }
 
     fn advance(&mut self, bytes: u64) -> Result<()> {
-        ensure!(!self.copy.is_interrupted.load(Ordering::Relaxed), "it was interrupted");
+        ensure!(!self.transfer.is_interrupted.load(Ordering::Relaxed), "it was interrupted");
         self.bytes_done += bytes;
         (self.progress)(self.bytes_done);
         Ok(())
