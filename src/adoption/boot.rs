@@ -86,7 +86,6 @@ RefuseManualStop=yes
 [Service]
 Type=notify
 ExecStart={} --foreground
-ExecReload=/bin/sh -c 'echo reload > \"$$0\"' {}
 {stop}# The worker carries on if the supervisor dies, and the supervisor replaces a worker that dies.
 ExitType=cgroup
 OOMPolicy=continue
@@ -101,7 +100,6 @@ WantedBy=local-fs.target
 ",
             self.header("bookiefs on", &needed)?,
             command_line(&self.adoption.mount_arguments())?,
-            argument(&directory.join(".bookie/control").to_string_lossy()),
         ))
     }
 
@@ -200,11 +198,8 @@ fn systemctl(arguments: &[&str]) -> Result<()> {
 
 fn command_line(arguments: &[String]) -> Result<String> {
     let binary = word(&std::env::current_exe()?.to_string_lossy());
-    Ok([binary].into_iter().chain(arguments.iter().map(|text| argument(text))).collect::<Vec<_>>().join(" "))
-}
-
-fn argument(text: &str) -> String {
-    word(text).replace('$', "$$")
+    let arguments = arguments.iter().map(|argument| word(argument).replace('$', "$$"));
+    Ok([binary].into_iter().chain(arguments).collect::<Vec<_>>().join(" "))
 }
 
 /// One word of a unit's setting. `text` has no control characters.

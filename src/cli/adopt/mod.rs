@@ -215,7 +215,8 @@ fn report_holders(adoption: &Adoption, holders: &[String], what_a_boot_does: &st
 
 fn print_plan(adoption: &Adoption, originals: &Originals) {
     let (files, bytes) = originals.totals();
-    println!("directory  {}: {files} files, {}", text::path(&adoption.directory), text::size(bytes));
+    println!("directory  {}", text::path(&adoption.directory));
+    println!("files      {files}, with {}", text::size(bytes));
     println!("store      {}", text::path(&adoption.store));
     println!("config     {}", text::path(&adoption.config_path()));
     if let Some(units) = adoption.units() {
