@@ -4,7 +4,7 @@
 //!
 //! `appends=nginx` runs only the rows of that group whose names contain `nginx`.
 //!
-//! It needs root, bindfs, nginx, wrk, Java with Maven, and 25 GiB on the device of `BOOKIEFS_BENCH_DIR`
+//! It needs root, bindfs, nginx, wrk, ripgrep, Java with Maven, and 25 GiB on the device of `BOOKIEFS_BENCH_DIR`
 //! (default: `target/tmp`). `BOOKIEFS_BENCH_BINARY` names another build of bookiefs to measure.
 
 mod appends;
@@ -19,6 +19,7 @@ mod peers;
 mod quotas;
 mod reads;
 mod reports;
+mod search;
 mod writers;
 
 use std::path::{Path, PathBuf};
@@ -41,6 +42,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("takeover", Group::Whole(latency::takeover)),
     ("streams", Group::Whole(latency::streams)),
     ("history", Group::Whole(history::many_retired_ledgers)),
+    ("search", Group::Whole(search::against_ripgrep)),
+    ("window", Group::Whole(search::window)),
     ("quotas", Group::Whole(quotas::cost)),
     ("space", Group::Whole(footprint::space)),
     ("idle", Group::Whole(footprint::idle)),

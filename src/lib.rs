@@ -21,6 +21,7 @@ mod space;
 
 mod catalog;
 mod entry_log;
+mod filter;
 mod index;
 mod journal;
 

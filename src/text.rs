@@ -12,15 +12,25 @@ pub const MIB: u64 = 1 << 20;
 /// backslashes, whatever is not printable and bytes that are not UTF-8 become `\xNN`, which
 /// `printf %b` turns back.
 pub fn escape(name: &[u8]) -> String {
+    escape_where(name, |c| c.is_whitespace() || c.escape_debug().len() > 1)
+}
+
+/// Renders a line of text for a terminal. Control characters other than tabs, and bytes that are not UTF-8, become
+/// `\xNN`.
+pub fn printable(line: &[u8]) -> String {
+    escape_where(line, |c| c.is_control() && c != '\t')
+}
+
+fn escape_where(bytes: &[u8], must_escape: impl Fn(char) -> bool) -> String {
     fn push_hex(text: &mut String, bytes: &[u8]) {
         for byte in bytes {
             let _ = write!(text, "\\x{byte:02x}");
         }
     }
-    let mut text = String::with_capacity(name.len());
-    for chunk in name.utf8_chunks() {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if c.is_whitespace() || c.escape_debug().len() > 1 {
+            if must_escape(c) {
                 push_hex(&mut text, c.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 text.push(c);

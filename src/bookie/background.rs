@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::compactor::Schedule;
-use super::{Bookie, block_index};
+use super::{Bookie, Round, block_index};
 use crate::error::{Error, Result};
 use crate::space::{Dir, sum_by_device};
 use crate::threads::{current_request, spawn, while_serving};
 
 /// How soon to look again while writes are refused, whatever the settings say.
 const WHILE_REFUSING: Duration = Duration::from_millis(250);
+const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 impl Bookie {
@@ -27,6 +28,7 @@ impl Bookie {
         run("monitor", run_monitor);
         run("gc", run_compactor);
         run("index", run_indexer);
+        run("filters", run_filters);
         run("scrub", run_scrubber);
         run("upgrade", run_upgrader);
         // Expanding blocks is what limits a cold read, and one core is not enough for it.
@@ -37,7 +39,6 @@ impl Bookie {
     /// In a process that has not started the threads: does once what a change may be waiting for.
     /// If any of it fails, the change will be told why.
     pub fn catch_up_without_threads(&self) {
-        let _ = self.committer.sync();
         let _ = self.checkpointer.checkpoint();
         self.upgrader.list_wanted();
     }
@@ -128,6 +129,17 @@ fn run_indexer(bookie: &Bookie) {
         // The index takes room too, which the budget must see.
         bookie.monitor.measure();
         bookie.context.wakeups.indexer.wait(block_index::UPKEEP_INTERVAL);
+    }
+}
+
+fn run_filters(bookie: &Bookie) {
+    crate::sys::yield_to_others();
+    bookie.filters.measure();
+    loop {
+        bookie.context.wakeups.filters.wait(MINUTE);
+        bookie.filters.maintain(Round::Routine);
+        // If they cannot be deleted, each measurement would wake this thread again.
+        std::thread::sleep(WHILE_REFUSING);
     }
 }
 

@@ -14,6 +14,7 @@ mod committer;
 mod compactor;
 mod context;
 mod create;
+mod filters;
 mod follower;
 mod log_manager;
 mod monitor;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 pub use committer::{Append, Denied, Receipt};
 pub use compactor::{Effort, GcStatus};
 pub use create::{create, sizes};
+pub use filters::{Round, Sifted};
 pub use open::Options;
 pub use reader::{Piece, ReadError, ReadPolicy, Target};
 pub use shared_catalog::SharedCatalog;
@@ -47,6 +49,7 @@ use self::checkpointer::Checkpointer;
 use self::committer::Committer;
 use self::compactor::Compactor;
 use self::context::Context;
+use self::filters::Filters;
 use self::follower::Follower;
 use self::monitor::Monitor;
 use self::reader::Reader;
@@ -62,6 +65,7 @@ pub struct Bookie {
     pub committer: Arc<Committer>,
     pub upgrader: Upgrader,
     pub index: Arc<BlockIndex>,
+    pub filters: Filters,
     pub checkpointer: Checkpointer,
     pub compactor: Compactor,
     /// Present if another host writes the store.
@@ -79,11 +83,13 @@ impl Bookie {
         self.context.wakeups.raise_all();
     }
 
-    /// Checkpoints, collects and compacts, because the operator has asked for it.
+    /// Checkpoints, collects, compacts and makes filters, because the operator has asked for it.
     pub fn collect_now(&self) -> Result<()> {
         // With no room for a checkpoint, collecting is all the more needed.
         let _ = self.checkpointer.checkpoint();
-        self.compactor.collect_on_request()
+        let outcome = self.compactor.collect_on_request();
+        self.filters.maintain(Round::Thorough);
+        outcome
     }
 
     /// Makes all that was accepted durable. Any later change waits for ever, for a new worker to take.

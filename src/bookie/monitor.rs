@@ -219,6 +219,9 @@ impl Monitor {
                 wakeups.compactor.raise();
             }
         }
+        if stats.filter_bytes.get() > 0 && space.needs_room_of_cache() {
+            wakeups.filters.raise();
+        }
         let state = space.state();
         if !state.allows_the_same_as(&old_state) {
             let reason = state.reason().unwrap_or(&"appends are accepted");

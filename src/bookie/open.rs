@@ -8,6 +8,7 @@ use super::checkpointer::Checkpointer;
 use super::committer::Committer;
 use super::compactor::Compactor;
 use super::context::Context;
+use super::filters::Filters;
 use super::follower::Follower;
 use super::log_manager::LogManager;
 use super::monitor::{FailureHook, Monitor};
@@ -19,6 +20,7 @@ use super::upgrader::{UpgradeGate, Upgrader};
 use super::{Bookie, SharedCatalog, sizes};
 use crate::config::Settings;
 use crate::error::{Error, Result};
+use crate::filter::FilterDir;
 use crate::ids::Seq;
 use crate::journal::{self, Ring};
 use crate::locks::{Mutex, Rank};
@@ -30,6 +32,8 @@ pub struct Options {
     pub settings: Settings,
     /// Without a directory, the index is kept in memory.
     pub index_dir: Option<PathBuf>,
+    /// Without one, there are no filters.
+    pub filter_dir: Option<FilterDir>,
     /// An earlier worker of this mount has had the store open, and all its syncs succeeded.
     pub warm: bool,
     /// The failure that an earlier worker of this mount met.
@@ -122,6 +126,7 @@ impl Bookie {
         let reader = Arc::new(Reader::new(&parts, open_logs.clone(), index.clone(), follower.clone()));
         Ok(Bookie {
             upgrader: Upgrader::new(&parts, features, options.upgrade_gate),
+            filters: Filters::new(&parts, open_logs.clone(), index.clone(), options.filter_dir),
             index,
             checkpointer: Checkpointer::new(&parts, ring),
             compactor: Compactor::new(&parts, open_logs.clone()),

@@ -35,6 +35,7 @@ impl Signal {
 pub struct Wakeups {
     pub checkpointer: Signal,
     pub compactor: Signal,
+    pub filters: Signal,
     pub indexer: Signal,
     pub monitor: Signal,
     pub scrubber: Signal,
@@ -43,8 +44,8 @@ pub struct Wakeups {
 
 impl Wakeups {
     pub fn raise_all(&self) {
-        let Wakeups { checkpointer, compactor, indexer, monitor, scrubber, upgrader } = self;
-        for signal in [checkpointer, compactor, indexer, monitor, scrubber, upgrader] {
+        let Wakeups { checkpointer, compactor, filters, indexer, monitor, scrubber, upgrader } = self;
+        for signal in [checkpointer, compactor, filters, indexer, monitor, scrubber, upgrader] {
             signal.raise();
         }
     }

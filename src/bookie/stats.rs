@@ -28,6 +28,7 @@ pub struct Stats {
     /// The spare entry logs.
     pub reserve_bytes: Gauge,
     pub index_bytes: Gauge,
+    pub filter_bytes: Gauge,
     pub fill: Fill,
 }
 

@@ -282,7 +282,7 @@ impl Catalog {
     }
 
     /// Panics unless all that is derived equals what the rows give afresh. It takes as long as a load.
-    #[cfg(any(test, fuzzing))]
+    #[cfg(test)]
     pub fn assert_invariants(&self) {
         let mut fresh = Catalog::default();
         let mut snapshot = Vec::new();

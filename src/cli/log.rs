@@ -6,14 +6,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::errno::Errno;
 use nix::sys::statfs::{FUSE_SUPER_MAGIC, fstatfs};
 
 use super::stream::{Stream, exchange, unexpected};
 use crate::catalog::NameCursor;
 use crate::daemon::resolve;
+use crate::fs::BOOKIE_DIR;
 use crate::fs::stream::protocol::{
-    CursorInfo, NameCursorAction, PATH_COMMAND, Part, PartContent, PathQuestion, PathRequest, Response,
+    Bookmark, CursorInfo, Found, NameCursorAction, PATH_COMMAND, Part, PartContent, PathQuestion,
+    PathRequest, Response,
 };
 use crate::ids::{EntryId, LedgerId, Time};
 use crate::text;
@@ -54,17 +57,17 @@ impl Log {
         Ok(Log { dir: self.dir.try_clone()?, dir_path: self.dir_path.clone(), below_dir, name })
     }
 
-    pub fn path(&self) -> PathBuf {
-        self.dir_path.join(&self.below_dir)
+    /// Messages call it by this name.
+    pub fn named(self, name: String) -> Log {
+        Log { name, ..self }
     }
 
-    pub fn check_is_no_directory(&self) -> Result<()> {
-        ensure!(
-            !self.path().is_dir(),
-            "{} is a directory; name a log in it, as `bookiefs ls` lists them",
-            self.name
-        );
-        Ok(())
+    pub fn is_in_reports(&self) -> bool {
+        self.below_dir.starts_with(OsStr::from_bytes(BOOKIE_DIR))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.dir_path.join(&self.below_dir)
     }
 
     pub fn ask(&self, question: PathQuestion) -> Result<Response> {
@@ -84,6 +87,33 @@ impl Log {
                 _ => return Ok(all),
             }
         }
+    }
+
+    /// What is in the directory at this path.
+    pub fn directory(&self) -> Result<Vec<Found>> {
+        self.listing(|from| PathQuestion::Directory { after: from.position })
+    }
+
+    /// The ledgers that are or were at this path, and those that have left a path below it.
+    pub fn ledgers(&self) -> Result<Vec<Found>> {
+        self.listing(PathQuestion::Ledgers)
+    }
+
+    fn listing(&self, question: impl Fn(Bookmark) -> PathQuestion) -> Result<Vec<Found>> {
+        let mut all = Vec::new();
+        let mut bookmark = Some(Bookmark::default());
+        while let Some(from) = bookmark {
+            let page = self.ask(question(from)).map_err(|error| match error.downcast_ref() {
+                Some(Errno::EINVAL) => {
+                    anyhow!("{}: its mount is of an older version, so run `bookiefs restart`", self.name)
+                }
+                _ => error,
+            });
+            let Response::Listing { found, next } = page? else { return Err(unexpected()) };
+            all.extend(found);
+            bookmark = next;
+        }
+        Ok(all)
     }
 
     pub fn has_parts(&self) -> Result<bool> {

@@ -2,19 +2,24 @@
 
 mod ack;
 mod adopt;
+mod bulk;
 mod check;
 mod cursor;
 mod export;
 mod gc;
+mod grep;
 mod info;
+mod json;
 mod log;
 mod ls;
 mod manual;
 mod mount;
+mod pipe;
 mod read;
 mod restart;
 mod rules;
 mod seal;
+mod search;
 mod status;
 mod stream;
 mod time;
@@ -35,7 +40,10 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 #[cfg(any(test, fuzzing))]
-pub use self::time::parse as parse_time;
+pub use self::{
+    search::{Matcher, PatternArgs},
+    time::parse as parse_time,
+};
 use crate::daemon::{self, mounts};
 use crate::report::Snapshot;
 use crate::{text, threads};
@@ -68,6 +76,7 @@ enum Command {
     Ls(ls::Args),
     Info(info::Args),
     Read(read::Args),
+    Grep(grep::Args),
     Ack(ack::Args),
     Cursor(cursor::Args),
     /// End a file's ledger for good, and print its SHA-256
@@ -90,11 +99,12 @@ enum Command {
 }
 
 impl Command {
-    /// The exit code for an error. `status` and `check` use 1 for a finding.
+    /// The exit code for an error. `status`, `check` and `grep` use 1 for a finding.
     fn failure_code(&self) -> u8 {
         match self {
             Command::Status(_) => status::UNKNOWN,
             Command::Check(_) => check::FAILED,
+            Command::Grep(_) => grep::TROUBLE,
             _ => 1,
         }
     }
@@ -104,6 +114,8 @@ impl Command {
         match self {
             Command::Status(args) => return status::run(args),
             Command::Check(args) => return check::run(args),
+            Command::Read(args) => return read::run(args),
+            Command::Grep(args) => return grep::run(args),
             Command::Mount(args) => mount::run(args)?,
             Command::Adopt(args) => adopt::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
@@ -113,7 +125,6 @@ impl Command {
             Command::Gc(args) => gc::run(args)?,
             Command::Ls(args) => ls::run(args)?,
             Command::Info(args) => info::run(args)?,
-            Command::Read(args) => read::run(args)?,
             Command::Ack(args) => ack::run(args)?,
             Command::Cursor(args) => cursor::run(args)?,
             Command::Seal(args) => seal::seal(args)?,

@@ -25,6 +25,13 @@ pub struct Row {
     pub len: u32,
 }
 
+impl Row {
+    /// Whether `next`, which is of the same log, lies just behind it there.
+    pub fn is_followed_by(&self, next: &Row) -> bool {
+        self.at + u64::from(self.len) == next.at
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Codec {
     Raw,

@@ -153,6 +153,8 @@ pub enum Invalid {
     LogPath { longest: usize },
     #[error("you may not search its directory")]
     NotSearchable,
+    #[error("you may not list it")]
+    NotListable,
     #[error("you may not read that part")]
     PrivatePart,
     #[error("it has no part that you may read")]

@@ -53,6 +53,7 @@ pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
 pub use notices::{Happening, Notice, Notices};
 pub use opening::{Caching, OpenMode, Opened};
 pub use quota::Usage;
+pub use quota::rotated::origin as name_before_rotation;
 pub use refusals::Refusals;
 pub use refused_writes::RefusedWrites;
 pub use rewriters::Rewritten;

@@ -15,6 +15,7 @@ use super::lane::Lane;
 use super::reports::is_report;
 use super::{Adapter, Handled};
 use crate::bookie::{Piece, ReadError, ReadPolicy};
+use crate::fs::stream::bulk;
 use crate::fs::{self, Attr, Caching, Call, Error, Fs, HandleId, OpenMode, Opened, Usage};
 use crate::ids::Ino;
 use crate::report;
@@ -40,6 +41,9 @@ impl Adapter {
     pub(super) fn on_open(&self, call: Call, ino: Ino, mode: OpenMode, reply: ReplyOpen) -> Handled {
         if let Some(file) = report::File::at(ino) {
             return self.open_report(call, file, mode, reply);
+        }
+        if let Some(ledger) = bulk::ledger_of(ino) {
+            return self.open_block_file(&call, ledger, mode, reply);
         }
         if mode.truncate && self.fs.is_in_place(ino) {
             return self.open_and_truncate_in_place(call, ino, mode, reply);
@@ -95,6 +99,9 @@ impl Adapter {
         if let Some(file) = report::File::at(read.ino) {
             return self.read_report(call, file, read, reply);
         }
+        if let Some(ledger) = bulk::ledger_of(read.ino) {
+            return self.read_block_file(&call, ledger, read, reply);
+        }
         if self.fs.in_place_file_of(read.handle).is_some() {
             return self.read_in_place(call, read, reply);
         }
@@ -114,8 +121,10 @@ impl Adapter {
         if report::owns(ino) {
             return self.release_report(handle, reply);
         }
-        // The release fails only if an earlier worker has carried it out already.
-        let _ = self.fs.release(&call, handle);
+        if bulk::ledger_of(ino).is_none() {
+            // The release fails only if an earlier worker has carried it out already.
+            let _ = self.fs.release(&call, handle);
+        }
         answer_empty(reply, Ok(()))
     }
 

@@ -1,6 +1,7 @@
 //! The adapter between the kernel and `fs`. It only translates, and the thread that reads requests
 //! never waits for storage: what has to wait is answered later, from a lane.
 
+mod bulk;
 mod convert;
 mod dispatch;
 pub mod drain;

@@ -12,6 +12,7 @@ use super::convert::{self, answer_attr, answer_empty, answer_entry};
 use super::reports::is_report;
 use super::{Adapter, Handled};
 use crate::catalog::{Body, Names};
+use crate::fs::stream::bulk;
 use crate::fs::{self, Attr, BOOKIE_DIR, Call, Error, Fs, Invalid, Listed, NewNode, SetAttr};
 use crate::ids::Ino;
 use crate::{report, test_hooks, text};
@@ -20,6 +21,8 @@ impl Adapter {
     pub(super) fn attr(&self, call: &Call, ino: Ino) -> fs::Result<Attr> {
         if report::owns(ino) {
             self.reports.attr(ino).ok_or(Error::NotFound)
+        } else if let Some(ledger) = bulk::ledger_of(ino) {
+            Ok(bulk::attr(ledger))
         } else {
             self.fs.attr(call, ino)
         }
@@ -41,6 +44,7 @@ impl Adapter {
         let found = match (dir, name) {
             (Ino::ROOT, BOOKIE_DIR) => self.attr(call, report::DIR),
             (report::DIR, _) => self.reports.lookup(name).ok_or(Error::NotFound),
+            _ if let Some(ledger) = bulk::ledger_named(name) => self.fs.find_block_file(call, dir, ledger),
             _ => self.lookup_for_notifier(call, dir, name).unwrap_or_else(|| self.fs.lookup(call, dir, name)),
         };
         answer_entry(reply, found)

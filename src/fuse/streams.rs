@@ -19,7 +19,7 @@ impl Adapter {
         input: &[u8],
         reply: ReplyIoctl,
     ) -> Handled {
-        if command != COMMAND || report::owns(ino) {
+        if command != COMMAND || report::owns(ino) || fs::stream::bulk::ledger_of(ino).is_some() {
             return refuse(reply, Errno::ENOTTY);
         }
         let Ok(request) = postcard::from_bytes(input) else { return refuse(reply, Errno::EINVAL) };

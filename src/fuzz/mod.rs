@@ -5,6 +5,7 @@
 //! pass a checksum, so the targets also add one, or use the bytes as content for the real encoder.
 
 mod requests;
+mod search;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,9 @@ const TARGETS: &[(&str, Target)] = &[
     ("extension", stored::extension),
     ("features", stored::features),
     ("index", stored::index),
+    ("filter", search::filter),
+    ("frames", search::frames),
+    ("pattern", search::pattern),
     ("cookie", stored::cookie),
     #[cfg(feature = "cluster")]
     ("bookkeeper", crate::bookkeeper::decode_all_ways),

@@ -47,6 +47,12 @@ fn samples(target: &str, disk: &Sim) -> Vec<Vec<u8>> {
         "extension" => texts(&["a name and a value"]),
         "features" => texts(&[r#"[{"name":"later","number":900,"need":"write"}]"#]),
         "index" => vec![vec![1; 60]],
+        "filter" => texts(&["GET /orders 10.0.0.1 1234567 request_id"]),
+        "frames" => texts(&["\x02\x09\x01\x01\x02\x03\x04\x01\x05\x03abc\x03\x20"]),
+        "pattern" => texts(&[
+            "(error|10\\.0\\.0\\.1) +kelvin\nan error  \u{212a}elvin\n10.0.0.1 kelvin.\nERROR kelvins",
+            "^a*bcdef\\b.?[gG]hijk$\nbcdef ghijk\naabcdef-Ghijk\n\nbcdef\nghijk",
+        ]),
         "cookie" => texts(&[COOKIE]),
         "bookkeeper" => texts(&[
             "BookieMetadataFormatVersion\t3\n\x17\x08\x01\x10\x01\x18\0\x20\0\x28\x01\x32\x05\x0a\x01b\x10\0\x38\x03\x48\x01\x60\x01",

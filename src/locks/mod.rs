@@ -24,6 +24,8 @@ pub enum Rank {
     Accounts,
     /// Held through a garbage collection.
     Compactor,
+    /// Held while an entry log's filters are written or deleted.
+    Filters,
     /// Held through a checkpoint.
     Checkpointer,
     /// Held while a follower catches up.

@@ -122,6 +122,7 @@ impl Survey {
             Err(error) if error.is_damage() => (reader.salvage_rows(0, len)?, Some(error)),
             Err(error) => return Err(error),
         };
+        self.check_filters(reader.log, &rows);
         for row in rows {
             let ledger = row.span.ledger;
             let may_have_lost_its_row = self.catalog_is_suspect && !self.deleted.contains(&ledger);

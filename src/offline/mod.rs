@@ -6,6 +6,7 @@
 mod blocks;
 mod export;
 mod features;
+mod filters;
 mod in_place;
 mod mend;
 mod records;

@@ -76,6 +76,9 @@ pub struct Bytes {
     pub in_place: u64,
     /// The journal, the catalog, the index and the reserve.
     pub overhead: u64,
+    /// The part of the index that searches go by.
+    #[serde(default)]
+    pub filters: u64,
     pub other_programs: u64,
     pub available: u64,
     /// In the write cache, and so far only in the journal.
@@ -170,7 +173,7 @@ impl Bytes {
             Role::Ledger => {
                 dir.catalog + stats.reserve_bytes.get() as u64 / space.ledger_dirs().count() as u64
             }
-            Role::Index => stats.index_bytes.get() as u64,
+            Role::Index => (stats.index_bytes.get() + stats.filter_bytes.get()) as u64,
             Role::Journal => bookie.context.sizes.journal(),
         };
         let mut others_by_device = BTreeMap::new();
@@ -187,6 +190,7 @@ impl Bytes {
             reclaimable: totals.garbage(),
             in_place: space.in_place,
             overhead: space.dirs().iter().map(overhead_in).sum(),
+            filters: stats.filter_bytes.get() as u64,
             other_programs: others_by_device.values().sum::<u64>().saturating_sub(space.in_place),
             available: space.available(usage.charged),
             cached: usage.cache_memory,

@@ -95,7 +95,10 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 9] {
         format!("retired         {} in .bookie/retired/ and rolled files", size(bytes.retired)),
         format!("reclaimable     {}", size(bytes.reclaimable)),
         format!("in-place files  {}", size(bytes.in_place)),
-        format!("overhead        {} for the journal, catalog, index and reserve", size(bytes.overhead)),
+        format!(
+            "overhead        {} for the journal, catalog, index, filters and reserve",
+            size(bytes.overhead)
+        ),
         format!("other programs  {}", size(bytes.other_programs)),
         format!("available       {}", size(bytes.available)),
         format!("fill rate       {}/s{}", size(snapshot.fill_rate as u64), outlook.unwrap_or_default()),

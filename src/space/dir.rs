@@ -134,7 +134,10 @@ impl Dir {
 
     /// As [`Dir::room`], without the part that `fair-share` rations. That is a share of all that the store can have here.
     pub fn unrationed_room(&self, settings: &Settings) -> u64 {
-        let room = self.room(settings);
+        self.without_ration(self.room(settings), settings)
+    }
+
+    pub(super) fn without_ration(&self, room: u64, settings: &Settings) -> u64 {
         let all = room + self.held();
         room.saturating_sub((all as f64 * settings.fair_share.unwrap_or(0.0)) as u64)
     }

@@ -3,6 +3,7 @@
 //! The state is worked out by one function, [`Space::update_state`], from the present readings. Appends are
 //! charged as they come, so only other programs' bytes depend on how often the disks are read.
 
+mod cache_room;
 mod catalog_room;
 mod dir;
 mod reason;

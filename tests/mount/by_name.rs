@@ -49,7 +49,7 @@ fn all_that_was_written_at_a_path_is_read_in_order() {
     );
     assert_eq!(s.sh(&format!("bookiefs read m/d/app.log --since {} 2>&1", time(8))), "8");
     s.fails("bookiefs read --by-name m/d/none", "no file has this name");
-    s.fails("bookiefs read --by-name m/d", "is a directory");
+    s.fails("bookiefs read --by-name m/d --cursor c", "not for a directory");
     s.fails("bookiefs read --by-name store/COOKIE", "not on a bookiefs mount");
 }
 

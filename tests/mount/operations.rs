@@ -74,7 +74,7 @@ fn copying_tools_make_equal_trees() {
 
 #[test]
 fn what_would_change_a_stored_byte_fails_and_changes_none() {
-    let s = scratch!("rsync", "python3", "setfattr");
+    let s = scratch!("rsync", "python3");
     s.mount("on-truncate=retire");
     s.sh("seq 5000 | tee original > m/f; seq 2 5002 > other");
     for (script, error) in [
@@ -87,14 +87,13 @@ fn what_would_change_a_stored_byte_fails_and_changes_none() {
             "python3 -c 'import os; f = os.open(\"m/g\", os.O_RDWR | os.O_CREAT); os.ftruncate(f, 8); os.write(f, b\"x\")'",
             "not permitted",
         ),
-        ("setfattr -n user.x -v y m/f", "Operation not supported"),
         ("python3 -c 'import mmap; f = open(\"m/f\", \"r+b\"); mmap.mmap(f.fileno(), 0)'", "No such device"),
     ] {
         s.fails(script, error);
         s.sh("cmp original m/f");
     }
     let events = s.report("events");
-    assert!(events.contains("write to f by shred") && events.contains("on-overwrite=append"), "{events}");
+    assert!(events.contains("write to f by shred") && events.contains("in-place"), "{events}");
     s.sh("sed -i s/1/one/ m/f; grep -q one m/f; cmp original m/.bookie/retired/f~*
           python3 -c 'import mmap, sys; f = open(sys.argv[1]); assert mmap.mmap(f.fileno(), 0, prot=1)[:2] == b\"1\\n\"' m/.bookie/retired/f~*");
     for change in

@@ -6,6 +6,7 @@
 //!   had through an index that is known to be right counts as damaged.
 
 mod cache;
+mod encoded;
 mod entries;
 mod read_ahead;
 
@@ -152,7 +153,7 @@ impl Reader {
     }
 
     /// The block that holds `offset`, or the first after the gaps there. `None` if nothing but gaps lies before `end`.
-    pub(super) fn block_from(
+    pub fn block_from(
         &self,
         ledger: LedgerId,
         mut offset: u64,

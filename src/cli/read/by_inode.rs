@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::poll::PollFlags;
 
 use super::Args;
 use super::left_out::{self, NameWatch};
-use super::printer::{Printer, Stop, wait_for};
+use super::printer::{Printer, Stop};
 use crate::catalog::Cursor;
+use crate::cli::pipe;
 use crate::cli::stream::Stream;
 use crate::fs::stream::protocol::{CursorAction, Request};
 use crate::ids::EntryId;
@@ -17,7 +17,7 @@ use crate::ids::EntryId;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub fn read(args: &Args) -> Result<()> {
-    let stream = Stream::open(&args.file)?;
+    let stream = Stream::open(args.file())?;
     let own = stream.ledger(&Request::Info)?;
     left_out::warn(args, &stream, own.id);
     // If this fails, what was confirmed before is still worth reading.
@@ -46,7 +46,7 @@ fn follow(args: &Args, stream: &Stream, printer: &mut Printer) -> Result<()> {
             stream.sync()?;
             return printer.deliver(NO_END).map(drop);
         }
-        if !wait_for(&stream.file, PollFlags::POLLPRI, timeout)? {
+        if !pipe::wait_for_entries(&stream.file, timeout)? {
             watch.warn_if_taken();
         }
     }

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use nix::poll::PollFlags;
 
 use super::held::HeldFiles;
-use super::printer::{Printer, wait_for};
+use super::printer::Printer;
 use super::{Args, left_out};
 use crate::catalog::Cursor;
 use crate::cli::log::Log;
+use crate::cli::pipe;
 use crate::cli::stream::Stream;
 use crate::daemon::resolve;
 use crate::fs::stream::protocol::{CursorAction, NameCursorAction, Part, PartContent, UNSETTLED_PARTS};
@@ -50,8 +50,7 @@ pub fn read(args: &Args) -> Result<()> {
 
 impl Reader<'_> {
     fn open(args: &Args) -> Result<Reader<'_>> {
-        let log = Log::open(&args.file)?;
-        log.check_is_no_directory()?;
+        let log = Log::open(args.file())?;
         let mut reader = Reader {
             args,
             log,
@@ -80,7 +79,7 @@ impl Reader<'_> {
         loop {
             // Once one of these is true, one more round gets what was written just before.
             let is_last_round = !self.args.follow || self.args.time_left(PAUSE).is_zero();
-            let is_relinked = resolve(&self.args.file)? != self.log.path() && self.args.file.is_file();
+            let is_relinked = resolve(self.args.file())? != self.log.path() && self.args.file().is_file();
             let has_delivered = self.round()?;
             if is_last_round {
                 return Ok(End::Done);
@@ -89,7 +88,7 @@ impl Reader<'_> {
                 return Ok(End::Relinked);
             }
             if !has_delivered {
-                wait_for(&self.log.dir, PollFlags::empty(), PAUSE)?;
+                pipe::sleep(PAUSE)?;
             }
         }
     }
@@ -101,7 +100,7 @@ impl Reader<'_> {
         ensure!(self.args.follow, "{}: no file has this name, and none that had it is kept", self.log.name);
         crate::cli::warn(format!("{}: no file has this name yet; waiting for one", self.log.name));
         while !self.log.has_parts()? && !self.args.time_left(PAUSE).is_zero() {
-            wait_for(&self.log.dir, PollFlags::empty(), PAUSE)?;
+            pipe::sleep(PAUSE)?;
         }
         Ok(())
     }

@@ -42,7 +42,7 @@ pub fn warn(args: &Args, stream: &Stream, own: LedgerId) {
 fn count(args: &Args, opened: LedgerId, since: Time, cursor: Option<String>) -> u64 {
     let question =
         PathQuestion::LeftOut { opened, since, until: args.until.unwrap_or(Time(i64::MAX)), cursor };
-    match Log::open(&args.file).and_then(|log| log.ask(question)) {
+    match Log::open(args.file()).and_then(|log| log.ask(question)) {
         Ok(Response::Count(parts)) => parts,
         _ => 0,
     }
@@ -51,7 +51,7 @@ fn count(args: &Args, opened: LedgerId, since: Time, cursor: Option<String>) -> 
 /// For a read by name with no cursor, or with a new one.
 pub fn warn_by_name(args: &Args, log: &Log) {
     warn_of_compressed_parts(args);
-    if args.cursor.is_some() && args.file.is_symlink() {
+    if args.cursor.is_some() && args.file().is_symlink() {
         cli::warn(format!(
             "{} is a symbolic link, and the cursor belongs to {}; when the link changes, read that once more",
             log.name,
@@ -68,7 +68,7 @@ pub fn warn_by_name(args: &Args, log: &Log) {
 
 /// Whether the file at the path had rolled before it came there.
 fn has_history_elsewhere(args: &Args, log: &Log) -> Result<bool> {
-    let earlier = Stream::open(&args.file)?.ledgers(&Request::Earlier { after: LedgerId(0) })?;
+    let earlier = Stream::open(args.file())?.ledgers(&Request::Earlier { after: LedgerId(0) })?;
     let is_wanted = |ledger: &&LedgerInfo| args.since.is_none_or(|since| ledger.last_time >= since);
     let Some(oldest) = earlier.iter().find(is_wanted) else { return Ok(false) };
     let parts = log.parts(0, None, false)?;
@@ -77,7 +77,7 @@ fn has_history_elsewhere(args: &Args, log: &Log) -> Result<bool> {
 
 /// logrotate's `compress` deletes a ledger, and leaves its bytes in a file with no times.
 fn warn_of_compressed_parts(args: &Args) {
-    let Ok(path) = crate::daemon::resolve(&args.file) else { return };
+    let Ok(path) = crate::daemon::resolve(args.file()) else { return };
     let (Some(dir), Some(own_name)) = (path.parent(), path.file_name()) else { return };
     let Ok(listing) = std::fs::read_dir(dir) else { return };
     let is_part = |entry: &std::fs::DirEntry| {
@@ -94,7 +94,7 @@ fn warn_of_compressed_parts(args: &Args) {
         let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
         cli::warn(format!(
             "{}: this leaves out what was compressed into {}{more}; use zcat for that, and rotate with nocompress",
-            text::path(&args.file),
+            text::path(args.file()),
             text::escape(first.as_bytes())
         ));
     }
@@ -122,7 +122,7 @@ impl<'a> NameWatch<'a> {
 
     pub fn warn_if_taken(&mut self) {
         if !self.has_warned
-            && self.args.file.metadata().is_ok_and(|found| found.ino() != self.inode)
+            && self.args.file().metadata().is_ok_and(|found| found.ino() != self.inode)
             && let Ok(own) = self.stream.ledger(&Request::Info)
             && count(self.args, own.id, self.began, None) > 0
         {

@@ -1,20 +1,19 @@
 //! Prints the entries of one history, and acknowledges them.
 
-use std::borrow::Cow;
-use std::fs::File;
-use std::io::{BufWriter, ErrorKind, StdoutLock, Write};
+use std::io::{BufWriter, StdoutLock, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use base64::Engine;
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::Args;
+use super::backlog::{self, Backlog};
 use crate::catalog::Cursor;
+use crate::cli::json::{self, Data};
+use crate::cli::pipe;
 use crate::cli::stream::{Stream, unexpected};
+use crate::entry_log::Block;
 use crate::fs::stream::protocol::{Absence, CursorAction, Request, Response};
 use crate::ids::{EntryId, LedgerId, Time};
 
@@ -51,19 +50,8 @@ struct Json<'a> {
     ledger: LedgerId,
     entry: EntryId,
     time: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    encoding: Option<&'a str>,
-    data: Cow<'a, str>,
-}
-
-impl Json<'_> {
-    fn new(ledger: LedgerId, entry: EntryId, time: Time, bytes: &[u8]) -> Json<'_> {
-        let (encoding, data) = match str::from_utf8(bytes) {
-            Ok(text) => (None, text.into()),
-            Err(_) => (Some("base64"), base64::engine::general_purpose::STANDARD.encode(bytes).into()),
-        };
-        Json { ledger, entry, time: time.to_string(), encoding, data }
-    }
+    #[serde(flatten)]
+    data: Data<'a>,
 }
 
 impl<'a> Printer<'a> {
@@ -95,14 +83,18 @@ impl<'a> Printer<'a> {
     }
 
     fn print_until(&mut self, end: EntryId) -> Result<Stop> {
+        let mut asked_for = 0;
         while self.next < end {
             match self.stream.ask(&Request::Read { from: self.next, skip: self.partial.len() as u32 })? {
                 Response::Entries { ledger, entries, cut } => {
+                    asked_for += entries.iter().map(|(_, data)| data.len() as u64).sum::<u64>();
                     if !self.print_all(ledger, entries, cut, end)? {
                         break;
                     }
-                    if self.last_flush.elapsed() >= ACK_EVERY {
-                        self.flush_and_ack()?;
+                    self.flush_and_ack_if_due()?;
+                    if asked_for >= backlog::WORTH_THREADS {
+                        asked_for = 0;
+                        self.print_backlog(ledger, end)?;
                     }
                 }
                 Response::Missing { until, why } => self.skip_gap(until.min(end), why)?,
@@ -112,6 +104,40 @@ impl<'a> Printer<'a> {
             }
         }
         Ok(Stop::Done)
+    }
+
+    /// Catches up in bulk. It stops before whatever is out of the ordinary, and leaves that to the ioctl.
+    fn print_backlog(&mut self, ledger: LedgerId, end: EntryId) -> Result<()> {
+        let Some(backlog) = Backlog::find(self.args, ledger, self.next) else { return Ok(()) };
+        let end = end.min(backlog.first_unconfirmed);
+        for block in backlog {
+            self.print_block(&block, end)?;
+            if self.next < block.span.end_entry() {
+                break;
+            }
+            self.flush_and_ack_if_due()?;
+        }
+        Ok(())
+    }
+
+    fn print_block(&mut self, block: &Block, end: EntryId) -> Result<()> {
+        let Args { json, cursor, since, until, .. } = self.args;
+        let wants_all = !json && cursor.is_none() && since.is_none() && until.is_none();
+        if wants_all && block.span.first_entry == self.next && block.span.end_entry() <= end {
+            self.partial.clear();
+            self.next = block.span.end_entry();
+            return Ok(self.out.write_all(&block.data)?);
+        }
+        let first = self.next;
+        for entry in block.entries().skip_while(|entry| entry.id < first) {
+            let time = Time::from_millis(entry.time);
+            if entry.id != self.next || entry.id >= end || until.is_some_and(|until| time > until) {
+                break;
+            }
+            self.partial.clear();
+            self.print(block.span.ledger, time, entry.data)?;
+        }
+        Ok(())
     }
 
     /// If `cut`, the last of `entries` has more bytes. Returns false once no more entries are wanted.
@@ -166,8 +192,8 @@ impl<'a> Printer<'a> {
             self.args.cursor.is_none() && self.args.since.is_some_and(|since| time.millis() < since.millis());
         if !is_too_early && !self.cursor.is_acked(entry) {
             if self.args.json {
-                let line = serde_json::to_string(&Json::new(ledger, entry, time, data))? + "\n";
-                self.out.write_all(line.as_bytes())?;
+                let object = Json { ledger, entry, time: time.to_string(), data: Data::new(data) };
+                json::write_line(&mut self.out, &object)?;
             } else {
                 self.out.write_all(data)?;
             }
@@ -205,6 +231,10 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
+    fn flush_and_ack_if_due(&mut self) -> Result<()> {
+        if self.last_flush.elapsed() >= ACK_EVERY { self.flush_and_ack() } else { Ok(()) }
+    }
+
     fn flush_and_ack(&mut self) -> Result<()> {
         self.out.flush()?;
         if self.args.cursor.is_some() && !self.args.no_ack && self.acked < self.next {
@@ -220,7 +250,7 @@ impl<'a> Printer<'a> {
     fn wait_until_pipe_is_read(&self) -> Result<()> {
         let has_unread = || crate::sys::unread_in_pipe(self.out.get_ref().as_fd()) > 0;
         while has_unread() {
-            let polled = wait_for(&self.stream.file, PollFlags::empty(), Duration::from_millis(1));
+            let polled = pipe::sleep(Duration::from_millis(1));
             // A reader may take the last byte and then close the pipe.
             if let Err(error) = polled
                 && has_unread()
@@ -229,20 +259,5 @@ impl<'a> Printer<'a> {
             }
         }
         Ok(())
-    }
-}
-
-/// Whether the file gets one of `events` in time. A closed pipe is an error, even while there is nothing to write.
-pub fn wait_for(file: &File, events: PollFlags, timeout: Duration) -> Result<bool> {
-    let stdout = std::io::stdout();
-    let mut fds = [PollFd::new(file.as_fd(), events), PollFd::new(stdout.as_fd(), PollFlags::empty())];
-    match poll(
-        &mut fds,
-        PollTimeout::try_from(timeout.max(Duration::from_millis(1))).unwrap_or(PollTimeout::MAX),
-    ) {
-        Ok(_) if fds[1].any() == Some(true) => Err(std::io::Error::from(ErrorKind::BrokenPipe).into()),
-        Ok(ready) => Ok(ready > 0),
-        Err(Errno::EINTR) => Ok(false),
-        Err(errno) => Err(errno.into()),
     }
 }

@@ -68,6 +68,12 @@ pub fn show_to_the_second(time: Time) -> String {
     in_local_zone(time).strftime("%F %T").to_string()
 }
 
+/// The seconds since 1970 by the local clock, as if that were in UTC.
+pub fn local_seconds(time: Time) -> i64 {
+    let local = in_local_zone(time);
+    local.timestamp().as_second() + i64::from(local.offset().seconds())
+}
+
 /// Reads an argument for clap, and prints the warning if there is one.
 pub fn argument(text: &str) -> Result<Time, BadTime> {
     let (time, caveat) = parse(text)?;
@@ -77,8 +83,19 @@ pub fn argument(text: &str) -> Result<Time, BadTime> {
     Ok(time)
 }
 
+/// For `--since` and `--until`. A follower may wait for a start that is yet to come.
+pub fn check_window(since: Option<Time>, until: Option<Time>, follows: bool) -> anyhow::Result<()> {
+    if let (Some(since), Some(until)) = (since, until) {
+        check_span(since, until)?;
+    }
+    if let Some(since) = since.filter(|_| !follows) {
+        warn_if_future("--since", since);
+    }
+    Ok(())
+}
+
 /// Refuses a span that ends before it starts.
-pub fn check_span(since: Time, until: Time) -> anyhow::Result<()> {
+fn check_span(since: Time, until: Time) -> anyhow::Result<()> {
     ensure!(
         since <= until,
         "--since ({}) is after --until ({}); across midnight, name the day too, as in 'yesterday 23:00'",

@@ -10,6 +10,7 @@ use crate::bookie::{self, Bookie, Options};
 use crate::config::Settings;
 use crate::daemon::protocol::{self, News, Plan};
 use crate::error::Error;
+use crate::filter::FilterDir;
 use crate::fs::Table;
 use crate::ids::Time;
 use crate::medium::{self, Intent, Layout, Medium};
@@ -86,6 +87,7 @@ fn open_after(failure: Option<Failure>, plan: &Plan, uplink: &Uplink, table: &Ta
     let options = Options {
         settings,
         index_dir: layout.index_dir(),
+        filter_dir: layout.index_dir().as_deref().map(FilterDir::within),
         warm: plan.takes_over(),
         failure,
         on_failure: Some(Box::new(on_failure)),

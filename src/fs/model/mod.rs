@@ -5,6 +5,7 @@
 mod crashes;
 mod emptying;
 mod files;
+mod filters;
 mod in_place;
 mod logs;
 mod names;

@@ -152,6 +152,7 @@ impl World {
             if !matches!(outcome, Err(Error::Wait | Error::Refused(_))) {
                 break;
             }
+            let _ = self.fs.bookie.committer.sync();
             self.fs.bookie.catch_up_without_threads();
             outcome = attempt(&self.fs);
             // The upgrader tells one attempt of its refusal, and has the next one wait for a new try.

@@ -15,6 +15,7 @@ use crate::bookie::{self, Bookie, Effort, Options};
 use crate::catalog::Change;
 use crate::clock::Clock;
 use crate::config::{ConfigFile, Settings, Sources};
+use crate::filter::FilterDir;
 use crate::format::{Feature, Need, Tag};
 use crate::fs::{Fs, HandleId, Table};
 use crate::ids::{Ino, Time};
@@ -64,7 +65,7 @@ pub struct OpenFile {
 pub struct World {
     pub rng: fastrand::Rng,
     pub sim: Sim,
-    /// In-place files are real ones, here.
+    /// In-place files and filters are real files, here.
     pub store: TempDir,
     pub fs: Fs,
     pub settings: Settings,
@@ -137,6 +138,7 @@ pub fn open(sim: &Sim, store: &TempDir, settings: &Settings, table: Table, warm:
     let kept = table.clone();
     let options = Options {
         settings: settings.clone(),
+        filter_dir: Some(FilterDir::within(store.path())),
         warm,
         on_replayed: Some(Box::new(move |end| kept.void_receipts_from(end))),
         ..Options::default()

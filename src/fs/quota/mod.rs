@@ -9,7 +9,7 @@
 mod accounts;
 mod membership;
 mod ring;
-mod rotated;
+pub mod rotated;
 mod weight;
 
 use std::collections::BTreeMap;

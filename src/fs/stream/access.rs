@@ -4,11 +4,11 @@ use crate::catalog::{ACCESS_ACL, Ledger};
 use crate::fs::{Call, Fs};
 use crate::ids::{Ino, LedgerId};
 
-const READ: u16 = libc::S_IROTH as u16;
+pub(super) const READ: u16 = libc::S_IROTH as u16;
 const SEARCH: u16 = libc::S_IXOTH as u16;
 
 impl Fs {
-    fn has_right(&self, call: &Call, ino: Ino, right: u16) -> bool {
+    pub(super) fn has_right(&self, call: &Call, ino: Ino, right: u16) -> bool {
         let catalog = &self.bookie.catalog;
         let acl = catalog.acl(ino, ACCESS_ACL);
         catalog.inode(ino).is_some_and(|inode| call.caller.has_right(&inode, acl, right))

@@ -40,6 +40,16 @@ impl Fs {
             PathQuestion::Cursor { name, user, action } => {
                 self.change_name_cursor(call, &log, name, *user, *action).map(Response::NameCursor)
             }
+            PathQuestion::Directory { after } => self.list_directory(call, &log, *after),
+            PathQuestion::Ledgers(from) => Ok(self.list_ledgers(call, &log, from)),
+            PathQuestion::Locate { ledger, from, since, until } => {
+                self.if_readable(call, opened, *ledger, |row| {
+                    self.locate_bytes(*ledger, row, *from, *since..=*until)
+                })
+            }
+            PathQuestion::Plan(plan) => {
+                self.if_readable(call, opened, plan.ledger, |row| Ok(self.plan(plan, row)))
+            }
         }
     }
 
@@ -71,23 +81,38 @@ impl Fs {
         self.may_search(call, opened, dir)
     }
 
-    fn ask_part(&self, call: &Call, log: &Log, id: LedgerId, request: &Request) -> Result<Response> {
+    pub(super) fn readable_part(&self, call: &Call, opened: Ino, id: LedgerId) -> Result<Ledger> {
         let catalog = &self.bookie.catalog;
-        let outcome = match catalog.ledger(id).filter(|ledger| !catalog.is_orphan(ledger.inode)) {
-            None => Err(Error::Stale),
-            Some(ledger) if !self.may_read_part(call, log.opened, id, &ledger) => {
-                Err(Invalid::PrivatePart.into())
-            }
-            Some(ledger) => self.ask_readable_part(call, log, &ledger, request),
-        };
-        // A part can be deleted at any moment, and its reader goes on with the next.
-        match (outcome, request) {
-            (Err(Error::Stale), Request::Cursor { .. }) => Ok(Response::Cursor(Cursor::default())),
-            (Err(Error::Stale), Request::FindWithin { from, .. }) => Ok(Response::Found(*from)),
-            (Err(Error::Stale), _) => {
-                Ok(Response::Missing { until: EntryId(u64::MAX), why: Absence::Deleted })
-            }
-            (outcome, _) => outcome,
+        let ledger =
+            catalog.ledger(id).filter(|ledger| !catalog.is_orphan(ledger.inode)).ok_or(Error::Stale)?;
+        if self.may_read_part(call, opened, id, &ledger) {
+            Ok(ledger)
+        } else {
+            Err(Invalid::PrivatePart.into())
+        }
+    }
+
+    /// A part can be deleted at any moment, and its reader goes on with the next.
+    fn if_readable(
+        &self,
+        call: &Call,
+        opened: Ino,
+        id: LedgerId,
+        answer: impl FnOnce(&Ledger) -> Result<Response>,
+    ) -> Result<Response> {
+        match self.readable_part(call, opened, id).and_then(|ledger| answer(&ledger)) {
+            Err(Error::Stale) => Ok(Response::Missing { until: EntryId(u64::MAX), why: Absence::Deleted }),
+            outcome => outcome,
+        }
+    }
+
+    fn ask_part(&self, call: &Call, log: &Log, id: LedgerId, request: &Request) -> Result<Response> {
+        let response = self
+            .if_readable(call, log.opened, id, |ledger| self.ask_readable_part(call, log, ledger, request));
+        match (response?, request) {
+            (Response::Missing { .. }, Request::Cursor { .. }) => Ok(Response::Cursor(Cursor::default())),
+            (Response::Missing { .. }, Request::FindWithin { from, .. }) => Ok(Response::Found(*from)),
+            (response, _) => Ok(response),
         }
     }
 

@@ -1,11 +1,14 @@
 //! A file as a stream of entries, across its retired ledgers: reading, waiting, cursors, sealing, fencing.
 
 mod access;
+pub mod bulk;
 mod by_name;
 mod control;
 mod cursors;
+mod listing;
 mod name_cursors;
 mod parts;
+mod plan;
 pub mod protocol;
 mod read;
 mod search;

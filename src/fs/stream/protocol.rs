@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Cursor, LedgerState, NameCursor};
+use crate::filter::terms::Sieve;
 use crate::fs::RefusedWrites;
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 
@@ -106,6 +107,72 @@ pub enum PathQuestion {
         user: Option<u32>,
         action: NameCursorAction,
     },
+    /// A page of what is in the directory at the path.
+    Directory {
+        after: u64,
+    },
+    /// A page of the ledgers that are or were at the path, and of those that have left a path below it.
+    Ledgers(Bookmark),
+    /// Where in a ledger its entries of these times are, from this entry on.
+    Locate {
+        ledger: LedgerId,
+        from: EntryId,
+        since: Time,
+        until: Time,
+    },
+    Plan(Plan),
+}
+
+/// Where a listing goes on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// It starts at the path that was asked about.
+    pub path: Vec<u8>,
+    /// A rank at that path, or a position in a directory.
+    pub position: u64,
+}
+
+/// A name that a listing has found. It starts at the path that was asked about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Found {
+    pub path: Vec<u8>,
+    pub kind: FoundKind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum FoundKind {
+    Ledger(Extent),
+    /// A ledger that the caller may not read.
+    Private,
+    Directory,
+    InPlace,
+}
+
+/// How far a ledger reaches, in bytes and in time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Extent {
+    pub id: LedgerId,
+    pub size: u64,
+    /// No entry is from before or after these.
+    pub earliest: Time,
+    pub latest: Time,
+    pub mtime: Time,
+    pub has_writers: bool,
+    /// It cannot grow any more.
+    pub is_final: bool,
+}
+
+/// Asks in which pieces to read some bytes of a ledger. The answer may stop short of their end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub ledger: LedgerId,
+    pub bytes: Range<u64>,
+    /// A piece ends with the last block that fits in this.
+    pub piece_size: u32,
+    /// Lines that this rules out may be left out.
+    pub sieve: Sieve,
+    /// But not those that are within so many lines of one that it does not.
+    pub context: u32,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -199,6 +266,19 @@ pub enum Response {
     InPlace {
         bytes: u64,
         bytes_on_disk: u64,
+    },
+    Listing {
+        found: Vec<Found>,
+        next: Option<Bookmark>,
+    },
+    Located {
+        bytes: Range<u64>,
+        first_unconfirmed: EntryId,
+    },
+    /// The plan goes as far as `reached`.
+    Pieces {
+        pieces: Vec<Range<u64>>,
+        reached: u64,
     },
 }
 

@@ -155,3 +155,17 @@ fn a_follower_keeps_to_its_own_write_cache_however_much_the_holder_has_not_store
         s.sh("cmp holder/lines m/lines");
     }
 }
+
+#[test]
+fn a_volume_is_searched_on_its_holder_and_from_a_follower() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("seq 100000 400000 > m/log; mv m/log m/log.1; bookiefs gc m; echo 234567 >> m/log; sync m/log
+          bookiefs mount follower f -o $ON,ro");
+    assert!(s.status()["bytes"]["filters"].as_u64().unwrap() > 0);
+    await_same(&s, "bookiefs grep -w 234567");
+    assert_eq!(s.sh("cd f; bookiefs grep -l 234567; bookiefs read log.1 | cmp - ../m/log.1"), "log.1\nlog");
+    let follower = s.spawn("exec bookiefs grep -q news f --follow");
+    s.sh("echo news >> m/new; sync m/new");
+    assert_eq!(s.finish(follower, None), Some(0));
+}
