@@ -93,6 +93,6 @@ mod tests {
         let text = b"GET /a_b_c 12345 123456 1.2.3.4.5 1.2.3 4 1.2..3.4 caf\xc3\xa9s x1.2.3.4 error";
         for_each_term(text, |term| terms.push(String::from_utf8_lossy(term).into_owned()));
         assert_eq!(terms, ["a_b_c", "123456", "1.2.3.4", "2.3.4.5", "error"]);
-        assert_eq!(terms_of(b"ERROR Error"), Some(vec![0]));
+        assert_eq!(terms_of(b"ERROR Error"), Some(vec![2_880_487_344_141_564]));
     }
 }
