@@ -70,7 +70,7 @@ fn they_give_their_room_back_before_a_writer_is_refused() {
     s.take_last_byte("store");
     bytes_read_to_find(&s, 9);
     s.sh("rm store/filler");
-    s.await_state("ok");
+    s.await_state("writable");
     s.control("gc");
     assert!(filter_bytes(&s) > 0);
 }
