@@ -67,6 +67,8 @@ on-delete        retire   set for the whole mount
 retired-max-age  none     the default
 max-age          none     the default
 min-age          365d     rule 1 (path = \"audit/\")
+keep-adopted     false    the default
+in-place         false    the default
 roll-size        none     the default
 roll-age         none     the default
 roll-to          retired  the default
