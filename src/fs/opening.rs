@@ -177,7 +177,7 @@ impl Op<'_> {
         handle.flags.set(HandleFlags::OPENED_RETIRED, row.is_retired() && !mode.write);
         let id = self.files.insert(Handle { ledger, next: row.size, ..handle });
         if mode.write && !mode.append {
-            self.files.note_new_writer(id, ino, mode.read.then(|| (caller.program(), caller)));
+            self.files.note_new_writer(id, ino, mode.read.then(|| (caller.program(), caller)), self.call.now);
         }
         if mode.write {
             // The file may have rolled between the caller's last lookup and this open.

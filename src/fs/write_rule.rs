@@ -17,7 +17,7 @@ impl StaleSizes {
     /// After a write of `len` bytes that the kernel sent with `offset`, and that went to `start`.
     ///
     /// The kernel may show the size from before this write, which is `start` or what it believed after the last.
-    /// If the write went elsewhere than it thinks, it may show where it believes that this one ended, too.
+    /// If the write went elsewhere than it thinks, it may show where it believes that this one or a later one ended, too.
     pub fn after_write(
         before: Option<&StaleSizes>,
         offset: u64,
@@ -27,7 +27,7 @@ impl StaleSizes {
     ) -> StaleSizes {
         let believed_end = offset.saturating_add(len);
         let least = before.map_or(start, |before| before.believed_end).min(believed_end).min(start);
-        let most = if offset == start { start } else { start.max(believed_end) };
+        let most = if offset == start { start } else { (start + len).max(believed_end) };
         // A write at 0 is far more often meant to replace the file, unless a retirement has emptied that.
         let least = if was_emptied { least } else { least.max(1) };
         StaleSizes { range: least..=most, believed_end }
@@ -72,7 +72,7 @@ mod tests {
     fn the_kernel_may_show_the_size_from_before_a_write_and_where_it_believes_that_one_ended() {
         let in_place = StaleSizes::after_write(None, 100, 100, 10, false);
         assert_eq!(in_place.range, 100..=100);
-        assert_eq!(StaleSizes::after_write(Some(&in_place), 100, 110, 5, false).range, 105..=110);
+        assert_eq!(StaleSizes::after_write(Some(&in_place), 100, 110, 5, false).range, 105..=115);
         assert!(StaleSizes::after_write(None, 0, 0, 10, false).range.is_empty());
         assert_eq!(StaleSizes::after_write(Some(&in_place), 110, 0, 10, true).range, 0..=120);
     }

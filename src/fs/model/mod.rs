@@ -13,6 +13,7 @@ mod oracle;
 mod quotas;
 mod refusals;
 mod retention;
+mod stale_sizes;
 mod streams;
 mod view;
 mod world;

@@ -2,9 +2,11 @@
 
 mod slots;
 
-use std::ops::RangeInclusive;
+use std::num::NonZeroUsize;
+use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::slots::Slots;
@@ -14,10 +16,14 @@ use super::write_rule::StaleSizes;
 use super::{Caller, Error, Limit, Result, Write};
 use crate::catalog::Inode;
 use crate::config::Policy;
-use crate::ids::Ino;
+use crate::ids::{Ino, Time};
 
 /// The kernel retries at once. What it retries may be no open, and then nothing tells us that it is done.
 const RETRY_TIME: Duration = Duration::from_secs(2);
+/// After a write that went elsewhere than it thinks, the kernel can show a stale size even once all writers have closed.
+/// That takes two callers at one instant, so it matters only for the few files that are being fought over.
+const FIGHT_TIME: Duration = Duration::from_millis(200);
+const MOST_FIGHTS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 #[derive(Default)]
 struct OpenInode {
@@ -57,6 +63,8 @@ pub(super) struct OpenFiles {
     slots: Slots,
     inodes: FxHashMap<Ino, OpenInode>,
     new_writers: FxHashMap<HandleId, NewWriter>,
+    /// The files whose last write went elsewhere than the kernel thinks, and when that was.
+    fights: LruCache<Ino, (StaleSizes, Time)>,
     /// The writers that rolls have moved, by their origins.
     moved: FxHashMap<Ino, FxHashSet<HandleId>>,
     /// By thread.
@@ -79,6 +87,7 @@ impl OpenFiles {
             slots: Slots::default(),
             inodes: FxHashMap::default(),
             new_writers: FxHashMap::default(),
+            fights: LruCache::new(MOST_FIGHTS),
             moved: FxHashMap::default(),
             retries: FxHashMap::default(),
             unlinked: FxHashMap::default(),
@@ -225,16 +234,27 @@ impl OpenFiles {
         self.table.handle(*id).map(|handle| handle.ino)
     }
 
-    pub fn note_new_writer(&mut self, id: HandleId, ino: Ino, updater: Option<(String, Caller)>) {
-        let stale_sizes = self.inodes[&ino].stale_sizes.as_ref().map(|sizes| sizes.range.clone());
+    pub fn note_new_writer(&mut self, id: HandleId, ino: Ino, updater: Option<(String, Caller)>, now: Time) {
+        let inode = self.inodes.get_mut(&ino).expect("its handle is open");
+        if let Some((sizes, _)) = self.fights.peek(&ino).filter(|(_, at)| now.since(*at) < FIGHT_TIME) {
+            inode.stale_sizes.get_or_insert_with(|| sizes.clone());
+        }
+        let stale_sizes = inode.stale_sizes.as_ref().map(|sizes| sizes.range.clone());
         self.new_writers.insert(id, NewWriter { stale_sizes, updater });
     }
 
-    /// `start` is where the `len` bytes of `write` have gone.
-    pub fn note_write(&mut self, write: Write, ino: Ino, start: u64, len: u64, was_emptied: bool) {
+    /// `stored` is where the bytes of `write` have gone.
+    pub fn note_write(&mut self, write: Write, ino: Ino, stored: Range<u64>, was_emptied: bool, now: Time) {
         self.new_writers.remove(&write.handle);
-        let sizes = &mut self.inodes.get_mut(&ino).expect("its handle is open").stale_sizes;
-        *sizes = Some(StaleSizes::after_write(sizes.as_ref(), write.offset, start, len, was_emptied));
+        let before = &mut self.inodes.get_mut(&ino).expect("its handle is open").stale_sizes;
+        let len = stored.end - stored.start;
+        let sizes = StaleSizes::after_write(before.as_ref(), write.offset, stored.start, len, was_emptied);
+        if write.offset == stored.start {
+            self.fights.pop(&ino);
+        } else {
+            self.fights.put(ino, (sizes.clone(), now));
+        }
+        *before = Some(sizes);
     }
 
     /// Whether the kernel may have given `offset` as the file's end to a handle that has not written yet.
