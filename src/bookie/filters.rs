@@ -132,7 +132,8 @@ impl Filters {
         let made = dir.list();
         for (position, (id, log)) in logs.into_iter().rev().enumerate() {
             let missing = scaled(log.len).saturating_sub(made.get(&id).copied().unwrap_or(0));
-            let may_wait = missing == 0 || position == 0 && missing < scaled(WORTH_A_ROUND);
+            let is_newest = position == 0;
+            let may_wait = missing == 0 || is_newest && missing < scaled(WORTH_A_ROUND);
             let is_damaged = self.damaged.lock().remove(&id);
             if round == Round::Routine && may_wait && !is_damaged {
                 continue;
@@ -147,15 +148,13 @@ impl Filters {
         Ok(())
     }
 
-    /// The oldest go first.
+    /// Deletes those of logs that are gone, and then the oldest for as long as their room is needed.
     fn delete_unwanted(&self, dir: &FilterDir) -> io::Result<()> {
         let _writing = self.writing.lock();
         let is_listed = |log: &LogId| self.catalog.read().logs().contains_key(log);
         let (listed, compacted): (Vec<_>, Vec<_>) = dir.list().into_keys().partition(is_listed);
-        for log in compacted.into_iter().chain(listed) {
-            if is_listed(&log) && !self.monitor.space().needs_room_of_cache() {
-                break;
-            }
+        let in_the_way = listed.into_iter().take_while(|_| self.monitor.space().needs_room_of_cache());
+        for log in compacted.into_iter().chain(in_the_way) {
             dir.delete(log)?;
             self.monitor.measure();
         }

@@ -21,6 +21,9 @@ use crate::fs::stream::protocol::{
 use crate::ids::{EntryId, LedgerId, Time};
 use crate::text;
 
+pub const TOO_MANY_OPEN: &str =
+    "too many logs are open at once; name their directory instead, or raise `ulimit -Hn`";
+
 /// All that has been written at one path.
 pub struct Log {
     /// The outermost directory on the way that is on the mount and can be opened. The others may be renamed.
@@ -30,9 +33,13 @@ pub struct Log {
     pub name: String,
 }
 
-fn open_if_on_fuse(dir: &Path) -> Option<File> {
-    let dir = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(dir).ok()?;
-    (fstatfs(&dir).ok()?.filesystem_type() == FUSE_SUPER_MAGIC).then_some(dir)
+/// `None` if it is not on FUSE, or not a directory that the caller may list.
+fn open_if_on_fuse(dir: &Path) -> Result<Option<File>> {
+    match File::options().read(true).custom_flags(libc::O_DIRECTORY).open(dir) {
+        Ok(dir) => Ok(fstatfs(&dir).is_ok_and(|it| it.filesystem_type() == FUSE_SUPER_MAGIC).then_some(dir)),
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(anyhow!(TOO_MANY_OPEN)),
+        Err(_) => Ok(None),
+    }
 }
 
 impl Log {
@@ -43,11 +50,17 @@ impl Log {
             path.ancestors().filter_map(|dir| Some((dir, dir.metadata().ok()?.dev()))).collect();
         let device = ancestors.first().map(|(_, device)| *device);
         ancestors.truncate(ancestors.iter().take_while(|(_, other)| Some(*other) == device).count());
-        let found = ancestors.into_iter().rev().find_map(|(dir, _)| Some((open_if_on_fuse(dir)?, dir)));
-        let (dir, dir_path) = found.with_context(|| {
-            format!("{name} is not on a bookiefs mount, in a directory that you may list")
-        })?;
-        Ok(Log { dir, dir_path: dir_path.into(), below_dir: path.strip_prefix(dir_path)?.into(), name })
+        for (dir_path, _) in ancestors.into_iter().rev() {
+            if let Some(dir) = open_if_on_fuse(dir_path)? {
+                return Ok(Log {
+                    dir,
+                    dir_path: dir_path.into(),
+                    below_dir: path.strip_prefix(dir_path)?.into(),
+                    name,
+                });
+            }
+        }
+        Err(anyhow!("{name} is not on a bookiefs mount, in a directory that you may list"))
     }
 
     /// The log at `relative` below this path.

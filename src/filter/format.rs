@@ -83,7 +83,10 @@ impl Filter<'_> {
         let is_sound = *sum == checksum_for(block, &body[..body.len() - unused.len()])
             && head.starts_before >= head.ends_before
             && (head.probes == 0 || !bits.is_empty());
-        let start = block.end().checked_sub(head.starts_before.into()).filter(|_| is_sound)?;
+        if !is_sound {
+            return None;
+        }
+        let start = block.end().checked_sub(head.starts_before.into())?;
         let covered = start..block.end() - u64::from(head.ends_before);
         Some(Filter { covered, lines: head.lines, probes: head.probes, bits })
     }

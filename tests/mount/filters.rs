@@ -87,7 +87,7 @@ fn a_damaged_block_is_reported_and_passed_over() {
     assert!(
         output.status.code() == Some(2)
             && said.lines().count() == 1
-            && said.contains("m/log: the bytes before"),
+            && said.contains("m/log: the bytes from"),
         "{said}"
     );
     let lost: u64 = s

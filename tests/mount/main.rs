@@ -35,6 +35,7 @@ mod retention;
 mod rolling;
 mod rules;
 mod searching;
+mod searching_rotated;
 mod service;
 mod shared_storage;
 mod shippers;

@@ -89,6 +89,7 @@ fn all_history_is_searched_once_and_in_order() {
     assert_eq!(untimed(&s, "grep -l '[1289]'"), "d/app.3.zst\nd/app.2.gz\nrolled");
     assert_eq!(untimed(&s, "grep -h x --glob '!d' --glob '!*.gz' | xargs"), "x 4 x 8 x 9");
     assert_eq!(untimed(&s, "grep -l '[1-37-9]' --glob app --glob '!*.zst'"), "d/app.2.gz\nd/app.1");
+    assert_eq!(untimed(&s, "grep -rh '[5-9]' --include=link --include=other --exclude=oth* | xargs"), "x 6");
     s.fails("bookiefs grep x m/d --until 2020-01-01", "--until leaves out m/d/app.3.zst and 1 more");
 
     s.sh("seq 100000 | gzip | head -c 100000 > m/cut.gz || :; echo | gzip > m/old.xz");
@@ -141,7 +142,12 @@ fn it_exits_as_grep_does_and_says_what_is_wrong() {
         assert_eq!(exit_code(&s, &format!("bookiefs grep {args} > /dev/null")), code, "{args}");
     }
     assert_eq!(s.sh("bookiefs grep -h . m 2>&1 | head -1"), "1");
-    assert_eq!(s.sh("bookiefs grep -l 1 ."), "./m/log");
+    assert_eq!(s.sh("bookiefs grep -sl 1 ."), "./m/log");
+    s.fails("bookiefs grep x .", "only the mounts in it");
+    assert_eq!(s.sh("bookiefs grep -cHx 7 m/log"), "m/log:1");
+    s.fails("bookiefs grep -rn x m", "-n is ignored");
+    s.fails("bookiefs grep 1 plain --follow", "is not on a bookiefs mount");
+    assert_eq!(exit_code(&s, "echo 1 > m/a.xz; bookiefs grep 1 m/a.xz"), 2);
     s.fails("bookiefs grep 'a(' m", "cannot use the pattern 'a(': unclosed group");
     s.fails(r"bookiefs grep 'x\|1' m", "write a|b");
     s.fails("bookiefs grep 1 m/db", "in-place");
@@ -197,5 +203,19 @@ fn a_caller_finds_exactly_what_they_may_read() {
         let blocks = format!("m/.bookie-blocks-{ledger:0>255}");
         s.sh(&format!("dd if={blocks} bs=512k count=1 status=none | grep -aq 'x '"));
         s.fails(&format!("{NOBODY} head -c 1 {blocks}"), "cannot open");
+    }
+}
+
+#[test]
+fn a_gap_ends_a_line_and_a_word_is_one_in_any_script() {
+    let s = scratch!();
+    s.mount("");
+    s.sh(
+        "for size in 100 10M 1T; do printf 'one\ntwo' >> m/f; truncate -s +$size m/f; done; echo three >> m/f
+          echo 'user José left' > m/g",
+    );
+    for _ in 0..2 {
+        assert_eq!(s.sh("bookiefs grep -hwe two -e three m/f | xargs"), "two two two three");
+        assert_eq!(s.sh("bookiefs grep -how 'Jos|José' m/g; bookiefs gc m > /dev/null"), "José");
     }
 }

@@ -23,8 +23,11 @@ impl Reader {
         for address in addresses {
             let span = address.row.span;
             let is_next = span.holds(next) && (blocks.is_empty() || span.offset == next);
-            let read = || self.open_logs.reader(address.log)?.encoded_block(&address.row);
-            let Some(Ok(bytes)) = is_next.then(read) else { break };
+            if !is_next {
+                break;
+            }
+            let read = self.open_logs.reader(address.log).and_then(|log| log.encoded_block(&address.row));
+            let Ok(bytes) = read else { break };
             blocks.push(EncodedBlock { log: address.log, span, bytes });
             next = span.end();
         }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use crate::cli::log::Log;
+use crate::cli::log::{Log, TOO_MANY_OPEN};
 use crate::cli::stream::unexpected;
 use crate::entry_log::format::decode_block;
 use crate::entry_log::{Block, Span};
@@ -48,7 +48,7 @@ pub struct Deleted;
 fn explain(error: io::Error) -> anyhow::Error {
     match error.raw_os_error() {
         Some(libc::ESTALE) => Deleted.into(),
-        Some(libc::EMFILE) => anyhow!("too many logs are open at once; name fewer, or raise `ulimit -Hn`"),
+        Some(libc::EMFILE) => anyhow!(TOO_MANY_OPEN),
         _ => anyhow!(error).context("cannot read it"),
     }
 }
@@ -115,6 +115,7 @@ fn decode(
             let block = decode_block(log, data).context("one of its blocks cannot be expanded")?;
             (span.end(), Some(Content::Data(block)))
         }
+        // The read began within a large entry, and blocks are visited whole: go back to its start.
         Frame::Slice { span, .. } if start > span.offset + slices.len() as u64 => (span.offset, None),
         Frame::Slice { span, .. } => {
             slices.extend_from_slice(data);

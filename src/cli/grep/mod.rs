@@ -17,6 +17,7 @@ use super::search::{
     ColorArg, Console, Format, Globs, LinePrinter, Matcher, PatternArgs, Query, Scope, Search,
 };
 use crate::ids::Time;
+use crate::text;
 
 const FOUND: u8 = 0;
 const NOT_FOUND: u8 = 1;
@@ -94,8 +95,15 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     color: ColorArg,
-    /// These ask grep for what is always so here.
-    #[arg(short = 'E', short_aliases = ['r', 'a', 'H'], hide = true)]
+    /// With -c, print the path even of one file
+    #[arg(long, short = 'H')]
+    with_filename: bool,
+    /// People type it out of habit. Lines have no numbers here, which gets a warning.
+    #[arg(long, short = 'n', hide = true)]
+    line_number: bool,
+    /// People type these out of habit, and what they ask for is always so.
+    #[arg(short = 'E', short_aliases = ['r', 'R', 'a', 'I', 'P'], hide = true)]
+    #[arg(long = "extended-regexp", aliases = ["recursive", "text", "perl-regexp", "line-buffered"])]
     _habits: bool,
     /// Print help
     #[arg(long, action = ArgAction::Help)]
@@ -116,7 +124,7 @@ impl Args {
         } else if self.files_with_matches {
             Show::Paths
         } else if self.count {
-            Show::Counts { with_paths: !self.no_filename && !self.is_one_file() }
+            Show::Counts { with_paths: !self.no_filename && (self.with_filename || !self.is_one_file()) }
         } else if self.histogram {
             Show::Histogram(Histogram::default())
         } else if self.only_matching {
@@ -128,6 +136,15 @@ impl Args {
 
     fn is_one_file(&self) -> bool {
         matches!(&self.paths[..], [path] if !path.is_dir())
+    }
+
+    /// The name under which all lines are counted, if they are not counted by path.
+    fn counted_together(&self) -> Option<String> {
+        if self.is_one_file() && !self.files_with_matches {
+            Some(text::path(&self.paths[0]))
+        } else {
+            self.quiet.then(String::new)
+        }
     }
 
     fn query(&self, show: &Show) -> Result<Query> {
@@ -154,12 +171,15 @@ pub fn run(mut args: Args) -> Result<u8> {
     let needs_one_line = matches!(show, Show::Paths | Show::Nothing);
     let mut results = Results {
         most: if needs_one_line { Some(args.max_count.unwrap_or(1).min(1)) } else { args.max_count },
-        is_one_log: args.quiet || args.is_one_file() && !args.files_with_matches,
+        counted_together: args.counted_together(),
         show,
         query: query.clone(),
         counts: BTreeMap::new(),
     };
     let mut console = Console::new(args.no_messages);
+    if args.line_number {
+        console.warn("-n is ignored: lines have times instead of numbers".into());
+    }
     let scope = Scope::new(&args.paths, &args.globs, &mut console)?;
     Search { scope, query, follow: args.follow, last_lines: None }.run(&mut results, &mut console)?;
 

@@ -24,15 +24,15 @@ pub struct Results {
     pub query: Arc<Query>,
     /// No more lines are selected for a path.
     pub most: Option<u64>,
-    /// All paths are counted, and limited, as one.
-    pub is_one_log: bool,
+    /// If there is one, the lines of all paths are counted, and limited, under this name.
+    pub counted_together: Option<String>,
     /// The lines that have been selected, by [`Results::counted_as`].
     pub counts: BTreeMap<String, u64>,
 }
 
 impl Results {
-    fn counted_as<'a>(&self, source: &'a Source) -> &'a str {
-        if self.is_one_log { "" } else { &source.name }
+    fn counted_as<'a>(&'a self, source: &'a Source) -> &'a str {
+        self.counted_together.as_ref().unwrap_or(&source.name)
     }
 
     fn is_at_limit(&self, path: &str) -> bool {
@@ -55,10 +55,11 @@ impl Results {
 impl Sink for Results {
     fn take(&mut self, source: &Arc<Source>, line: Line, console: &mut Console) -> Result<()> {
         if line.is_selected {
-            let path = self.counted_as(source);
-            match self.counts.get_mut(path) {
-                Some(count) => *count += 1,
-                None => drop(self.counts.insert(path.into(), 1)),
+            let path = self.counted_together.as_ref().unwrap_or(&source.name);
+            if let Some(count) = self.counts.get_mut(path) {
+                *count += 1;
+            } else {
+                self.counts.insert(path.clone(), 1);
             }
         }
         let matches = self.query.matcher.iter().flat_map(|matcher| matcher.matches(line.without_newline()));
@@ -96,6 +97,6 @@ impl Sink for Results {
     }
 
     fn is_satisfied(&self) -> bool {
-        self.is_at_limit("")
+        self.counted_together.as_ref().is_some_and(|name| self.is_at_limit(name))
     }
 }

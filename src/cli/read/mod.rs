@@ -33,7 +33,7 @@ pub struct Args {
     /// several files, or of a directory, are merged by time
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Start with the last N lines
+    /// Start with the last N lines. Even one file is then read as a timeline, with the files rotated from it
     #[arg(long, short = 'n', value_name = "N", conflicts_with_all = ["from_entry", "cursor"])]
     lines: Option<usize>,
     /// Read all that was written at this path, through renames, rolls and replacements
@@ -88,10 +88,10 @@ impl Args {
 pub fn run(mut args: Args) -> Result<u8> {
     args.follow |= args.follow_name;
     super::time::check_window(args.since, args.until, args.follow)?;
-    if !args.is_one_file() || args.lines.is_some() {
+    if !args.is_one_file() || args.lines.is_some() || !args.globs.is_empty() {
         ensure!(
             args.cursor.is_none() && args.from_entry.is_none(),
-            "--cursor and --from-entry are for one file, not for a directory or several; `bookiefs ls` lists the logs"
+            "--cursor and --from-entry are for one file, not for a directory, several, or --glob; `bookiefs ls` lists the logs"
         );
         return timeline::read(&args);
     }

@@ -32,6 +32,7 @@ impl Context {
         if !is_shown && self.before.len() > query.before {
             self.before.pop_front();
         }
-        self.before.drain(..if is_shown { self.before.len() } else { 0 })
+        let shown = if is_shown { self.before.len() } else { 0 };
+        self.before.drain(..shown)
     }
 }

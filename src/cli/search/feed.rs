@@ -27,20 +27,20 @@ pub enum Rest {
     Reached(u64),
     /// The source has no bytes of the times that are wanted.
     Nothing,
-    /// That of a compressed file.
+    /// A compressed file has been unpacked to its end.
     EndOfText,
     Failed(anyhow::Error),
 }
 
 impl Feed {
-    /// It is for the lines that end after the offset `done`. The track has the bytes before `joined` already.
-    pub fn open(source: Arc<Source>, query: Arc<Query>, done: u64, joined: u64, piece_size: u32) -> Feed {
+    /// It is for the lines that end after the offset `done` of the text. The track's joiner has the bytes before `held`.
+    pub fn open(source: Arc<Source>, query: Arc<Query>, done: u64, held: u64, piece_size: u32) -> Feed {
         Feed::Opening(pool::start(move || {
+            if source.packing != Packing::Plain {
+                return Ok(unpack(Unpacker::open(&source, done)?, query));
+            }
             if done >= source.extent.size {
                 return Ok(Rest::Reached(done));
-            }
-            if source.packing != Packing::Plain {
-                return Ok(unpack(Unpacker::open(&source)?, query));
             }
             let mut bytes = source.locate(&query.times)?;
             bytes.start = bytes.start.max(done);
@@ -48,7 +48,7 @@ impl Feed {
                 return Ok(Rest::Nothing);
             }
             let file = source.open()?;
-            bytes.start = start_of_line(&file, bytes.start, joined)?;
+            bytes.start = start_of_line(&file, bytes.start, held)?;
             let end = bytes.end;
             let plan = Plan {
                 ledger: source.extent.id,

@@ -12,7 +12,7 @@ pub const LONGEST_LINE: u64 = 256 * MIB;
 #[derive(Default)]
 pub struct Joiner {
     /// The offset that it has come to.
-    pub next: u64,
+    next: u64,
     /// The line that has begun, where it did, and when it was last added to.
     unfinished: Vec<u8>,
     start: u64,
@@ -20,24 +20,28 @@ pub struct Joiner {
 }
 
 impl Joiner {
+    pub fn offset(&self) -> u64 {
+        self.next
+    }
+
     pub fn unfinished_len(&self) -> u64 {
         self.unfinished.len() as u64
     }
 
-    /// Goes on at `offset`. If that leaves out bytes, their lines are not wanted, nor the one that has begun.
-    pub fn skip_to(&mut self, offset: u64) {
+    /// Goes on at `offset`. If that is elsewhere, the line that has begun is dropped: its end is not wanted.
+    pub fn jump_to(&mut self, offset: u64) {
         if offset != self.next {
             *self = Joiner { next: offset, start: offset, ..Joiner::default() };
         }
     }
 
     pub fn add(&mut self, excerpt: Excerpt, query: &Query, lines: &mut VecDeque<Line>) {
-        self.skip_to(excerpt.bytes.start);
+        self.jump_to(excerpt.bytes.start);
         if !excerpt.head.is_empty() {
             self.extend(&excerpt.head, excerpt.head_time);
             self.end_line(query, lines);
             lines.extend(excerpt.lines);
-            self.skip_to(excerpt.bytes.end - excerpt.tail.len() as u64);
+            self.jump_to(excerpt.bytes.end - excerpt.tail.len() as u64);
         }
         self.extend(&excerpt.tail, excerpt.last_time);
     }

@@ -1,14 +1,14 @@
 //! Finds, from the ends of the sources, where to start so as to meet the last lines of them all.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use anyhow::Result;
 use memchr::memchr_iter;
 
-use super::source::{Key, Packing};
-use super::track::Place;
+use super::place::{Place, Places};
+use super::source::Packing;
 use super::{Query, Source};
 
 /// The times of the latest lines that have been met.
@@ -31,21 +31,20 @@ impl Latest {
 }
 
 /// A place may be too early, and is never too late.
-pub fn places(sources: &[Arc<Source>], query: &Query, count: usize) -> HashMap<Key, Place> {
+pub fn places(sources: &[Arc<Source>], query: &Query, count: usize) -> Places {
     let mut sources = sources.to_vec();
     sources.sort_by_key(|source| Reverse(*source.times().end()));
     let mut latest = Latest { times: BinaryHeap::new(), count };
-    let mut places = HashMap::new();
+    let mut places = Places::default();
     for source in sources {
-        let start = if !source.may_have(&query.times) || !latest.has_room_for(*source.times().end()) {
-            source.extent.size
+        let mut place = Place::at_start(&source);
+        if !source.may_have(&query.times) || !latest.has_room_for(*source.times().end()) {
+            place.go_to_end();
         } else if source.packing == Packing::Plain {
             // Its track will meet the same error, and report it.
-            go_back(&source, query, &mut latest).unwrap_or(0)
-        } else {
-            0
-        };
-        places.insert(source.key(), Place::new(&source, start));
+            place.done = go_back(&source, query, &mut latest).unwrap_or(0);
+        }
+        places.put(place);
     }
     places
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Write;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow};
 use memchr::{memchr, memrchr};
@@ -41,9 +42,32 @@ pub struct PatternArgs {
 pub struct Matcher {
     /// It matches no newline, so it can search many lines at once.
     regex: Regex,
-    wants_words: bool,
+    /// With `-w`.
+    words: Option<Words>,
     is_inverted: bool,
     pub sieve: Sieve,
+}
+
+/// The pattern between the word boundaries of Unicode. That is slow, so it is only for where those of ASCII fail.
+struct Words {
+    pattern: Hir,
+    regex: OnceLock<Option<Regex>>,
+}
+
+impl Words {
+    /// It finds `José`, where the boundaries of ASCII have let `Jos` match first.
+    fn find_at(&self, line: &[u8], start: usize) -> Option<Range<usize>> {
+        let regex = self.regex.get_or_init(|| compile(&self.pattern).ok()).as_ref()?;
+        Some(regex.find_at(line, start)?.range())
+    }
+}
+
+fn compile(pattern: &Hir) -> Result<Regex> {
+    RegexBuilder::new(&pattern.to_string())
+        .size_limit(LARGEST_PROGRAM as usize)
+        .dfa_size_limit(LARGEST_CACHE as usize)
+        .build()
+        .map_err(|error| anyhow!("{error} Use a smaller pattern, or fewer."))
 }
 
 impl Matcher {
@@ -51,12 +75,17 @@ impl Matcher {
     pub fn new(patterns: &[OsString], args: &PatternArgs) -> Result<Matcher> {
         let patterns = patterns.iter().flat_map(|pattern| pattern.as_bytes().split(|byte| *byte == b'\n'));
         let mut patterns: Vec<_> = patterns.collect();
-        // Of two that match at one place, grep shows the longer match, and this crate that of the first.
+        // Of two that match at one place, grep shows the longer match, and this crate that of the first. For plain
+        // texts, that is the same once the longest come first.
         patterns.sort_by_key(|pattern| std::cmp::Reverse(pattern.len()));
         let any = Hir::alternation(
             patterns.into_iter().map(|pattern| parse(pattern, args)).collect::<Result<_>>()?,
         );
         let between = |start, any, end| Hir::concat(vec![Hir::look(start), any, Hir::look(end)]);
+        let words = args.word_regexp.then(|| Words {
+            pattern: between(Look::WordStartHalfUnicode, any.clone(), Look::WordEndHalfUnicode),
+            regex: OnceLock::new(),
+        });
         let whole = if args.line_regexp {
             between(Look::StartLF, any, Look::EndLF)
         } else if args.word_regexp {
@@ -65,14 +94,9 @@ impl Matcher {
         } else {
             any
         };
-        let regex = RegexBuilder::new(&whole.to_string())
-            .size_limit(LARGEST_PROGRAM as usize)
-            .dfa_size_limit(LARGEST_CACHE as usize)
-            .build()
-            .map_err(|error| anyhow!("{error} Use a smaller pattern, or fewer."))?;
         Ok(Matcher {
-            regex,
-            wants_words: args.word_regexp,
+            regex: compile(&whole)?,
+            words,
             is_inverted: args.invert_match,
             sieve: if args.invert_match { Sieve::new() } else { sieve::of(&whole) },
         })
@@ -103,7 +127,7 @@ impl Matcher {
         {
             let start = memrchr(b'\n', &text[..at]).map_or(0, |newline| newline + 1);
             let end = memchr(b'\n', &text[at..]).map_or(text.len(), |len| at + len);
-            if !self.wants_words || self.is_match(&text[start..end]) {
+            if self.words.is_none() || self.is_match(&text[start..end]) {
                 matching.push(start..end + 1);
             }
             from = end + 1;
@@ -112,7 +136,7 @@ impl Matcher {
     }
 
     fn is_match(&self, line: &[u8]) -> bool {
-        if self.wants_words { self.find(line, 0).is_some() } else { self.regex.is_match(line) }
+        if self.words.is_some() { self.find(line, 0).is_some() } else { self.regex.is_match(line) }
     }
 
     /// The matches in a line that are not empty.
@@ -121,15 +145,24 @@ impl Matcher {
         std::iter::successors(self.find(line, 0), next).filter(|found| !found.is_empty())
     }
 
-    fn find(&self, line: &[u8], mut from: usize) -> Option<Range<usize>> {
-        while from <= line.len() {
-            let found = self.regex.find_at(line, from)?.range();
-            if !self.wants_words || stands_alone(line, &found) {
-                return Some(found);
-            }
-            from = found.start + 1;
+    fn find(&self, line: &[u8], from: usize) -> Option<Range<usize>> {
+        let first = self.find_by_ascii(line, from)?;
+        let Some(words) = &self.words else { return Some(first) };
+        if stands_alone(line, &first) {
+            return Some(first);
         }
-        None
+        // Unicode has no boundary next to a byte that is not UTF-8, so each way finds some that the other does not.
+        let mut later = std::iter::successors(Some(first), |last| self.find_by_ascii(line, last.start + 1));
+        let by_ascii = later.find(|found| stands_alone(line, found));
+        let by_unicode = words.find_at(line, from).filter(|found| stands_alone(line, found));
+        by_ascii.into_iter().chain(by_unicode).min_by_key(|found| found.start)
+    }
+
+    fn find_by_ascii(&self, line: &[u8], from: usize) -> Option<Range<usize>> {
+        if from > line.len() {
+            return None;
+        }
+        Some(self.regex.find_at(line, from)?.range())
     }
 }
 

@@ -10,7 +10,7 @@ use super::track::Track;
 use super::{Console, Sink};
 use crate::cli::bulk::pool;
 
-/// A track is started only shortly before its first turn, so years of rotated files take no more than one.
+/// A track is started only shortly before its first turn, so years of rotated files take no more memory than one.
 pub fn merge(
     tracks: &mut [Track],
     piece_size: u32,
@@ -19,18 +19,18 @@ pub fn merge(
 ) -> Result<()> {
     tracks.sort_by_key(Track::turn);
     let jobs = pool::enough_jobs();
-    // The tracks before `joined` have had a turn, and those before `started` are being read.
-    let mut joined = 0;
+    // The tracks before `queued` are in `turns` or have ended, and those before `started` are being read.
+    let mut queued = 0;
     let mut started = 0;
     let mut turns = BinaryHeap::new();
     loop {
-        while let Some(track) = tracks.get(joined)
+        while let Some(track) = tracks.get(queued)
             && turns.peek().is_none_or(|Reverse((next, _))| track.turn() < *next)
         {
-            turns.push(Reverse((track.turn(), joined)));
-            joined += 1;
+            turns.push(Reverse((track.turn(), queued)));
+            queued += 1;
         }
-        while started < tracks.len().min(joined + jobs) {
+        while started < tracks.len().min(queued + jobs) {
             tracks[started].start(piece_size, sink);
             started += 1;
         }

@@ -1,18 +1,22 @@
 //! Goes through the lines of many logs in the order of their times, for `grep` and for `read`.
 //!
-//! A [`Scope`] lists the ledgers to read, the *sources*. Each gets a [`Track`], for which the pool scans blocks. The
-//! track joins the lines that cross blocks, and `merge` hands the lines of all tracks to a [`Sink`].
+//! A search works in *rounds*, and has only one unless it follows. In each, a [`Scope`] lists the ledgers to read,
+//! the *sources*. A source has a *place*, which is how far the search has come in it, and one with more to give gets
+//! a [`Track`]. The track's *feed* has the pool scan a few blocks at a time, a *piece*, and keep an *excerpt* of each.
+//! The track joins the lines that cross blocks, and `merge` hands the lines of all tracks to a [`Sink`].
 //!
 //! All of that runs in the caller's process. The worker sees no pattern: it says which blocks to read, and reads them.
 
 mod console;
 mod context;
+mod copies;
 mod feed;
 mod globs;
 mod joiner;
 mod last_lines;
 mod matcher;
 mod merge;
+mod place;
 mod printer;
 mod scan;
 mod scope;
@@ -21,7 +25,6 @@ mod source;
 mod track;
 mod unpack;
 
-use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,13 +32,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 pub use self::console::Console;
+use self::copies::Copies;
 pub use self::globs::Globs;
 pub use self::matcher::{Matcher, PatternArgs};
+use self::place::Places;
 pub use self::printer::{ColorArg, Format, LinePrinter};
 pub use self::scope::Scope;
 pub use self::source::Source;
-use self::source::{Key, Packing};
-use self::track::{Place, Track};
+use self::track::Track;
 use super::{bulk, pipe};
 use crate::entry_log::BLOCK_SIZE;
 use crate::ids::Time;
@@ -69,7 +73,7 @@ impl Query {
 pub struct Line {
     /// Where it is in its source.
     pub bytes: Range<u64>,
-    /// That of the write that ended it, in milliseconds.
+    /// The time of the write that ended it, in milliseconds.
     pub time: u64,
     /// With its newline, if it has one.
     pub text: Vec<u8>,
@@ -112,67 +116,41 @@ pub struct Search {
 impl Search {
     /// Each round lists the sources, and reads each as far as it had come by then.
     pub fn run(&self, sink: &mut impl Sink, console: &mut Console) -> Result<()> {
-        let mut places: HashMap<Key, Place> = HashMap::new();
+        let mut places = Places::default();
+        let mut copies = Copies::default();
         let mut is_first_round = true;
         loop {
-            let is_last_round = !self.follow || Time::now().millis() > *self.query.times.end();
+            let may_get_more = self.follow && !self.scope.is_empty();
+            let is_last_round = !may_get_more || Time::now().millis() > *self.query.times.end();
             let began = Instant::now();
-            let mut sources = self.scope.list(console);
+            let listed = self.scope.list(console);
             let pause = SHORTEST_PAUSE.max(PAUSE_PER_LISTING * began.elapsed());
+            let sources = copies.leave_out(&listed, &self.query);
             if is_first_round {
                 unpack::warn_of_files_left_out(&sources, &self.query, console);
                 if let Some(count) = self.last_lines {
                     places = last_lines::places(&sources, &self.query, count);
                 }
-            } else {
-                // A file that has been compressed since the start holds lines that were read before that.
-                sources.retain(|source| source.packing == Packing::Plain);
             }
-            let mut tracks = self.tracks(&sources, &mut places, is_last_round);
+            let due = places.take_due(&sources, &self.query, is_last_round, console);
+            let mut tracks: Vec<_> = due.into_iter().map(|due| Track::new(self.query.clone(), due)).collect();
             if !tracks.is_empty() {
                 self.scope.sync();
             }
             let piece_size =
                 (ROOM_FOR_PIECES / tracks.len().max(1) as u64).clamp(BLOCK_SIZE, bulk::LARGEST_PIECE.into());
             merge::merge(&mut tracks, piece_size as u32, sink, console)?;
-            places.extend(tracks.into_iter().map(Track::into_place));
+            for track in tracks {
+                places.put(track.into_place());
+            }
             sink.caught_up(&sources, console)?;
             console.flush()?;
             if is_last_round || sink.is_satisfied() {
+                places.report_losses(console);
                 return Ok(());
             }
             is_first_round = false;
             pipe::sleep(pause)?;
         }
-    }
-
-    /// One for each source that has more to give. They take their places out of `places`.
-    fn tracks(
-        &self,
-        sources: &[Arc<Source>],
-        places: &mut HashMap<Key, Place>,
-        is_last_round: bool,
-    ) -> Vec<Track> {
-        let mut unlisted = std::mem::take(places);
-        let mut tracks = Vec::new();
-        for source in sources {
-            let place = unlisted.remove(&source.key()).unwrap_or_else(|| Place::new(source, 0));
-            let is_closing = is_last_round || source.extent.is_final || source.packing != Packing::Plain;
-            let has_grown = place.done < source.extent.size && source.may_have(&self.query.times);
-            if has_grown || is_closing && place.has_unfinished_line() {
-                tracks.push(Track::new(self.query.clone(), place.of(source), is_closing));
-            } else {
-                places.insert(source.key(), place);
-            }
-        }
-        for (key, place) in unlisted {
-            if place.has_unfinished_line() {
-                tracks.push(Track::new(self.query.clone(), place, true));
-            } else if !place.is_deleted() {
-                // A listing can miss a file that is being renamed, and the next must not read it all again.
-                places.insert(key, place);
-            }
-        }
-        tracks
     }
 }

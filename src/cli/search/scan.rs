@@ -17,7 +17,7 @@ pub struct Excerpt {
     pub lines: Vec<Line>,
     /// The start of a line that has not ended.
     pub tail: Vec<u8>,
-    /// That of the last byte.
+    /// When the last byte was written.
     pub last_time: u64,
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::source::{Key, Packing, Source};
+use super::source::{Key, Packing, Source, Standing, unrotated};
 use super::{Console, Globs};
 use crate::cli::log::Log;
 use crate::daemon::{mounts, resolve};
@@ -61,12 +61,21 @@ impl Scope {
             for shown in std::iter::once(path.clone()).chain(nested) {
                 match Root::open(&shown) {
                     Ok(root) => roots.push(root),
-                    Err(_) if has_nested && shown == *path => {}
+                    Err(_) if has_nested && shown == *path => {
+                        let name = text::path(path);
+                        console.warn(format!(
+                            "{name} is not on bookiefs, so only the mounts in it are searched"
+                        ));
+                    }
                     Err(error) => console.trouble(format!("{error:#}")),
                 }
             }
         }
         Ok(Scope { roots, globs: globs.clone() })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.roots.is_empty()
     }
 
     /// Each ledger comes once, however many names lead to it.
@@ -98,18 +107,22 @@ struct Listing<'a> {
     neighbours: HashMap<PathBuf, HashMap<Vec<u8>, Vec<Found>>>,
 }
 
-struct Named<'a> {
-    root: &'a Root,
-    extent: Extent,
-    path: PathBuf,
-    tense: Tense,
-}
-
-/// Whether a ledger has the path now, as far as is known.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// Whether a ledger is at a path now, as far as is known.
+#[derive(Clone, Copy, PartialEq)]
 enum Tense {
     Was,
     Is,
+}
+
+struct Named<'a> {
+    root: &'a Root,
+    extent: Extent,
+    /// The one to show, of the paths that lead to it or did.
+    path: PathBuf,
+    is_there_now: bool,
+    standing: Standing,
+    /// One of its paths is among those that `--glob` asks for.
+    is_included: bool,
 }
 
 impl<'a> Listing<'a> {
@@ -190,29 +203,48 @@ impl<'a> Listing<'a> {
 
     fn add(&mut self, root: &'a Root, path: PathBuf, kind: FoundKind, tense: Tense) {
         match kind {
-            FoundKind::Ledger(extent) => {
-                let key = (extent.id, root.device);
-                if self.named.get(&key).is_none_or(|known| known.tense < tense) {
-                    self.named.insert(key, Named { root, extent, path, tense });
-                }
-            }
-            FoundKind::Private if self.globs.admit_file(&root.shown, &path) => {
+            FoundKind::Ledger(extent) => self.add_ledger(root, path, extent, tense),
+            FoundKind::Private
+                if self.globs.include(&root.shown, &path) && !self.globs.exclude(&root.shown, &path) =>
+            {
                 self.console.trouble(format!("{}: you may not read it", text::path(&path)));
             }
             FoundKind::Private | FoundKind::Directory | FoundKind::InPlace => {}
         }
     }
 
+    fn add_ledger(&mut self, root: &'a Root, path: PathBuf, extent: Extent, tense: Tense) {
+        let is_there_now = tense == Tense::Is;
+        let standing = match tense {
+            _ if unrotated(&path) != path => Standing::NeverHadName,
+            Tense::Was => Standing::HadName,
+            Tense::Is => Standing::HasName,
+        };
+        let is_included = self.globs.include(&root.shown, &path);
+        let new = Named { root, extent, path, is_there_now, standing, is_included };
+        let key = (extent.id, root.device);
+        let merged = match self.named.remove(&key) {
+            None => new,
+            Some(known) => Named {
+                standing: known.standing.max(standing),
+                is_included: known.is_included || is_included,
+                ..if is_there_now && !known.is_there_now { new } else { known }
+            },
+        };
+        self.named.insert(key, merged);
+    }
+
     fn into_sources(self) -> Vec<Arc<Source>> {
         let present: HashSet<_> =
-            self.named.values().filter(|it| it.tense == Tense::Is).map(|it| &it.path).collect();
+            self.named.values().filter(|it| it.is_there_now).map(|it| &it.path).collect();
         let mut sources = Vec::new();
-        for Named { root, extent, path, .. } in self.named.values() {
-            if !self.globs.admit_file(&root.shown, path) {
+        for Named { root, extent, path, standing, is_included, .. } in self.named.values() {
+            if !is_included || self.globs.exclude(&root.shown, path) {
                 continue;
             }
             let name = text::path(path);
             let Some(packing) = Packing::of(path.as_os_str().as_bytes()) else {
+                self.console.had_trouble |= *path == root.shown;
                 self.console.warn(format!("{name} is left out: only .gz and .zst files are unpacked"));
                 continue;
             };
@@ -226,6 +258,8 @@ impl<'a> Listing<'a> {
                 extent: *extent,
                 name,
                 packing,
+                unrotated: unrotated(path),
+                standing: *standing,
             }));
         }
         sources

@@ -1,14 +1,17 @@
 //! One ledger that a search reads.
 
+use std::ffi::OsStr;
 use std::ops::{Range, RangeInclusive};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::cli::bulk::{self, BlockFile};
+use crate::cli::bulk::{self, BlockFile, Deleted};
 use crate::cli::log::Log;
-use crate::fs::is_compressed;
 use crate::fs::stream::protocol::Extent;
+use crate::fs::{is_compressed, name_before_rotation, without_compression};
 use crate::ids::{EntryId, LedgerId, Time};
 
 /// A ledger, and the device of its mount. Of two lines with the same time, that of the lower key comes first.
@@ -22,6 +25,25 @@ pub struct Source {
     /// Its path as it is shown: where it is, or where it was last.
     pub name: String,
     pub packing: Packing,
+    /// Its path, less what a rotator has added to that.
+    pub unrotated: PathBuf,
+    pub standing: Standing,
+}
+
+/// How a ledger stands to the name that its log has before any rotation.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// It has only had such names as a rotator gives, so it may be a copy of another.
+    NeverHadName,
+    HadName,
+    HasName,
+}
+
+/// `app.log` for `app.log.2.gz`.
+pub fn unrotated(path: &Path) -> PathBuf {
+    let Some(name) = path.file_name().map(OsStr::as_bytes) else { return path.into() };
+    let origin = name_before_rotation(name);
+    path.with_file_name(OsStr::from_bytes(origin.as_deref().unwrap_or(without_compression(name))))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,5 +97,9 @@ impl Source {
 
     pub fn open(&self) -> Result<BlockFile> {
         BlockFile::open(&self.log, self.extent.id)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.open().is_err_and(|error| error.is::<Deleted>())
     }
 }

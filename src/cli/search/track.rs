@@ -5,47 +5,18 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::context::Context;
 use super::feed::{Feed, Rest};
 use super::joiner::{Joiner, LONGEST_LINE};
+use super::place::{Due, Place};
 use super::scan::Excerpt;
 use super::source::{Key, Packing};
-use super::{Console, Line, Query, Sink, Source};
-use crate::cli::bulk::Content;
+use super::{Console, Line, Query, Sink};
+use crate::cli::bulk::{Content, Deleted};
 use crate::text;
-
-/// How far a search has come in a source. It lasts from one round to the next.
-pub struct Place {
-    source: Arc<Source>,
-    /// The lines that end before this offset are done with.
-    pub done: u64,
-    joiner: Joiner,
-    context: Context,
-}
-
-impl Place {
-    pub fn new(source: &Arc<Source>, done: u64) -> Place {
-        Place { source: source.clone(), done, joiner: Joiner::default(), context: Context::default() }
-    }
-
-    /// The same place, in the source as a later listing has it.
-    pub fn of(self, source: &Arc<Source>) -> Place {
-        Place { source: source.clone(), ..self }
-    }
-
-    pub fn has_unfinished_line(&self) -> bool {
-        self.joiner.unfinished_len() > 0
-    }
-
-    pub fn is_deleted(&self) -> bool {
-        self.source.open().is_err_and(|error| error.is::<crate::cli::bulk::Deleted>())
-    }
-}
 
 pub struct Track {
     query: Arc<Query>,
     place: Place,
-    /// Nothing more will be read of the source, so its last line needs no newline.
     is_closing: bool,
     /// `None` until it is started, and once all has been read.
     feed: Option<Feed>,
@@ -57,7 +28,7 @@ pub struct Track {
 }
 
 impl Track {
-    pub fn new(query: Arc<Query>, place: Place, is_closing: bool) -> Track {
+    pub fn new(query: Arc<Query>, Due { place, is_closing }: Due) -> Track {
         let turn = *place.source.times().start();
         Track { query, place, is_closing, feed: None, lines: VecDeque::new(), read_until: turn, turn }
     }
@@ -70,18 +41,22 @@ impl Track {
     /// The bytes that are done, and all of them.
     pub fn progress(&self) -> (u64, u64) {
         let Place { source, done, joiner, .. } = &self.place;
-        let reached = if source.packing == Packing::Plain { joiner.next } else { 0 };
-        (reached.max(*done), source.extent.size)
+        let size = source.extent.size;
+        match source.packing {
+            Packing::Plain => (joiner.offset().max(*done), size),
+            Packing::Gzip | Packing::Zstd => (size.min(*done), size),
+        }
     }
 
-    pub fn into_place(self) -> (Key, Place) {
-        (self.place.source.key(), self.place)
+    pub fn into_place(self) -> Place {
+        self.place
     }
 
     pub fn start(&mut self, piece_size: u32, sink: &impl Sink) {
         let Place { source, done, joiner, .. } = &self.place;
         if self.is_wanted(sink) {
-            self.feed = Some(Feed::open(source.clone(), self.query.clone(), *done, joiner.next, piece_size));
+            self.feed =
+                Some(Feed::open(source.clone(), self.query.clone(), *done, joiner.offset(), piece_size));
         }
     }
 
@@ -110,7 +85,9 @@ impl Track {
             _ => {}
         }
         if self.feed.is_none() && self.lines.is_empty() {
-            self.place.done = self.place.source.extent.size;
+            if !self.place.is_cut_short {
+                self.place.go_to_end();
+            }
             self.lines = VecDeque::new();
             return Ok(false);
         }
@@ -123,17 +100,21 @@ impl Track {
         for content in piece {
             self.add(content, console);
         }
-        let Place { source, joiner, .. } = &mut self.place;
+        let Place { source, joiner, done, is_cut_short, .. } = &mut self.place;
         match rest {
             Rest::More(feed) => self.feed = Some(feed),
             Rest::EndOfText => joiner.end_line(&self.query, &mut self.lines),
             Rest::Reached(offset) => {
-                joiner.skip_to(offset);
+                joiner.jump_to(offset);
                 if self.is_closing && offset == source.extent.size {
                     joiner.end_line(&self.query, &mut self.lines);
                 }
             }
-            Rest::Nothing => joiner.skip_to(0),
+            Rest::Nothing => *joiner = Joiner::default(),
+            Rest::Failed(error) if error.is::<Deleted>() => {
+                *done = joiner.offset().max(*done);
+                *is_cut_short = true;
+            }
             Rest::Failed(error) => {
                 console.trouble(format!("{}: {error:#}", source.name));
                 joiner.end_line(&self.query, &mut self.lines);
@@ -157,13 +138,14 @@ impl Track {
                 }
             }
             Content::Gap(bytes) => {
-                joiner.skip_to(bytes.start);
-                joiner.next = bytes.end;
+                joiner.jump_to(bytes.start);
+                joiner.end_line(&self.query, &mut self.lines);
+                joiner.jump_to(bytes.end);
             }
             Content::Damage(bytes) => {
                 console.trouble(format!(
-                    "{}: the bytes before offset {} are damaged, and were passed over; see `bookiefs status`",
-                    source.name, bytes.end
+                    "{}: the bytes from {} to {} are damaged, and were passed over; see `bookiefs status`",
+                    source.name, bytes.start, bytes.end
                 ));
                 joiner.end_line(&self.query, &mut self.lines);
             }

@@ -4,7 +4,7 @@ use std::io::{self, Cursor, ErrorKind, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
 use super::scan::{Excerpt, scan};
 use super::source::Packing;
@@ -31,16 +31,21 @@ pub struct Unpacked {
     pub rest: Result<Option<Unpacker>>,
 }
 
+pub fn text_of(source: &Source) -> Result<Box<dyn Read + Send>> {
+    let stored = LedgerBytes { file: source.open()?, rest: 0..source.extent.size, piece: Cursor::default() };
+    Ok(match source.packing {
+        Packing::Plain => Box::new(stored),
+        Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(stored)),
+        Packing::Zstd => Box::new(zstd::Decoder::new(stored)?),
+    })
+}
+
 impl Unpacker {
-    pub fn open(source: &Source) -> Result<Unpacker> {
-        let packed =
-            LedgerBytes { file: source.open()?, rest: 0..source.extent.size, piece: Cursor::default() };
-        let text: Box<dyn Read + Send> = match source.packing {
-            Packing::Plain => Box::new(packed),
-            Packing::Gzip => Box::new(flate2::read::MultiGzDecoder::new(packed)),
-            Packing::Zstd => Box::new(zstd::Decoder::new(packed)?),
-        };
-        let next = Span { last_time: *source.times().end(), ..Span::default() };
+    /// It starts at this `offset` of the text.
+    pub fn open(source: &Source, offset: u64) -> Result<Unpacker> {
+        let mut text = text_of(source)?;
+        io::copy(&mut text.by_ref().take(offset), &mut io::sink()).context("cannot unpack it")?;
+        let next = Span { offset, last_time: *source.times().end(), ..Span::default() };
         Ok(Unpacker { text, next, may_be_cut: source.extent.has_writers })
     }
 

@@ -15,10 +15,10 @@ use crate::fs::{Attr, Call, Error, Forbidden, Fs, Invalid, MAX_NAME, OpenMode, R
 use crate::ids::{Ino, LedgerId, LogId, Time};
 use crate::medium::encode;
 
-/// A read covers as many bytes of the ledger as its buffer has beyond this, and goes on to the end of a block.
-/// Any block of several entries fits in this.
+/// A read into a buffer of `SLACK + n` bytes asks for `n` bytes of the ledger. The slack is for the rest of the
+/// first and the last block, which come whole. No block of several entries is larger.
 pub const SLACK: usize = 256 << 10;
-/// The kernel passes no more on as one request, unless the buffer starts a page.
+/// A request has 256 pages at most, and a buffer need not start at a page. The kernel would split a larger read.
 pub const LARGEST_READ: usize = (1 << 20) - 4096;
 
 const PREFIX: &[u8] = b".bookie-blocks-";

@@ -59,11 +59,13 @@ impl Fs {
         Ok(page.end(None))
     }
 
+    /// The parts of the log at this path, and then the former parts of each path below it. A page goes on at the
+    /// bookmark's rank of the bookmark's path.
     pub(super) fn list_ledgers(&self, call: &Call, log: &Log, from: &Bookmark) -> Response {
         let prefix = if log.path.is_empty() { Vec::new() } else { [&log.path, &b"/"[..]].concat() };
-        let first = if from.path.is_empty() { log.path.to_vec() } else { [&prefix[..], &from.path].concat() };
-        let after = [&prefix[..], &from.path].concat();
-        let later = self.bookie.catalog.former_paths(&after);
+        let bookmarked = [&prefix[..], &from.path].concat();
+        let first = if from.path.is_empty() { log.path.to_vec() } else { bookmarked.clone() };
+        let later = self.bookie.catalog.former_paths(&bookmarked);
         let later = later.take_while(|path| path.starts_with(&prefix)).map(|path| (path.into(), 0));
         let mut page = Page::new();
         for (path, rank) in std::iter::once((first, from.position)).chain(later) {
@@ -75,8 +77,10 @@ impl Fs {
                     continue;
                 }
                 if may_know && self.may_read_part(call, log.opened, part.id, &part.ledger) {
-                    // A bookmark has a name, so it comes only after one that the caller may know.
-                    if !page.add(relative, self.found_ledger(part.id, &part.ledger)) && !part.is_current {
+                    let has_room = page.add(relative, self.found_ledger(part.id, &part.ledger));
+                    // A bookmark has a name, so it comes only after one that the caller may know. No rank comes
+                    // after that of the current part, so the page then takes one more.
+                    if !has_room && !part.is_current {
                         return page.end(Some(Bookmark { path: relative.into(), position: part.rank + 1 }));
                     }
                 } else if part.is_current {
@@ -109,12 +113,14 @@ impl Fs {
         let catalog = &self.bookie.catalog;
         let stretches = catalog.stretches(id, ledger);
         let has_writers = self.has_writers(ledger.inode);
+        let inode = catalog.inode(ledger.inode);
         FoundKind::Ledger(Extent {
             id,
             size: ledger.size,
             earliest: stretches.iter().map(|stretch| stretch.first_time).min().unwrap_or_default(),
             latest: stretches.iter().map(|stretch| stretch.last_time).max().unwrap_or_default(),
-            mtime: catalog.inode(ledger.inode).map(|inode| inode.mtime).unwrap_or_default(),
+            mtime: inode.as_ref().map(|inode| inode.mtime).unwrap_or_default(),
+            retired: inode.filter(|_| ledger.is_retired()).map(|inode| inode.ctime),
             has_writers,
             is_final: ledger.is_sealed() || ledger.is_retired() && !has_writers,
         })

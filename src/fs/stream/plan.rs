@@ -81,25 +81,18 @@ impl Fs {
         Ok((block.span.offset + before as u64).min(ledger.size))
     }
 
+    /// The pieces to read of the plan's first bytes, and how far those bytes reach.
     pub(super) fn plan(&self, plan: &Plan, ledger: &Ledger) -> Response {
         let bytes = plan.bytes.start..plan.bytes.end.min(ledger.size);
-        let no_sieve = Vec::new();
-        let sieve = if plan.sieve.iter().flatten().count() <= MOST_TERMS { &plan.sieve } else { &no_sieve };
-        let mut blocks: Vec<Sifted> = Vec::new();
-        let mut reached = bytes.start;
-        while reached < bytes.end && blocks.len() < MOST_BLOCKS {
-            let more = self.bookie.filters.sift(plan.ledger, reached..bytes.end, sieve);
-            let Some(last) = more.last() else { break };
-            reached = last.block.end().min(bytes.end);
-            blocks.extend(more);
-        }
+        let blocks = self.sift_first_blocks(plan, bytes.clone());
         let mut cuts: Vec<_> = blocks.iter().map(|sifted| sifted.block.end()).collect();
-        if blocks.is_empty() {
+        if cuts.is_empty() {
             // What is in no entry log is in the write cache, or is a gap.
-            reached = self.bookie.catalog.gap_at(plan.ledger, reached).map_or(reached, |gap| gap.end);
-            cuts.extend((0..MOST_BLOCKS as u64).map(|blocks| reached.saturating_add(blocks * BLOCK_SIZE)));
-            reached = cuts[MOST_BLOCKS - 1].min(bytes.end);
+            let start =
+                self.bookie.catalog.gap_at(plan.ledger, bytes.start).map_or(bytes.start, |gap| gap.end);
+            cuts.extend((0..MOST_BLOCKS as u64).map(|blocks| start.saturating_add(blocks * BLOCK_SIZE)));
         }
+        let mut reached = cuts[cuts.len() - 1].min(bytes.end);
         let wanted = without(bytes.start..reached, ruled_out(&blocks, plan.context));
         let mut pieces: Vec<_> =
             wanted.into_iter().flat_map(|range| cut(range, &cuts, plan.piece_size.into())).collect();
@@ -109,13 +102,27 @@ impl Fs {
         }
         Response::Pieces { pieces, reached }
     }
+
+    fn sift_first_blocks(&self, plan: &Plan, mut bytes: Range<u64>) -> Vec<Sifted> {
+        let no_sieve = Vec::new();
+        let sieve = if plan.sieve.iter().flatten().count() <= MOST_TERMS { &plan.sieve } else { &no_sieve };
+        let mut blocks = Vec::new();
+        while !bytes.is_empty() && blocks.len() < MOST_BLOCKS {
+            let more = self.bookie.filters.sift(plan.ledger, bytes.clone(), sieve);
+            let Some(last) = more.last() else { break };
+            bytes.start = last.block.end();
+            blocks.extend(more);
+        }
+        blocks
+    }
 }
 
 /// In order. With `context`, the first and the last block of each run stay, for the lines that a match brings along.
 fn ruled_out(blocks: &[Sifted], context: u32) -> Vec<Range<u64>> {
-    let covered = blocks.iter().filter_map(|sifted| sifted.ruled_out.clone());
+    let without_match = blocks.iter().filter_map(|sifted| sifted.ruled_out.clone());
+    // A block with fewer lines could not hold all the context, so it is read like one with a match.
     let covered: Vec<_> =
-        covered.filter(|(_, lines)| *lines >= context.max(1)).map(|(range, _)| range).collect();
+        without_match.filter(|(_, lines)| *lines >= context.max(1)).map(|(range, _)| range).collect();
     let margin = usize::from(context > 0);
     let runs = covered.chunk_by(|one, next| one.end == next.start).filter(|run| run.len() > 2 * margin);
     runs.map(|run| run[margin].start..run[run.len() - 1 - margin].end).collect()

@@ -157,6 +157,8 @@ pub struct Extent {
     pub earliest: Time,
     pub latest: Time,
     pub mtime: Time,
+    /// When it was retired, if it has been.
+    pub retired: Option<Time>,
     pub has_writers: bool,
     /// It cannot grow any more.
     pub is_final: bool,

@@ -1,0 +1,78 @@
+//! Leaves out the copies that a rotator has made of ledgers that are still there, as with `copytruncate` and
+//! `on-truncate=retire`. The ledger has the same lines, and it has their times too.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::source::{Key, Packing, Standing};
+use super::{Query, Source, unpack};
+use crate::text::KIB;
+
+/// Names and times say what a file can be a copy of. So much of its text then has to agree.
+const COMPARED: u64 = 64 * KIB;
+
+/// A suspect with its size, and an original.
+type Pair = (Key, u64, Key);
+
+#[derive(Default)]
+pub struct Copies {
+    /// What the last round has found.
+    verdicts: HashMap<Pair, bool>,
+}
+
+impl Copies {
+    pub fn leave_out(&mut self, sources: &[Arc<Source>], query: &Query) -> Vec<Arc<Source>> {
+        let known = std::mem::take(&mut self.verdicts);
+        let mut plain_by_log: HashMap<&Path, Vec<&Source>> = HashMap::new();
+        for source in sources.iter().filter(|source| source.packing == Packing::Plain) {
+            plain_by_log.entry(&source.unrotated).or_default().push(source);
+        }
+        let mut is_copy_of = |suspect: &Source, original: &Source| {
+            let pair = (suspect.key(), suspect.extent.size, original.key());
+            let verdict = known.get(&pair).copied().unwrap_or_else(|| {
+                // An original that has just gone has left its copy as its heir.
+                starts_alike(suspect, original).unwrap_or_else(|_| original.is_deleted())
+            });
+            self.verdicts.insert(pair, verdict);
+            verdict
+        };
+        let mut kept = Vec::new();
+        for source in sources {
+            let is_suspect = source.standing == Standing::NeverHadName && source.may_have(&query.times);
+            let mut originals = plain_by_log.get(source.unrotated.as_path()).into_iter().flatten();
+            if !(is_suspect && originals.any(|it| may_be_made_from(source, it) && is_copy_of(source, it))) {
+                kept.push(source.clone());
+            }
+        }
+        kept
+    }
+}
+
+/// Logs of different days can have the same text, so that alone must not decide.
+fn may_be_made_from(suspect: &Source, original: &Source) -> bool {
+    let made = suspect.extent.mtime;
+    let is_packed = suspect.packing != Packing::Plain;
+    let is_named_after = suspect.name.rsplit_once('.').is_some_and(|(stem, _)| stem == original.name);
+    let was_packed = is_packed && (made == original.extent.mtime || is_named_after);
+    let was_there_then = original.extent.earliest <= made
+        && match original.standing {
+            Standing::HasName => true,
+            Standing::HadName => original.extent.retired.is_some_and(|retired| made <= retired),
+            Standing::NeverHadName => false,
+        };
+    let fits = is_packed || suspect.extent.size <= original.extent.size;
+    original.extent.id < suspect.extent.id && fits && (was_packed || was_there_then)
+}
+
+fn starts_alike(suspect: &Source, original: &Source) -> Result<bool> {
+    let start = |source| -> Result<Vec<u8>> {
+        let mut start = Vec::new();
+        unpack::text_of(source)?.take(COMPARED).read_to_end(&mut start)?;
+        Ok(start)
+    };
+    Ok(start(original)?.starts_with(&start(suspect)?))
+}
