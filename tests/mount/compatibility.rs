@@ -18,6 +18,7 @@ pub fn assert_opens_whole(s: &Scratch, options: &str) {
         s.mount(&format!("{options},{more}"));
         assert_eq!(s.sh(&describe), expected);
         s.sh("diff -r --no-dereference -x .bookie -x 'fifo*' out m");
+        s.sh("bookiefs grep -hr live m | sort | cmp - <(grep -ahr live out | sort); bookiefs read m > /dev/null");
         s.unmount();
     }
     s.mount(options);

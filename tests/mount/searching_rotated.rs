@@ -42,9 +42,10 @@ fn a_follower_goes_on_in_the_file_that_was_made_of_its_log() {
         let rotate = mount(&s, options, directives);
         s.sh("echo 1 >> m/log; touch found");
         let follower = s.spawn("echo $$ > pid; exec bookiefs grep -h . m --follow > found");
-        let expect = |last: u32| {
-            wait_for(&format!("line {last}"), || s.sh("tail -n 1 found") == last.to_string());
-            assert_eq!(s.sh("cat found"), s.sh(&format!("seq {last}")), "{options} {directives}");
+        let expect = |last: usize| {
+            // A compressed file's last lines can come a round after the first of the next file.
+            wait_for(&format!("{last} lines"), || s.sh("cat found").lines().count() >= last);
+            assert_eq!(s.sh("sort found"), s.sh(&format!("seq {last}")), "{options} {directives}");
         };
         expect(1);
         s.sh(&format!(

@@ -34,8 +34,9 @@ impl Copies {
         let mut is_copy_of = |suspect: &Source, original: &Source| {
             let pair = (suspect.key(), suspect.extent.size, original.key());
             let verdict = known.get(&pair).copied().unwrap_or_else(|| {
-                // An original that has just gone has left its copy as its heir.
-                starts_alike(suspect, original).unwrap_or_else(|_| original.is_deleted())
+                // The rotator may have deleted either since it was listed. The next round then sorts it out.
+                starts_alike(suspect, original)
+                    .unwrap_or_else(|_| original.is_deleted() || suspect.is_deleted())
             });
             self.verdicts.insert(pair, verdict);
             verdict
@@ -57,7 +58,9 @@ fn may_be_made_from(suspect: &Source, original: &Source) -> bool {
     let made = suspect.extent.mtime;
     let is_packed = suspect.packing != Packing::Plain;
     let is_named_after = suspect.name.rsplit_once('.').is_some_and(|(stem, _)| stem == original.name);
-    let was_packed = is_packed && (made == original.extent.mtime || is_named_after);
+    // logrotate gives it the mtime that the original had a moment before the rotation.
+    let has_its_time = (original.extent.earliest..=original.extent.mtime).contains(&made);
+    let was_packed = is_packed && (has_its_time || is_named_after);
     let was_there_then = original.extent.earliest <= made
         && match original.standing {
             Standing::HasName => true,

@@ -123,7 +123,7 @@ impl Places {
                 place.go_to_end();
                 due.push(Due { place, is_closing: true });
             } else if !place.source.is_deleted() {
-                // A listing can miss a file that is being renamed, and the next must not read it all again.
+                // It may come back, as when its permissions do, and must not be read all again then.
                 self.put(place);
             }
         }

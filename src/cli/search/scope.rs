@@ -127,7 +127,27 @@ struct Named<'a> {
 
 impl<'a> Listing<'a> {
     fn add_root(&mut self, root: &'a Root) -> Result<()> {
+        let name = &root.log.name;
+        ensure!(
+            !root.log.is_in_reports(),
+            "{name} is no log; a retired ledger is searched with the path that it was retired from"
+        );
         let path = root.log.path();
+        // Former paths come last, so that a ledger that is renamed or retired meanwhile is found one way or the other.
+        if path.is_dir() {
+            self.add_tree(root);
+            self.add_parts(root)?;
+            return Ok(());
+        }
+        let has_rotated = self.add_rotated(root, &path);
+        let has_parts = self.add_parts(root)?;
+        ensure!(has_parts || !path.is_file(), "{name}: {}", Invalid::InPlace);
+        ensure!(has_parts || has_rotated, "{name}: no log has this name, and none that had it is kept");
+        Ok(())
+    }
+
+    /// Adds the ledgers that have been at the root, or below it. Returns whether there are any.
+    fn add_parts(&mut self, root: &'a Root) -> Result<bool> {
         let parts = root.log.ledgers()?;
         let has_parts = !parts.is_empty();
         for Found { path, kind } in parts {
@@ -135,19 +155,7 @@ impl<'a> Listing<'a> {
                 if path.is_empty() { root.shown.clone() } else { root.shown.join(OsStr::from_bytes(&path)) };
             self.add(root, path, kind, Tense::Was);
         }
-        let name = &root.log.name;
-        ensure!(
-            !root.log.is_in_reports(),
-            "{name} is no log; a retired ledger is searched with the path that it was retired from"
-        );
-        if path.is_dir() {
-            self.add_tree(root);
-            return Ok(());
-        }
-        let has_rotated = self.add_rotated(root, &path);
-        ensure!(has_parts || !path.is_file(), "{name}: {}", Invalid::InPlace);
-        ensure!(has_parts || has_rotated, "{name}: no log has this name, and none that had it is kept");
-        Ok(())
+        Ok(has_parts)
     }
 
     fn add_tree(&mut self, root: &'a Root) {
