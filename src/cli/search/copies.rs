@@ -43,7 +43,7 @@ impl Copies {
         };
         let mut kept = Vec::new();
         for source in sources {
-            let is_suspect = source.standing == Standing::NeverHadName && source.may_have(&query.times);
+            let is_suspect = source.standing == Standing::OnlyRotated && source.may_have(&query.times);
             let mut originals = plain_by_log.get(source.unrotated.as_path()).into_iter().flatten();
             if !(is_suspect && originals.any(|it| may_be_made_from(source, it) && is_copy_of(source, it))) {
                 kept.push(source.clone());
@@ -63,9 +63,9 @@ fn may_be_made_from(suspect: &Source, original: &Source) -> bool {
     let was_packed = is_packed && (has_its_time || is_named_after);
     let was_there_then = original.extent.earliest <= made
         && match original.standing {
-            Standing::HasName => true,
-            Standing::HadName => original.extent.retired.is_some_and(|retired| made <= retired),
-            Standing::NeverHadName => false,
+            Standing::Current => true,
+            Standing::Former => original.extent.retired.is_some_and(|retired| made <= retired),
+            Standing::OnlyRotated => false,
         };
     let fits = is_packed || suspect.extent.size <= original.extent.size;
     original.extent.id < suspect.extent.id && fits && (was_packed || was_there_then)

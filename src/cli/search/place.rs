@@ -107,11 +107,8 @@ impl Places {
         // An old file that has only been deleted must not get the heir of a newer one.
         unlisted.sort_by_key(|place| Reverse(place.source.extent.earliest));
         let is_new = |source: &&Arc<Source>| !self.0.contains_key(&source.key());
-        let mut heirs: Vec<_> = sources
-            .iter()
-            .filter(|source| source.standing == Standing::NeverHadName)
-            .filter(is_new)
-            .collect();
+        let mut heirs: Vec<_> =
+            sources.iter().filter(|source| source.standing == Standing::OnlyRotated).filter(is_new).collect();
         let mut due = Vec::new();
         for mut place in unlisted {
             if let Some(heir) = take_heir(&place.source, &mut heirs) {

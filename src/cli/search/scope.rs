@@ -224,9 +224,9 @@ impl<'a> Listing<'a> {
     fn add_ledger(&mut self, root: &'a Root, path: PathBuf, extent: Extent, tense: Tense) {
         let is_there_now = tense == Tense::Is;
         let standing = match tense {
-            _ if unrotated(&path) != path => Standing::NeverHadName,
-            Tense::Was => Standing::HadName,
-            Tense::Is => Standing::HasName,
+            _ if unrotated(&path) != path => Standing::OnlyRotated,
+            Tense::Was => Standing::Former,
+            Tense::Is => Standing::Current,
         };
         let is_included = self.globs.include(&root.shown, &path);
         let new = Named { root, extent, path, is_there_now, standing, is_included };

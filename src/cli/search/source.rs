@@ -34,9 +34,11 @@ pub struct Source {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// It has only had such names as a rotator gives, so it may be a copy of another.
-    NeverHadName,
-    HadName,
-    HasName,
+    OnlyRotated,
+    /// It has had that name.
+    Former,
+    /// It has that name now.
+    Current,
 }
 
 /// `app.log` for `app.log.2.gz`.
