@@ -23,7 +23,8 @@ const WORDS: [&str; 14] = [
     "110.0.0.12",
     "500",
 ];
-const BETWEEN: [&[u8]; 12] = [b" ", b" ", b" ", b" ", b" ", b"=", b"-", b"", b".", b"\t", b"\xff", b"\r"];
+/// The byte that is not UTF-8 is no letter in Latin-1 either, or GNU grep would take it for one at `\<`, though not with -w.
+const BETWEEN: [&[u8]; 12] = [b" ", b" ", b" ", b" ", b" ", b"=", b"-", b"", b".", b"\t", b"\xf7", b"\r"];
 
 struct Log {
     text: Vec<u8>,
