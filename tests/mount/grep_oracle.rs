@@ -83,8 +83,10 @@ fn arguments(log: &Log, rng: &mut Rng) -> Vec<String> {
     if rng.bool() && !patterns.iter().any(|pattern| pattern.ends_with('$')) {
         args.push("-w".into());
     }
+    // With -ow, GNU grep tries a shorter repetition for the first match in a line, but not for later ones.
+    let may_need_shorter = args.iter().any(|arg| arg == "-w") && patterns[0].contains(['+', '{']);
     match rng.u8(..8) {
-        0 if patterns.len() == 1 => args.push("-o".into()),
+        0 if patterns.len() == 1 && !may_need_shorter => args.push("-o".into()),
         1..4 => {
             for flag in ["-A", "-B", "-C"].into_iter().filter(|_| rng.bool()).collect::<Vec<_>>() {
                 args.push(format!("{flag}{}", rng.choice([0, 1, 2, 5, 4000]).unwrap()));

@@ -218,4 +218,6 @@ fn a_gap_ends_a_line_and_a_word_is_one_in_any_script() {
         assert_eq!(s.sh("bookiefs grep -hwe two -e three m/f | xargs"), "two two two three");
         assert_eq!(s.sh("bookiefs grep -how 'Jos|José' m/g; bookiefs gc m > /dev/null"), "José");
     }
+    s.sh("echo 'a 1, a 1 1x' >> m/h");
+    assert_eq!(s.sh("bookiefs grep -how 'a[ 1]+1' m/h"), "a 1\na 1");
 }
