@@ -218,6 +218,7 @@ fn a_gap_ends_a_line_and_a_word_is_one_in_any_script() {
         assert_eq!(s.sh("bookiefs grep -hwe two -e three m/f | xargs"), "two two two three");
         assert_eq!(s.sh("bookiefs grep -how 'Jos|José' m/g; bookiefs gc m > /dev/null"), "José");
     }
-    s.sh("echo 'a 1, a 1 1x' >> m/h");
+    s.sh(r"echo 'a 1, a 1 1x' >> m/h; printf '\367b 1 1日\nb 1\351 1日\n' >> m/h");
+    assert_eq!(s.sh(r"bookiefs grep -how 'b(?-u:.)+1' m/h"), "b 1\nb 1");
     assert_eq!(s.sh("bookiefs grep -how 'a[ 1]+1' m/h"), "a 1\na 1");
 }

@@ -48,22 +48,35 @@ pub struct Matcher {
     pub sieve: Sieve,
 }
 
-/// The pattern between the word boundaries of Unicode. That is slow, so it is only for where those of ASCII fail.
+/// What may follow a word: the line's end, a character that is no letter or digit, or bytes that are not UTF-8.
+const AFTER_A_WORD: &str = r"(?x: $ | [^\p{Alphabetic}\p{N}_] | (?-u:
+    [\x80-\xC1\xF5-\xFF] | (?: [\xC2-\xDF] | [\xE0-\xEF][\x80-\xBF]? | [\xF0-\xF4][\x80-\xBF]{0,2} ) (?: $ | [^\x80-\xBF] )
+))";
+
+/// Finds whole words in any script: `José`, where the boundaries of ASCII let `Jos` match first. It is slow, so it is
+/// only for the lines in which those have failed.
 struct Words {
     pattern: Hir,
     regex: OnceLock<Option<Regex>>,
 }
 
 impl Words {
-    /// It finds `José`, where the boundaries of ASCII have let `Jos` match first.
-    fn find_at(&self, line: &[u8], start: usize) -> Option<Range<usize>> {
-        let regex = self.regex.get_or_init(|| compile(&self.pattern).ok()).as_ref()?;
-        Some(regex.find_at(line, start)?.range())
+    fn find(&self, line: &[u8], mut from: usize) -> Option<Range<usize>> {
+        let build = || compile(&format!("({}){AFTER_A_WORD}", self.pattern)).ok();
+        let regex = self.regex.get_or_init(build).as_ref()?;
+        while from <= line.len() {
+            let found = regex.captures_at(line, from)?.get(1)?.range();
+            if stands_alone(line, &found) {
+                return Some(found);
+            }
+            from = found.start + 1;
+        }
+        None
     }
 }
 
-fn compile(pattern: &Hir) -> Result<Regex> {
-    RegexBuilder::new(&pattern.to_string())
+fn compile(pattern: &str) -> Result<Regex> {
+    RegexBuilder::new(pattern)
         .size_limit(LARGEST_PROGRAM as usize)
         .dfa_size_limit(LARGEST_CACHE as usize)
         .build()
@@ -82,10 +95,6 @@ impl Matcher {
             patterns.into_iter().map(|pattern| parse(pattern, args)).collect::<Result<_>>()?,
         );
         let between = |start, any, end| Hir::concat(vec![Hir::look(start), any, Hir::look(end)]);
-        let words = args.word_regexp.then(|| Words {
-            pattern: between(Look::WordStartHalfUnicode, any.clone(), Look::WordEndHalfUnicode),
-            regex: OnceLock::new(),
-        });
         let whole = if args.line_regexp {
             between(Look::StartLF, any, Look::EndLF)
         } else if args.word_regexp {
@@ -95,8 +104,8 @@ impl Matcher {
             any
         };
         Ok(Matcher {
-            regex: compile(&whole)?,
-            words,
+            regex: compile(&whole.to_string())?,
+            words: args.word_regexp.then(|| Words { pattern: whole.clone(), regex: OnceLock::new() }),
             is_inverted: args.invert_match,
             sieve: if args.invert_match { Sieve::new() } else { sieve::of(&whole) },
         })
@@ -146,23 +155,14 @@ impl Matcher {
     }
 
     fn find(&self, line: &[u8], from: usize) -> Option<Range<usize>> {
-        let first = self.find_by_ascii(line, from)?;
-        let Some(words) = &self.words else { return Some(first) };
-        if stands_alone(line, &first) {
-            return Some(first);
-        }
-        // Unicode has no boundary next to a byte that is not UTF-8, so each way finds some that the other does not.
-        let mut later = std::iter::successors(Some(first), |last| self.find_by_ascii(line, last.start + 1));
-        let by_ascii = later.find(|found| stands_alone(line, found));
-        let by_unicode = words.find_at(line, from).filter(|found| stands_alone(line, found));
-        by_ascii.into_iter().chain(by_unicode).min_by_key(|found| found.start)
-    }
-
-    fn find_by_ascii(&self, line: &[u8], from: usize) -> Option<Range<usize>> {
         if from > line.len() {
             return None;
         }
-        Some(self.regex.find_at(line, from)?.range())
+        let found = self.regex.find_at(line, from)?.range();
+        match &self.words {
+            Some(words) if !stands_alone(line, &found) => words.find(line, found.start),
+            _ => Some(found),
+        }
     }
 }
 
