@@ -86,6 +86,11 @@ pub fn percent(ratio: f64) -> String {
     format!("{:.1}%", ratio * 100.0)
 }
 
+/// Names the first of `count` things, as in `a.gz and 2 more`.
+pub fn first_of(first: &str, count: usize) -> String {
+    if count > 1 { format!("{first} and {} more", count - 1) } else { first.into() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -193,7 +193,7 @@ impl<'a> Pass<'a> {
         for child in catalog.children(ino, 0) {
             self.remove_tree(ino, &child.name, child.ino)?;
         }
-        let is_dir = catalog.inode(ino).is_some_and(|inode| inode.is_dir());
+        let is_dir = catalog.is_dir(ino);
         Ok(self.store.change(Time::now(), |fs, call| fs.remove(call, dir, name, is_dir))?)
     }
 

@@ -26,9 +26,9 @@ pub struct Row {
 }
 
 impl Row {
-    /// Whether `next`, which is of the same log, lies just behind it there.
-    pub fn is_followed_by(&self, next: &Row) -> bool {
-        self.at + u64::from(self.len) == next.at
+    /// Where the block ends in its log.
+    pub fn end(&self) -> u64 {
+        self.at + u64::from(self.len)
     }
 }
 

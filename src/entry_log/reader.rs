@@ -85,7 +85,7 @@ impl LogReader {
 
     /// Starts read-ahead from the start of `first` to the end of `last`.
     pub fn will_read(&self, first: &Row, last: &Row) {
-        self.file.advise(Advice::WillRead, first.at, last.at + u64::from(last.len) - first.at);
+        self.file.advise(Advice::WillRead, first.at, last.end() - first.at);
     }
 
     fn damaged(&self, row: &Row) -> Error {

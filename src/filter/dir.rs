@@ -73,7 +73,8 @@ impl FilterFile {
 
     /// Visits the slot of each of `rows`.
     pub fn read(&self, rows: &[Row], mut visit: impl FnMut(&Row, Slot)) {
-        for run in rows.chunk_by(Row::is_followed_by).flat_map(|run| run.chunks(MOST_IN_ONE_READ)) {
+        let adjacent = rows.chunk_by(|one, next| one.end() == next.at);
+        for run in adjacent.flat_map(|run| run.chunks(MOST_IN_ONE_READ)) {
             self.read_run(run, &mut visit);
         }
     }

@@ -25,6 +25,6 @@ pub fn scaled(log_bytes: u64) -> u64 {
 
 /// `None` for a block that is too small to have a filter.
 pub fn slot_of(row: &Row) -> Option<Range<u64>> {
-    let slot = scaled(row.at)..scaled(row.at + u64::from(row.len));
+    let slot = scaled(row.at)..scaled(row.end());
     (slot.end - slot.start >= format::SMALLEST_SLOT).then_some(slot)
 }

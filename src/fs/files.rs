@@ -176,8 +176,8 @@ impl Op<'_> {
             self.changes.push(self.gap(id, ledger.size, start));
         }
         self.commit_entry(handle.ino, Append::new(id, start, data, self.call.now), end)?;
-        let stored = start..start + data.len() as u64;
-        self.files.note_write(write, handle.ino, stored, ledger.first_entry > EntryId(0), self.call.now);
+        let was_emptied = ledger.first_entry > EntryId(0);
+        self.files.note_write(write, handle.ino, start, data.len() as u64, was_emptied, self.call.now);
         if start == 0 {
             self.report_if_rewritten(handle, data);
         }

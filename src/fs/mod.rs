@@ -57,8 +57,7 @@ pub use quota::rotated::origin as name_before_rotation;
 pub use refusals::Refusals;
 pub use refused_writes::RefusedWrites;
 pub use rewriters::Rewritten;
-pub use roll::is_compressed;
-pub use roll::without_compression;
+pub use roll::{is_compressed, without_compression};
 pub use table::{HandleId, Table};
 pub use xattrs::{Precondition, check_xattrs};
 

@@ -212,12 +212,12 @@ fn check_log_round_trip(bytes: &[u8]) {
         entry_log::LogReader { log, file: Disk::holding(Kind::EntryLog, &bytes).file }
     };
     let last = rows[rows.len() - 1];
-    let without_table = damaged_in(last.at + u64::from(last.len)..len);
+    let without_table = damaged_in(last.end()..len);
     assert!(without_table.rows(0, len).is_err());
     assert_eq!(without_table.salvage_rows(0, len).unwrap(), rows);
 
     let victim = rows.remove(rows.len() / 2);
-    let without_block = damaged_in(victim.at..victim.at + u64::from(victim.len));
+    let without_block = damaged_in(victim.at..victim.end());
     assert!(without_block.block(&victim).is_err());
     assert_eq!(without_block.salvage_rows(0, len).unwrap(), rows);
 }

@@ -74,7 +74,7 @@ impl Reader {
 }
 
 fn are_one_read(first: &BlockAddress, next: &BlockAddress) -> bool {
-    let near = first.row.at..first.row.at + u64::from(first.row.len) + MAX_SKIPPED;
+    let near = first.row.at..first.row.end() + MAX_SKIPPED;
     first.log == next.log
         && near.contains(&next.row.at)
         && first.row.at / HINT_ALIGNMENT == next.row.at / HINT_ALIGNMENT

@@ -90,6 +90,10 @@ impl SharedCatalog {
         self.read().inode(ino).cloned()
     }
 
+    pub fn is_dir(&self, ino: Ino) -> bool {
+        self.inode(ino).is_some_and(|inode| inode.is_dir())
+    }
+
     pub fn inodes(&self) -> impl Iterator<Item = Ino> {
         self.paged(Ino::NONE, Ino::clone, |catalog, after| catalog.inodes_after(after).take(PAGE).collect())
     }

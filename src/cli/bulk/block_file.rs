@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
+use super::LARGEST_PIECE;
 use crate::cli::log::{Log, TOO_MANY_OPEN};
 use crate::cli::stream::unexpected;
 use crate::entry_log::format::decode_block;
@@ -67,7 +68,7 @@ impl BlockFile {
         let mut slices = Vec::new();
         BUFFER.with_borrow_mut(|buffer| {
             while offset < bytes.end || !slices.is_empty() {
-                let wanted = bytes.end.saturating_sub(offset).clamp(1, (LARGEST_READ - SLACK) as u64);
+                let wanted = bytes.end.saturating_sub(offset).clamp(1, LARGEST_PIECE.into());
                 let len = self.read_at(&mut buffer[..wanted as usize + SLACK], offset)?;
                 ensure!(len > 0, "it has become shorter");
                 let mut reply = &buffer[..len];

@@ -91,11 +91,10 @@ fn warn_of_compressed_parts(args: &Args) {
     let names: Vec<_> =
         listing.take(MAX_NAMES).flatten().filter(is_part).map(|entry| entry.file_name()).collect();
     if let Some(first) = names.iter().min() {
-        let more = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
         cli::warn(format!(
-            "{}: this leaves out what was compressed into {}{more}; use zcat for that, and rotate with nocompress",
+            "{}: this leaves out what was compressed into {}; use zcat for that, and rotate with nocompress",
             text::path(args.file()),
-            text::escape(first.as_bytes())
+            text::first_of(&text::escape(first.as_bytes()), names.len())
         ));
     }
 }

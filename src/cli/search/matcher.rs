@@ -56,7 +56,7 @@ const AFTER_A_WORD: &str = r"(?x: $ | [^\p{Alphabetic}\p{N}_] | (?-u:
 /// Finds whole words in any script: `José`, where the boundaries of ASCII let `Jos` match first. It is slow, so it is
 /// only for the lines in which those have failed.
 struct Words {
-    pattern: Hir,
+    pattern: String,
     regex: OnceLock<Option<Regex>>,
 }
 
@@ -103,9 +103,10 @@ impl Matcher {
         } else {
             any
         };
+        let pattern = whole.to_string();
         Ok(Matcher {
-            regex: compile(&whole.to_string())?,
-            words: args.word_regexp.then(|| Words { pattern: whole.clone(), regex: OnceLock::new() }),
+            regex: compile(&pattern)?,
+            words: args.word_regexp.then(|| Words { pattern, regex: OnceLock::new() }),
             is_inverted: args.invert_match,
             sieve: if args.invert_match { Sieve::new() } else { sieve::of(&whole) },
         })

@@ -89,8 +89,8 @@ impl Places {
             if !source.may_have(&query.times) {
                 place.go_to_end();
             }
-            let is_closing = is_last_round || source.extent.is_final || is_packed;
-            if place.done < place.end() || is_closing && !is_packed && place.has_unfinished_line() {
+            let is_closing = !is_packed && (is_last_round || source.extent.is_final);
+            if place.done < place.end() || is_closing && place.has_unfinished_line() {
                 due.push(Due { place, is_closing });
             } else {
                 self.put(place);

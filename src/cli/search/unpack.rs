@@ -11,7 +11,7 @@ use super::source::Packing;
 use super::{Console, Query, Source};
 use crate::cli::bulk::{BlockFile, Content, one_entry};
 use crate::entry_log::{BLOCK_SIZE, Span};
-use crate::text::MIB;
+use crate::text::{self, MIB};
 
 /// A job ends once it has unpacked so much, or has kept so much of it.
 const MOST_TEXT: u64 = 64 * MIB;
@@ -111,11 +111,10 @@ pub fn warn_of_files_left_out(sources: &[Arc<Source>], query: &Query, console: &
         |source: &&Arc<Source>| source.packing != Packing::Plain && source.times().end() > query.times.end();
     let late: Vec<_> = sources.iter().filter(is_late).collect();
     if let Some(first) = late.iter().min_by_key(|source| *source.times().end()) {
-        let more = if late.len() > 1 { format!(" and {} more", late.len() - 1) } else { String::new() };
         console.warn(format!(
-            "--until leaves out {}{more}: a compressed file's lines all have the time of its last; \
+            "--until leaves out {}: a compressed file's lines all have the time of its last; \
              search those without --until, and rotate with nocompress",
-            first.name
+            text::first_of(&first.name, late.len())
         ));
     }
 }

@@ -3,7 +3,7 @@
 mod slots;
 
 use std::num::NonZeroUsize;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
@@ -243,13 +243,12 @@ impl OpenFiles {
         self.new_writers.insert(id, NewWriter { stale_sizes, updater });
     }
 
-    /// `stored` is where the bytes of `write` have gone.
-    pub fn note_write(&mut self, write: Write, ino: Ino, stored: Range<u64>, was_emptied: bool, now: Time) {
+    /// `start` is where the `len` bytes of `write` have gone.
+    pub fn note_write(&mut self, write: Write, ino: Ino, start: u64, len: u64, was_emptied: bool, now: Time) {
         self.new_writers.remove(&write.handle);
         let before = &mut self.inodes.get_mut(&ino).expect("its handle is open").stale_sizes;
-        let len = stored.end - stored.start;
-        let sizes = StaleSizes::after_write(before.as_ref(), write.offset, stored.start, len, was_emptied);
-        if write.offset == stored.start {
+        let sizes = StaleSizes::after_write(before.as_ref(), write.offset, start, len, was_emptied);
+        if write.offset == start {
             self.fights.pop(&ino);
         } else {
             self.fights.put(ino, (sizes.clone(), now));

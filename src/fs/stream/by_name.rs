@@ -74,7 +74,7 @@ impl Fs {
         names.next_back();
         for name in names {
             match catalog.lookup(dir, name) {
-                Some(child) if catalog.inode(child).is_some_and(|inode| inode.is_dir()) => dir = child,
+                Some(child) if catalog.is_dir(child) => dir = child,
                 _ => break,
             }
         }

@@ -41,7 +41,7 @@ impl Fs {
         if !self.inode(dir)?.is_dir() {
             return Err(Error::NotDirectory);
         }
-        if !self.has_right(call, dir, READ) || !self.may_search(call, log.opened, dir) {
+        if !self.may_list(call, log, dir) {
             return Err(Invalid::NotListable.into());
         }
         for child in catalog.children(dir, after) {
@@ -96,8 +96,8 @@ impl Fs {
         let catalog = &self.bookie.catalog;
         let mut dir = catalog.at_path(&log.path).filter(|_| !relative.is_empty());
         for name in relative.split(|byte| *byte == b'/') {
-            let Some(known) = dir.filter(|dir| self.is_dir(*dir)) else { break };
-            if !self.has_right(call, known, READ) || !self.may_search(call, log.opened, known) {
+            let Some(known) = dir.filter(|dir| catalog.is_dir(*dir)) else { break };
+            if !self.may_list(call, log, known) {
                 return false;
             }
             dir = catalog.lookup(known, name);
@@ -105,8 +105,8 @@ impl Fs {
         true
     }
 
-    fn is_dir(&self, ino: Ino) -> bool {
-        self.bookie.catalog.inode(ino).is_some_and(|inode| inode.is_dir())
+    fn may_list(&self, call: &Call, log: &Log, dir: Ino) -> bool {
+        self.has_right(call, dir, READ) && self.may_search(call, log.opened, dir)
     }
 
     fn found_ledger(&self, id: LedgerId, ledger: &Ledger) -> FoundKind {
