@@ -12,8 +12,8 @@ mod chart;
 mod cluster;
 mod floor;
 mod footprint;
-mod history;
 mod latency;
+mod lineage;
 mod nginx;
 mod peers;
 mod quotas;
@@ -41,7 +41,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("interference", Group::Whole(latency::interference)),
     ("takeover", Group::Whole(latency::takeover)),
     ("streams", Group::Whole(latency::streams)),
-    ("history", Group::Whole(history::many_retired_ledgers)),
+    ("lineage", Group::Whole(lineage::many_retired_ledgers)),
     ("search", Group::Whole(search::against_ripgrep)),
     ("window", Group::Whole(search::window)),
     ("quotas", Group::Whole(quotas::cost)),

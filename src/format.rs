@@ -36,7 +36,7 @@ pub const TIME_STEPS: Feature =
 pub const BIRTH_TIMES: Feature =
     Feature { name: Cow::Borrowed("birth-times"), tag: Tag { number: 2, need: Need::Ignorable } };
 
-/// A retired ledger can have a name in the tree, and a history can go on in another inode.
+/// A retired ledger can have a name in the tree, and a lineage can go on in another inode.
 pub const ROLLED_FILES: Feature =
     Feature { name: Cow::Borrowed("rolled-files"), tag: Tag { number: 3, need: Need::Read } };
 /// The paths that a ledger has left.

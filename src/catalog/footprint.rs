@@ -81,7 +81,7 @@ impl Catalog {
     }
 
     fn extensions_footprint(&self, owner: Owner) -> u64 {
-        self.extensions.get(&owner).into_iter().flatten().map(|(key, value)| extension(key, value)).sum()
+        self.extensions_of(owner).map(|(key, value)| extension(key, value)).sum()
     }
 }
 

@@ -15,7 +15,7 @@ mod file;
 mod footprint;
 pub mod format;
 mod gaps;
-mod history;
+mod lineage;
 mod merge;
 mod name_cursors;
 mod names;
@@ -32,7 +32,7 @@ pub use acl::Acl;
 pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
-pub use history::KeptEntries;
+pub use lineage::KeptEntries;
 pub use name_cursors::{Claim, NameCursor, NameCursorKey, hold};
 pub use names::Names;
 pub use paths::{MAX_LOG_PATH, Stay, UNLINKED, directory_move};
@@ -45,6 +45,7 @@ pub use xattrs::{ACCESS_ACL, DEFAULT_ACL, Xattr, feature_of_xattr, is_acl};
 
 use self::gaps::Gaps;
 use self::paths::FormerStays;
+use crate::format::{Need, Tag};
 use crate::ids::{Ino, LedgerId, LogId};
 use crate::journal::Position;
 use crate::journal::format::EntryHead;
@@ -61,7 +62,7 @@ pub struct Catalog {
     stored_early: BTreeMap<LedgerId, u64>,
     names: Names,
     cursors: BTreeMap<CursorKey, Cursor>,
-    extensions: BTreeMap<Owner, BTreeMap<ExtensionKey, Box<[u8]>>>,
+    extensions: BTreeMap<ExtensionKey, Box<[u8]>>,
     logs: BTreeMap<LogId, Log>,
     id_limit: u64,
     next_log: LogId,
@@ -72,7 +73,7 @@ pub struct Catalog {
     orphans: BTreeSet<Ino>,
     /// The retired ledgers, by the file that each began in.
     retired: BTreeSet<(Ino, LedgerId)>,
-    /// The live ledgers of the histories that have rolled on to another inode, by the file that each began in.
+    /// The live ledgers of the lineages that have rolled on to another inode, by the file that each began in.
     rolled_on: BTreeMap<Ino, LedgerId>,
     former_stays: FormerStays,
     /// The ledgers that only cursors by name keep from being deleted.
@@ -119,7 +120,7 @@ impl Catalog {
             Change::Inode(ino, None) => {
                 self.take_inode(ino);
                 self.orphans.remove(&ino);
-                self.extensions.remove(&Owner::Inode(ino));
+                self.remove_extensions_of(Owner::Inode(ino));
             }
             Change::Link(dir, name, target) => {
                 let is_further_name = target.is_some_and(|ino| self.names.of(ino).next().is_some());
@@ -131,8 +132,7 @@ impl Catalog {
             Change::Ledger(id, None) => {
                 self.take_ledger(id);
                 self.gaps.remove_all_of(id);
-                self.extensions.remove(&Owner::Ledger(id));
-                self.held.remove(&id);
+                self.remove_extensions_of(Owner::Ledger(id));
                 self.revisions.deletions += 1;
             }
             Change::Gap(ledger, start, gap) => self.gaps.set(ledger, start, gap),
@@ -232,11 +232,13 @@ impl Catalog {
             Some(id) => self.held.remove(&id),
             None => false,
         };
-        let owner = key.owner;
-        let rows = self.extensions.entry(owner).or_default();
-        set(rows, key, value);
-        if rows.is_empty() {
-            self.extensions.remove(&owner);
+        set(&mut self.extensions, key, value);
+    }
+
+    fn remove_extensions_of(&mut self, owner: Owner) {
+        let keys: Vec<_> = self.extensions_of(owner).map(|(key, _)| key.clone()).collect();
+        for key in keys {
+            self.set_extension(key, None);
         }
     }
 
@@ -446,11 +448,23 @@ impl Catalog {
     }
 
     pub fn extension(&self, key: &ExtensionKey) -> Option<&[u8]> {
-        self.extensions.get(&key.owner)?.get(key).map(|value| &**value)
+        self.extensions.get(key).map(|value| &**value)
     }
 
     pub fn extensions(&self) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {
-        self.extensions.values().flatten().map(|(key, value)| (key, &**value))
+        self.extensions.iter().map(|(key, value)| (key, &**value))
+    }
+
+    /// The rows of the owner of `first`, from that key on.
+    fn extensions_from(&self, first: ExtensionKey) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {
+        let owner = first.owner;
+        let rows = self.extensions.range(first..).map(|(key, value)| (key, &**value));
+        rows.take_while(move |(key, _)| key.owner == owner)
+    }
+
+    fn extensions_of(&self, owner: Owner) -> impl Iterator<Item = (&ExtensionKey, &[u8])> {
+        let lowest_tag = Tag { number: 0, need: Need::Read };
+        self.extensions_from(ExtensionKey { owner, tag: lowest_tag, name: Name::default() })
     }
 
     /// An inode's path as reports show it.

@@ -1,7 +1,7 @@
 //! Cursors by name, which belong to a path.
 //!
 //! Its row says only at which part of the path's log it starts. How far it has read in each part is its *progress*:
-//! the row of an ordinary cursor on that part's history. A part that has none is all unread. A history can be at
+//! the row of an ordinary cursor on that part's lineage. A part that has none is all unread. A lineage can be at
 //! several paths in turn, so the progress has the path's digest in its name.
 
 use base64::Engine;
@@ -109,8 +109,7 @@ impl Catalog {
         &self,
         first: &NameCursorKey,
     ) -> impl Iterator<Item = (NameCursorKey, NameCursor)> {
-        let rows = self.extensions.get(&Owner::Store).map(|rows| rows.range(first.row()..));
-        let rows = rows.into_iter().flatten().take_while(|(row, _)| row.tag == NAME_CURSORS.tag);
+        let rows = self.extensions_from(first.row()).take_while(|(row, _)| row.tag == NAME_CURSORS.tag);
         rows.filter_map(|(row, value)| Some((NameCursorKey::of_row(row)?, postcard::from_bytes(value).ok()?)))
     }
 

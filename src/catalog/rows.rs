@@ -77,7 +77,7 @@ impl Inode {
 pub struct Ledger {
     /// The inode that shows it now.
     pub inode: Ino,
-    /// The file that its history began in. The ledgers of one history form one stream of entries.
+    /// The file that its lineage began in. The ledgers of one lineage form one stream of entries.
     pub file: Ino,
     pub size: u64,
     pub first_entry: EntryId,
@@ -200,7 +200,7 @@ impl Ledger {
         !self.is_retired() && !self.is_sealed()
     }
 
-    /// Whether it holds the end of a write that has yet to take effect. It belongs to no history until then.
+    /// Whether it holds the end of a write that has yet to take effect. It belongs to no lineage until then.
     pub fn is_draft(&self) -> bool {
         self.file == Ino::NONE
     }

@@ -51,7 +51,7 @@ impl TimeStep {
 }
 
 impl Catalog {
-    /// Whether times rise through every history, as they do until the first step.
+    /// Whether times rise through every lineage, as they do until the first step.
     pub fn times_only_rise(&self) -> bool {
         self.extension(&any_step_key()).is_none()
     }
@@ -62,8 +62,8 @@ impl Catalog {
 
     /// All entries of a ledger, in order. No stretch is empty.
     pub fn stretches(&self, id: LedgerId, ledger: &Ledger) -> Vec<Stretch> {
-        let rows = self.extensions.get(&Owner::Ledger(id)).into_iter().flatten();
-        let steps = rows
+        let steps = self
+            .extensions_of(Owner::Ledger(id))
             .filter(|(key, _)| key.tag == TIME_STEPS.tag)
             .filter_map(|(_, value)| postcard::from_bytes::<TimeStep>(value).ok())
             .take_while(|step| step.entry < ledger.next_entry);

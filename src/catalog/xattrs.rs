@@ -27,7 +27,7 @@ impl ExtensionKey {
 impl Catalog {
     /// In order of their names.
     pub fn xattrs(&self, ino: Ino) -> Vec<Xattr> {
-        let keys = self.extensions.get(&Owner::Inode(ino)).into_iter().flat_map(|rows| rows.keys());
+        let keys = self.extensions_of(Owner::Inode(ino)).map(|(key, _)| key);
         let names = keys.filter(|key| key.tag == XATTRS.tag || key.tag == ACLS.tag).map(|key| &key.name);
         let mut xattrs: Vec<_> =
             names.filter_map(|name| Some((name.clone(), self.xattr(ino, name)?))).collect();

@@ -105,7 +105,7 @@ impl Stream {
         all_cursors(|skip| self.ask(&Request::Cursors { skip }))
     }
 
-    /// The path that a ledger of the file's history was retired from. A mount of the first release does not say.
+    /// The path that a ledger of the file's lineage was retired from. A mount of the first release does not say.
     pub fn former_path(&self, ledger: LedgerId) -> Option<Vec<u8>> {
         match self.ask(&Request::FormerPath(ledger)) {
             Ok(Response::Paths(mut paths)) => paths.pop(),

@@ -86,7 +86,7 @@ impl Op<'_> {
     /// Stages the end of an inode and its ledger. A file's cursors go with its last ledger.
     pub(super) fn delete(&mut self, ino: Ino) {
         if let Some((id, ledger)) = self.catalog.ledger_of(ino) {
-            if self.catalog.history(ledger.file, LedgerId(0)).all(|(other, _)| other == id) {
+            if self.catalog.lineage(ledger.file, LedgerId(0)).all(|(other, _)| other == id) {
                 for (key, _) in self.catalog.cursors_of(ledger.file) {
                     self.changes.push(Change::Cursor(key, None));
                 }

@@ -70,7 +70,7 @@ pub fn cursors(fs: &Fs) -> String {
     let catalog = &fs.bookie.catalog;
     let rows = catalog.backlogs().map(|(key, cursor, backlog)| {
         let name = text::escape(key.name.as_bytes());
-        let path = catalog.last_of_history(key.file).map(|(_, ledger)| catalog.describe(ledger.inode));
+        let path = catalog.last_of_lineage(key.file).map(|(_, ledger)| catalog.describe(ledger.inode));
         format!(
             "{name} {} {} {} {backlog} {}",
             key.uid,

@@ -67,7 +67,7 @@ fn row(fs: &Fs, file: &FileActivity) -> Option<Row> {
     let catalog = &fs.bookie.catalog;
     let (_, ledger) = catalog.ledger_of(file.ino)?;
     // Its last write may have rolled it.
-    let (_, live) = catalog.last_of_history(ledger.file)?;
+    let (_, live) = catalog.last_of_lineage(ledger.file)?;
     Some(Row {
         path: catalog.describe(live.inode),
         bytes_per_second: file.per_second.bytes,

@@ -203,7 +203,7 @@ fn ls_info_and_export_tie_each_part_to_its_log() {
 }
 
 #[test]
-fn cursors_of_one_name_on_two_paths_of_a_history_each_get_their_lines() {
+fn cursors_of_one_name_on_two_paths_of_a_lineage_each_get_their_lines() {
     let s = scratch!();
     s.mount_with_config("[[rule]]\npath = '*.log'\nroll-to = 'beside'\nroll-size = 4");
     let read = |path: &str| s.sh(&format!("bookiefs read --by-name m/{path} --cursor ship 2> said"));

@@ -188,25 +188,25 @@ impl SharedCatalog {
     }
 
     /// The ledgers that began in `file` and have an id above `after`, oldest first.
-    pub fn history(&self, file: Ino, after: LedgerId) -> impl Iterator<Item = (LedgerId, Ledger)> {
+    pub fn lineage(&self, file: Ino, after: LedgerId) -> impl Iterator<Item = (LedgerId, Ledger)> {
         self.paged(after, id_of, move |catalog, after| {
             let later = LedgerId(after.0.saturating_add(1))..=LedgerId(u64::MAX);
-            catalog.history(file, later).take(PAGE).map(copy).collect()
+            catalog.lineage(file, later).take(PAGE).map(copy).collect()
         })
     }
 
-    pub fn last_of_history(&self, file: Ino) -> Option<(LedgerId, Ledger)> {
+    pub fn last_of_lineage(&self, file: Ino) -> Option<(LedgerId, Ledger)> {
         self.read().ledgers_of(file).next_back().map(copy)
     }
 
-    /// The ledger that comes before `id` in the history of `file`.
+    /// The ledger that comes before `id` in the lineage of `file`.
     pub fn ledger_before(&self, file: Ino, id: LedgerId) -> Option<(LedgerId, Ledger)> {
-        self.read().history(file, LedgerId(0)..=LedgerId(id.0.checked_sub(1)?)).next_back().map(copy)
+        self.read().lineage(file, LedgerId(0)..=LedgerId(id.0.checked_sub(1)?)).next_back().map(copy)
     }
 
     /// The first ledger of `file` that ends after `entry`.
     pub fn ledger_reaching_entry(&self, file: Ino, entry: EntryId) -> Option<(LedgerId, Ledger)> {
-        self.read().search_history(file, |ledger| ledger.next_entry > entry).map(copy)
+        self.read().search_lineage(file, |ledger| ledger.next_entry > entry).map(copy)
     }
 
     /// A ledger of `file` before which no entry is from `time` or later. While times only rise, it is the last such.
@@ -214,7 +214,7 @@ impl SharedCatalog {
         let catalog = self.read();
         let reached =
             |ledger: &Ledger| !catalog.times_only_rise() || ledger.last_time.millis() >= time.millis();
-        catalog.search_history(file, reached).map(|(id, _)| id)
+        catalog.search_lineage(file, reached).map(|(id, _)| id)
     }
 
     pub fn times_only_rise(&self) -> bool {
@@ -268,7 +268,7 @@ impl SharedCatalog {
 
     pub fn kept_entries(&self, file: Ino) -> KeptEntries {
         let mut kept = KeptEntries::default();
-        for (_, ledger) in self.history(file, LedgerId(0)) {
+        for (_, ledger) in self.lineage(file, LedgerId(0)) {
             kept.add(ledger.first_entry..ledger.next_entry);
         }
         kept

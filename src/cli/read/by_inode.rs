@@ -1,4 +1,4 @@
-//! Reads the history of the file that a path leads to now.
+//! Reads the lineage of the file that a path leads to now.
 
 use std::time::Duration;
 

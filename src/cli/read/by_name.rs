@@ -29,8 +29,8 @@ struct Reader<'a> {
     from: u64,
     /// How far this run has come in each part that it is not done with.
     positions: BTreeMap<LedgerId, EntryId>,
-    /// For those parts' histories, where the newest part that it has come to ended.
-    history_ends: BTreeMap<Ino, EntryId>,
+    /// For those parts' lineages, where the newest part that it has come to ended.
+    lineage_ends: BTreeMap<Ino, EntryId>,
     /// The rank of the last part that it has reported as private.
     last_private: Option<u64>,
     held: HeldFiles,
@@ -56,7 +56,7 @@ impl Reader<'_> {
             log,
             from: 0,
             positions: BTreeMap::new(),
-            history_ends: BTreeMap::new(),
+            lineage_ends: BTreeMap::new(),
             last_private: None,
             held: HeldFiles::default(),
         };
@@ -152,17 +152,17 @@ impl Reader<'_> {
         }
         let kept = || parts[done..].iter().filter_map(|part| part.content.as_ref());
         let ledgers: BTreeSet<_> = kept().map(|part| part.info.id).collect();
-        let histories: BTreeSet<_> = kept().map(|part| part.history).collect();
+        let lineages: BTreeSet<_> = kept().map(|part| part.lineage).collect();
         self.positions.retain(|id, _| ledgers.contains(id) || self.held.get(*id).is_some());
-        self.history_ends.retain(|history, _| histories.contains(history));
+        self.lineage_ends.retain(|lineage, _| lineages.contains(lineage));
     }
 
     /// Returns whether it had more.
     fn read_part(&mut self, part: &PartContent) -> Result<bool> {
         let entries = &part.info.entries;
         let position = self.positions.get(&part.info.id).copied();
-        let end_before = self.history_ends.get(&part.history).copied();
-        self.history_ends.insert(part.history, entries.end.max(end_before.unwrap_or_default()));
+        let end_before = self.lineage_ends.get(&part.lineage).copied();
+        self.lineage_ends.insert(part.lineage, entries.end.max(end_before.unwrap_or_default()));
         if position == Some(entries.end) || position.is_none() && part.unread == Some(0) {
             self.positions.insert(part.info.id, entries.end);
             return Ok(false);
@@ -180,7 +180,7 @@ impl Reader<'_> {
         Ok(printer.position() > start)
     }
 
-    /// Where a reader with no cursor starts in a part. `end_before` is where the one before it in its history ended.
+    /// Where a reader with no cursor starts in a part. `end_before` is where the one before it in its lineage ended.
     fn start_in(&self, stream: &Stream, part: &PartContent, end_before: Option<EntryId>) -> Result<EntryId> {
         let entries = &part.info.entries;
         let start = match self.args.since {
@@ -231,7 +231,7 @@ impl Reader<'_> {
 /// The cursor's progress in a part that starts at `first`.
 fn open_progress(stream: &Stream, name: &str, first: EntryId, end_before: Option<EntryId>) -> Result<Cursor> {
     let mut cursor = stream.cursor(name, None, CursorAction::Open(first))?;
-    // What lies between two parts of a history was written at another path, or has been counted as missed.
+    // What lies between two parts of a lineage was written at another path, or has been counted as missed.
     // This progress is for this path alone.
     let between = end_before.unwrap_or_default()..first;
     if !cursor.has_acked(between.clone()) {

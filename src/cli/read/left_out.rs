@@ -18,7 +18,7 @@ const MAX_NAMES: usize = 10_000;
 
 /// For a read by inode, whose file has the ledger `own`.
 pub fn warn(args: &Args, stream: &Stream, own: LedgerId) {
-    // Entries are numbered within a history, so whoever names one means that history.
+    // Entries are numbered within a lineage, so whoever names one means that lineage.
     if args.from_entry.is_some() {
         return;
     }
@@ -58,7 +58,7 @@ pub fn warn_by_name(args: &Args, log: &Log) {
             text::path(&log.path())
         ));
     }
-    if has_history_elsewhere(args, log).unwrap_or(false) {
+    if has_lineage_elsewhere(args, log).unwrap_or(false) {
         cli::warn(format!(
             "{}: this leaves out what the file had under an earlier name; to get that, read it without --by-name",
             log.name
@@ -67,7 +67,7 @@ pub fn warn_by_name(args: &Args, log: &Log) {
 }
 
 /// Whether the file at the path had rolled before it came there.
-fn has_history_elsewhere(args: &Args, log: &Log) -> Result<bool> {
+fn has_lineage_elsewhere(args: &Args, log: &Log) -> Result<bool> {
     let earlier = Stream::open(args.file())?.ledgers(&Request::Earlier { after: LedgerId(0) })?;
     let is_wanted = |ledger: &&LedgerInfo| args.since.is_none_or(|since| ledger.last_time >= since);
     let Some(oldest) = earlier.iter().find(is_wanted) else { return Ok(false) };

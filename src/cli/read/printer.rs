@@ -1,4 +1,4 @@
-//! Prints the entries of one history, and acknowledges them.
+//! Prints the entries of one lineage, and acknowledges them.
 
 use std::io::{BufWriter, StdoutLock, Write};
 use std::ops::Range;

@@ -62,7 +62,7 @@ struct Meter {
 }
 
 pub(super) struct Activity {
-    /// A file's is under the inode that began its history, so that it lasts through rolls.
+    /// A file's is under the inode that began its lineage, so that it lasts through rolls.
     meters: LruCache<Ino, Meter, FxBuildHasher>,
     /// What all files together were asked to take while they were not heavy.
     light_demand: Demand,
@@ -100,11 +100,11 @@ impl Fs {
 }
 
 impl Op<'_> {
-    pub(super) fn meter_write(&mut self, ino: Ino, history: Ino, data: &[u8], outcome: Outcome) {
+    pub(super) fn meter_write(&mut self, ino: Ino, lineage: Ino, data: &[u8], outcome: Outcome) {
         let now = self.call.now;
         let caller = self.call.caller;
         let activity = &mut *self.fs.activity.lock();
-        let meter = activity.meters.get_or_insert_mut(history, Meter::default);
+        let meter = activity.meters.get_or_insert_mut(lineage, Meter::default);
         meter.ino = ino;
         let lines = memchr::memchr_iter(b'\n', data).count() as u64;
         for counts in [meter.rates.at(now), &mut meter.total] {
@@ -126,6 +126,6 @@ impl Op<'_> {
             activity.writers.put(caller.pid, known.clone());
             meter.writer = Some(known);
         }
-        activity.add_demand(history, data.len(), now);
+        activity.add_demand(lineage, data.len(), now);
     }
 }

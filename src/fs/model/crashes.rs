@@ -56,21 +56,21 @@ impl World {
         if self.fs.bookie.close(self.rng.bool()).is_err() {
             return self.crash(Crash::Daemon);
         }
-        self.forget_history();
+        self.forget_past();
         self.crash(Crash::Power)
     }
 
     pub fn crash(&mut self, kind: Crash) -> Verdict {
         let may_go_back = self.reopen_after(kind)?;
         let found = View::of_filesystem(&self.fs, &mut self.rng)?;
-        let possible = if may_go_back { &self.history[..] } else { std::slice::from_ref(&self.oracle) };
+        let possible = if may_go_back { &self.undoable[..] } else { std::slice::from_ref(&self.oracle) };
         let Some(state) = possible.iter().rfind(|state| View::of_oracle(state) == found) else {
             let difference = found.unlike(&View::of_oracle(&self.oracle));
             return Err(format!("this never existed, or is older than the last sync: {difference}"));
         };
         self.oracle = state.clone();
         // What recovery shows must be durable from now on.
-        self.forget_history();
+        self.forget_past();
         self.delete_orphans()
     }
 

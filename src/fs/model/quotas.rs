@@ -158,7 +158,7 @@ fn a_ring_takes_every_line_and_keeps_the_newest_three_quarters() {
         let dir = tenants.dirs[0];
         let names = &b"abcdefghij"[..tenants.world.rng.usize(1..=10)];
         let writers: Vec<_> = names.iter().map(|name| tenants.open(dir, &[*name]).unwrap()).collect();
-        // Each line's history, entry and length.
+        // Each line's lineage, entry and length.
         let mut lines = Vec::new();
         for step in 0..1500 {
             let writer = tenants.world.rng.choice(&writers).copied().unwrap();

@@ -71,7 +71,7 @@ pub struct World {
     pub settings: Settings,
     pub oracle: Oracle,
     /// Each state since the last one known to be durable. A power cut may go back to any of them.
-    pub history: Vec<Oracle>,
+    pub undoable: Vec<Oracle>,
     pub open: Vec<OpenFile>,
     pub used_inodes: BTreeSet<Ino>,
     /// Counts steps, and is the clock too, at one second each.
@@ -167,7 +167,7 @@ impl World {
             sim,
             store,
             settings,
-            history: vec![oracle.clone()],
+            undoable: vec![oracle.clone()],
             oracle,
             open: Vec::new(),
             used_inodes: BTreeSet::new(),
@@ -203,19 +203,19 @@ impl World {
     /// Notes that the oracle has taken one atomic step.
     pub fn remember(&mut self) {
         self.oracle.note_protection();
-        self.history.push(self.oracle.clone());
+        self.undoable.push(self.oracle.clone());
     }
 
     /// Notes that no crash may go back beyond the present.
-    pub fn forget_history(&mut self) {
-        self.history = vec![self.oracle.clone()];
+    pub fn forget_past(&mut self) {
+        self.undoable = vec![self.oracle.clone()];
     }
 
     /// Returns whether it worked.
     pub fn sync(&mut self) -> bool {
         let is_synced = self.fs.bookie.committer.sync().is_ok();
         if is_synced {
-            self.forget_history();
+            self.forget_past();
         }
         is_synced
     }

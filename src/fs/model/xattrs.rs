@@ -23,10 +23,10 @@ fn each_part_of_a_log_keeps_the_xattrs_that_it_ended_with() {
         let mut writer = world.call_as(ROOT, create).unwrap().1;
         world.fs.bookie.committer.sync().unwrap();
         // Each state since the last one that is known to be durable.
-        let mut history = vec![xattrs_of_parts(&world)];
+        let mut states = vec![xattrs_of_parts(&world)];
         for step in 0..200 {
             let live = world.fs.resolve(b"log").unwrap();
-            let mut expected = history.last().unwrap().clone();
+            let mut expected = states.last().unwrap().clone();
             let is_in_use = world.fs.ledger(live).unwrap().1.size > 0;
             match world.rng.u32(..20) {
                 0..6 => {
@@ -46,8 +46,8 @@ fn each_part_of_a_log_keeps_the_xattrs_that_it_ended_with() {
                 9 => {
                     world.mount_again().unwrap();
                     expected = xattrs_of_parts(&world);
-                    assert!(history.contains(&expected), "seed {seed}, step {step}: this never existed");
-                    history.clear();
+                    assert!(states.contains(&expected), "seed {seed}, step {step}: this never existed");
+                    states.clear();
                     let live = world.fs.resolve(b"log").unwrap();
                     writer = world.call_as(ROOT, |fs, call| fs.open(call, live, READ_WRITE)).unwrap().handle;
                 }
@@ -61,8 +61,8 @@ fn each_part_of_a_log_keeps_the_xattrs_that_it_ended_with() {
                 expected.push(expected.last().unwrap().clone());
             }
             assert_eq!(found, expected, "seed {seed}, step {step}");
-            history.push(found);
+            states.push(found);
         }
-        assert!(history[0].len() > 1, "seed {seed}: nothing has rolled");
+        assert!(states[0].len() > 1, "seed {seed}: nothing has rolled");
     }
 }

@@ -71,9 +71,9 @@ impl Op<'_> {
         };
         if !self.would_roll_make_room(ino, &groups, data) {
             let file = self.fs.ledger(ino)?.1.file;
-            let is_live = self.catalog.last_of_history(file).is_some_and(|(_, last)| last.inode == ino);
+            let is_live = self.catalog.last_of_lineage(file).is_some_and(|(_, last)| last.inode == ino);
             if is_live && self.roll_oversized(group)? {
-                let live = self.catalog.last_of_history(file).map_or(ino, |(_, last)| last.inode);
+                let live = self.catalog.last_of_lineage(file).map_or(ino, |(_, last)| last.inode);
                 return self.admit_entry(live, data, if live == ino { gaps } else { 0 });
             }
             let is_protected =

@@ -1,6 +1,6 @@
 //! `roll-to = "beside"`: the full file keeps its inode under a new name, and a new inode takes the old one.
 //!
-//! The full file's ledger is retired, though its name is in the tree, and the new file carries its history on.
+//! The full file's ledger is retired, though its name is in the tree, and the new file carries its lineage on.
 
 use super::Obstacle;
 use super::stamp::Stamp;

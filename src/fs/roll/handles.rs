@@ -35,14 +35,14 @@ impl Fs {
 }
 
 impl Op<'_> {
-    /// Moves a handle to the newest file of its history, if its own has rolled since it was opened.
+    /// Moves a handle to the newest file of its lineage, if its own has rolled since it was opened.
     pub(in crate::fs) fn follow_rolls(&mut self, id: HandleId) -> Result<Handle> {
         let handle = self.files.get(id)?;
         let (own_id, own) = self.fs.ledger(handle.ino)?;
         if !own.is_retired() || handle.flags.contains(HandleFlags::OPENED_RETIRED) {
             return Ok(handle);
         }
-        match self.catalog.last_of_history(own.file) {
+        match self.catalog.last_of_lineage(own.file) {
             Some((last_id, last)) if last_id != own_id => Ok(self.files.move_handle(id, &handle, last.inode)),
             _ => Ok(handle),
         }

@@ -14,7 +14,7 @@ impl Fs {
         catalog.inode(ino).is_some_and(|inode| call.caller.has_right(&inode, acl, right))
     }
 
-    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its history. Having opened the
+    /// Whether a caller who has `opened` that inode may read `ledger`, which is of its lineage. Having opened the
     /// file stands in for the way to its retired ledgers and to the rolled files beside it.
     pub(super) fn may_read(&self, call: &Call, opened: Ino, ledger: &Ledger) -> bool {
         let catalog = &self.bookie.catalog;

@@ -123,7 +123,7 @@ impl Fs {
         ledger: &Ledger,
         request: &Request,
     ) -> Result<Response> {
-        // The other ledgers of its history are parts of their own, each with its own permissions.
+        // The other ledgers of its lineage are parts of their own, each with its own permissions.
         let (ino, first) = (ledger.inode, ledger.first_entry);
         match request {
             Request::Read { from, skip } if *from >= first => {

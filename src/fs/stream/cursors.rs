@@ -83,7 +83,7 @@ impl Fs {
         action: &CursorAction,
     ) -> Result<Option<Cursor>> {
         // Beyond this, a power cut could give the ids to other entries, which the cursor would skip.
-        let first_unconfirmed = self.first_unconfirmed_in_history(ino)?;
+        let first_unconfirmed = self.first_unconfirmed_in_lineage(ino)?;
         match (action, old) {
             (CursorAction::Open(_), Some(cursor)) => Ok(Some(cursor)),
             (CursorAction::Open(at), None) => {
@@ -104,7 +104,7 @@ impl Fs {
     }
 
     /// Entries are confirmed in order, so the search goes back only over ledgers that have none that is.
-    fn first_unconfirmed_in_history(&self, ino: Ino) -> Result<EntryId> {
+    fn first_unconfirmed_in_lineage(&self, ino: Ino) -> Result<EntryId> {
         let own = self.ledger(ino)?;
         let mut first = own.1.next_entry;
         let newest_first = std::iter::successors(Some(own), |(id, ledger)| {

@@ -41,7 +41,7 @@ impl Fs {
             }
             Request::Earlier { after } => self.earlier_ledgers(call, ino, *after).map(Response::Ledgers),
             Request::RefusedWrites(id) => {
-                let ledger = self.ledger_in_history(call, ino, *id)?;
+                let ledger = self.ledger_in_lineage(call, ino, *id)?;
                 Ok(Response::RefusedWrites(
                     ledger.and_then(|_| self.with_op(call, |_| self.refused_writes(*id))),
                 ))
@@ -63,7 +63,7 @@ impl Fs {
             _ if !may_read => Err(Invalid::NotOpenForReading.into()),
             Request::Find(time) => self.find_since(call, ino, *time).map(Response::Found),
             Request::FormerPath(id) => {
-                let ledger = self.ledger_in_history(call, ino, *id)?;
+                let ledger = self.ledger_in_lineage(call, ino, *id)?;
                 Ok(Response::Paths(
                     ledger.iter().filter_map(Ledger::retired_from).map(<[u8]>::to_vec).collect(),
                 ))
@@ -96,13 +96,13 @@ impl Fs {
 
     fn earlier_ledgers(&self, call: &Call, ino: Ino, after: LedgerId) -> Result<Vec<LedgerInfo>> {
         let (own, ledger) = self.ledger(ino)?;
-        let earlier = self.bookie.catalog.history(ledger.file, after).take_while(|(id, _)| *id < own);
+        let earlier = self.bookie.catalog.lineage(ledger.file, after).take_while(|(id, _)| *id < own);
         let readable = earlier.filter(|(_, ledger)| self.may_read(call, ino, ledger));
         Ok(readable.take(PAGE).map(|(id, ledger)| self.describe(id, &ledger).without_digest()).collect())
     }
 
     /// The ledger `id`, if it is that of `ino`, or an earlier one that the caller may read.
-    fn ledger_in_history(&self, call: &Call, ino: Ino, id: LedgerId) -> Result<Option<Ledger>> {
+    fn ledger_in_lineage(&self, call: &Call, ino: Ino, id: LedgerId) -> Result<Option<Ledger>> {
         let (own_id, own) = self.ledger(ino)?;
         let is_known =
             |ledger: &Ledger| ledger.file == own.file && id <= own_id && self.may_read(call, ino, ledger);

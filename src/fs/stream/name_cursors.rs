@@ -139,9 +139,9 @@ impl Op<'_> {
                 break;
             }
             let progress = key.progress_in(ledger);
-            let mut history = self.catalog.history(ledger.file, *id);
+            let mut lineage = self.catalog.lineage(ledger.file, *id);
             let goes_on_here =
-                history.any(|(other, _)| other > *id && self.catalog.has_had_path(other, &key.path));
+                lineage.any(|(other, _)| other > *id && self.catalog.has_had_path(other, &key.path));
             if !goes_on_here && self.catalog.cursor(&progress).is_some() {
                 self.changes.push(Change::Cursor(progress, None));
             }

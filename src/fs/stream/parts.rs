@@ -65,7 +65,7 @@ impl Fs {
             let StoredPart { id, ledger, rank, is_current } = part;
             let content = self.may_read_part(call, log.opened, *id, ledger).then(|| PartContent {
                 info: self.describe(*id, ledger).without_digest(),
-                history: ledger.file,
+                lineage: ledger.file,
                 location: self.location(log, ledger),
                 ended_here: ledger.retired_from() == Some(&log.path),
                 has_writers: *has_writers,

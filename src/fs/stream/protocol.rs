@@ -56,9 +56,9 @@ pub enum Request {
     Unprotect {
         reason: String,
     },
-    /// The answer has the path that this ledger of the file's history was retired from, if it was.
+    /// The answer has the path that this ledger of the file's lineage was retired from, if it was.
     FormerPath(LedgerId),
-    /// The writes that this ledger of the file's history has been refused.
+    /// The writes that this ledger of the file's lineage has been refused.
     RefusedWrites(LedgerId),
 }
 
@@ -87,7 +87,7 @@ pub enum PathQuestion {
         ledger: LedgerId,
         request: Request,
     },
-    /// How many parts have entries of these times that are not in the history of `opened`, nor read by `cursor`.
+    /// How many parts have entries of these times that are not in the lineage of `opened`, nor read by `cursor`.
     LeftOut {
         opened: LedgerId,
         since: Time,
@@ -202,13 +202,13 @@ pub struct Part {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PartContent {
     pub info: LedgerInfo,
-    pub history: Ino,
+    pub lineage: Ino,
     /// Where it is now, from the directory that was asked. It may start with `..`.
     pub location: Vec<u8>,
     /// It was retired or rolled from the path.
     pub ended_here: bool,
     pub has_writers: bool,
-    /// What the request's cursor has left to read in it. Absent if that has not come to its history.
+    /// What the request's cursor has left to read in it. Absent if that has not come to its lineage.
     pub unread: Option<u64>,
     pub holds: Vec<Hold>,
 }

@@ -57,8 +57,8 @@ impl Fs {
         let by_entry = catalog.ledger_reaching_entry(own.file, from);
         let (Some(by_time), Some((by_entry, _))) = (by_time, by_entry) else { return Ok(None) };
 
-        let history = catalog.history(own.file, LedgerId(by_time.max(by_entry).0 - 1));
-        for (id, ledger) in history.take_while(|(id, _)| *id <= own_id) {
+        let lineage = catalog.lineage(own.file, LedgerId(by_time.max(by_entry).0 - 1));
+        for (id, ledger) in lineage.take_while(|(id, _)| *id <= own_id) {
             for stretch in catalog.stretches(id, &ledger) {
                 let is_too_late = stretch.first_time.millis() > *times.end();
                 if is_too_late && catalog.times_only_rise() {

@@ -1,4 +1,4 @@
-//! What a long history costs: the time should grow no faster than the number of ledgers.
+//! What a long lineage costs: the time should grow no faster than the number of ledgers.
 
 use std::fs;
 use std::io::Write;

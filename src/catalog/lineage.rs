@@ -1,4 +1,4 @@
-//! A file's history: the ledgers that still exist of those that began in it, or in a file that took its name
+//! A file's lineage: the ledgers that still exist of those that began in it, or in a file that took its name
 //! in a roll. Their ids and entry ids rise.
 
 use std::ops::{Range, RangeInclusive};
@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use super::{Catalog, Cursor, Ledger};
 use crate::ids::{EntryId, Ino, LedgerId};
 
-/// The entries that a history still has. One walk over its ledgers serves all of its cursors.
+/// The entries that a lineage still has. One walk over its ledgers serves all of its cursors.
 #[derive(Default)]
 pub struct KeptEntries {
     /// In order, each with the number of entries in the ranges before it.
@@ -38,13 +38,13 @@ impl KeptEntries {
 }
 
 impl Catalog {
-    /// The history of `file`, oldest first.
+    /// The lineage of `file`, oldest first.
     pub fn ledgers_of(&self, file: Ino) -> impl DoubleEndedIterator<Item = (LedgerId, &Ledger)> {
-        self.history(file, LedgerId(0)..=LedgerId(u64::MAX))
+        self.lineage(file, LedgerId(0)..=LedgerId(u64::MAX))
     }
 
-    /// The part of the history of `file` whose ids are in `ids`, oldest first.
-    pub fn history(
+    /// The part of the lineage of `file` whose ids are in `ids`, oldest first.
+    pub fn lineage(
         &self,
         file: Ino,
         ids: RangeInclusive<LedgerId>,
@@ -61,7 +61,7 @@ impl Catalog {
     }
 
     /// The first ledger of `file` that has `reached` what is looked for. Once one has, all later ones must.
-    pub fn search_history(
+    pub fn search_lineage(
         &self,
         file: Ino,
         reached: impl Fn(&Ledger) -> bool,
@@ -72,7 +72,7 @@ impl Catalog {
         let mut high = found.0.0;
         while low < high {
             let middle = low.midpoint(high);
-            match self.history(file, LedgerId(middle)..=LedgerId(high - 1)).next() {
+            match self.lineage(file, LedgerId(middle)..=LedgerId(high - 1)).next() {
                 Some((id, ledger)) if !reached(ledger) => low = id.0 + 1,
                 Some(earlier) => {
                     found = earlier;
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn a_search_of_a_history_finds_what_a_walk_does() {
+    fn a_search_of_a_lineage_finds_what_a_walk_does() {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..100 {
             let mut catalog = Catalog::default();
@@ -125,7 +125,7 @@ mod tests {
             for entry in (0..=next_entry.0).map(EntryId) {
                 let reached = |ledger: &Ledger| ledger.next_entry > entry;
                 let walked = catalog.ledgers_of(Ino(32)).find(|(_, ledger)| reached(ledger));
-                assert_eq!(catalog.search_history(Ino(32), reached), walked);
+                assert_eq!(catalog.search_lineage(Ino(32), reached), walked);
             }
         }
     }
