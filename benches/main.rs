@@ -16,6 +16,7 @@ mod latency;
 mod lineage;
 mod nginx;
 mod peers;
+mod proof;
 mod quotas;
 mod reads;
 mod reports;
@@ -45,6 +46,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("search", Group::Whole(search::against_ripgrep)),
     ("window", Group::Whole(search::window)),
     ("quotas", Group::Whole(quotas::cost)),
+    ("names", Group::Whole(proof::names)),
+    ("proof", Group::Whole(proof::attest_and_verify)),
     ("space", Group::Whole(footprint::space)),
     ("idle", Group::Whole(footprint::idle)),
     ("ledgers", Group::Whole(footprint::many_ledgers)),

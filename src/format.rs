@@ -27,6 +27,7 @@ const KNOWN: &[Feature] = &[
     DEVICE_NODES,
     IN_PLACE_FILES,
     ADOPTED_LEDGERS,
+    HISTORY,
 ];
 
 /// Where the times of a ledger's entries go back. Without it, a search by time would miss entries.
@@ -67,6 +68,9 @@ pub const IN_PLACE_FILES: Feature =
 /// Which ledgers `adopt` has brought in. Without it, retention would delete them.
 pub const ADOPTED_LEDGERS: Feature =
     Feature { name: Cow::Borrowed("adopted-ledgers"), tag: Tag { number: 12, need: Need::Write } };
+/// The history. Without it, changes would leave no record, and `verify` would take them for tampering.
+pub const HISTORY: Feature =
+    Feature { name: Cow::Borrowed("history"), tag: Tag { number: 13, need: Need::Write } };
 
 /// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -49,8 +49,25 @@ impl Ino {
     pub const ROOT: Ino = Ino(1);
     /// The directory of retired ledgers. It has no name in the tree.
     pub const RETIRED: Ino = Ino(2);
+    /// What the history's segments have for an inode. It has no row.
+    pub const HISTORY: Ino = Ino(31);
     /// Numbers below this one are fixed; those not named here belong to `/.bookie/`.
     pub const FIRST_FREE: Ino = Ino(32);
+}
+
+impl LedgerId {
+    /// The ledgers above this id are the history's segments. No file's gets that far.
+    pub const BEFORE_SEGMENTS: LedgerId = LedgerId(1 << 61);
+
+    /// Segments are numbered from 1.
+    pub fn of_segment(number: u64) -> LedgerId {
+        LedgerId(LedgerId::BEFORE_SEGMENTS.0.saturating_add(number))
+    }
+
+    /// The number of the history's segment, if this is one.
+    pub fn segment(self) -> Option<u64> {
+        (self > LedgerId::BEFORE_SEGMENTS).then(|| self.0 - LedgerId::BEFORE_SEGMENTS.0)
+    }
 }
 
 impl EntryId {

@@ -22,6 +22,7 @@ mod space;
 mod catalog;
 mod entry_log;
 mod filter;
+mod history;
 mod index;
 mod journal;
 
@@ -34,6 +35,7 @@ mod config;
 mod format;
 
 mod clock;
+mod digest;
 mod error;
 mod events;
 mod ids;

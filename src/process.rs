@@ -3,7 +3,7 @@
 //! A process may be gone, or hidden from this one. Each function then answers as if it had found nothing.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use procfs::FromRead;
@@ -13,10 +13,31 @@ use crate::text;
 
 /// The name of the program that `pid` runs, escaped, or `unknown`.
 pub fn program_name(pid: u32) -> String {
-    // `stat` has the name too, but reading it waits for an `execve`, which may be waiting for this mount.
-    match fs::read(format!("/proc/{pid}/comm")) {
-        Ok(name) => text::escape(name.trim_ascii_end()),
-        Err(_) => "unknown".into(),
+    ProgramNames::default().of(pid)
+}
+
+/// Gives [`program_name`]s, with one system call each while the same process keeps calling.
+#[derive(Default)]
+pub struct ProgramNames {
+    /// The name is read anew each time, since the process may have run another program since.
+    last: Option<(u32, fs::File)>,
+}
+
+impl ProgramNames {
+    pub fn of(&mut self, pid: u32) -> String {
+        if let Some(name) = self.read_again(pid) {
+            return name;
+        }
+        // `stat` has the name too, but reading it waits for an `execve`, which may be waiting for this mount.
+        self.last = fs::File::open(format!("/proc/{pid}/comm")).ok().map(|file| (pid, file));
+        self.read_again(pid).unwrap_or_else(|| "unknown".into())
+    }
+
+    fn read_again(&self, pid: u32) -> Option<String> {
+        let (_, file) = self.last.as_ref().filter(|(last, _)| *last == pid)?;
+        let mut name = [0; 64];
+        let len = file.read_at(&mut name, 0).ok()?;
+        Some(text::escape(name[..len].trim_ascii_end()))
     }
 }
 

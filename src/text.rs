@@ -15,6 +15,11 @@ pub fn escape(name: &[u8]) -> String {
     escape_where(name, |c| c.is_whitespace() || c.escape_debug().len() > 1)
 }
 
+/// As [`escape`], for a string of JSON, in which spaces and quotes do no harm.
+pub fn escape_for_json(name: &[u8]) -> String {
+    escape_where(name, |c| !matches!(c, '"' | '\'') && c.escape_debug().len() > 1)
+}
+
 /// Renders a line of text for a terminal. Control characters other than tabs, and bytes that are not UTF-8, become
 /// `\xNN`.
 pub fn printable(line: &[u8]) -> String {

@@ -12,8 +12,8 @@ use crate::fs::{self, Call, Error, Fs, Table};
 use crate::ids::Time;
 use crate::medium::{self, InPlaceDir, Intent, Layout};
 
-/// A change may wait for a checkpoint, then for a feature, and then for a checkpoint again.
-const TRIES: u32 = 5;
+/// A change may wait for a checkpoint, for each of its features, and for a checkpoint again.
+const TRIES: u32 = 6;
 
 pub(super) struct Store {
     pub fs: Fs,
@@ -37,7 +37,9 @@ impl Store {
 
     /// Makes a change as root would have at the time `then`.
     pub fn change<T>(&self, then: Time, change: impl Fn(&Fs, &Call) -> fs::Result<T>) -> fs::Result<T> {
-        let call = Call::internal(then);
+        let mut call = Call::internal(then);
+        call.caller.pid = std::process::id();
+        call.backdated_at = Some(Time::now());
         let bookie = &self.fs.bookie;
         for _ in 1..TRIES {
             match change(&self.fs, &call) {

@@ -24,6 +24,8 @@ use crate::locks::{Mutex, Rank};
 
 /// A follower that has not caught up for this long says so.
 const TOLERABLE_LAG: Duration = Duration::from_secs(5);
+/// A try can fail only because the holder has just replaced its catalog.
+const ATTEMPTS: u32 = 3;
 
 pub struct Follower {
     context: Arc<Context>,
@@ -66,6 +68,15 @@ impl Follower {
             Err(_) => {}
         }
         *position
+    }
+
+    /// Whether it has all that the holder had confirmed when this was called.
+    pub fn catch_up_fully(&self) -> bool {
+        let called = Instant::now();
+        (0..ATTEMPTS).any(|_| {
+            self.catch_up();
+            *self.caught_up.lock() >= called
+        })
     }
 
     /// For how long it has not caught up, if that is too long.

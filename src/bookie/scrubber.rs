@@ -78,7 +78,9 @@ impl Scrubber {
             }
         }
         let mut throttle = Throttle::new(&self.context);
-        for (id, ledger) in self.catalog.ledgers() {
+        let segments = self.catalog.segments().into_iter();
+        let segments = segments.map(|(number, ledger)| (LedgerId::of_segment(number), ledger));
+        for (id, ledger) in self.catalog.ledgers().chain(segments) {
             self.scrub_ledger(id, ledger.size, &mut throttle, tally);
         }
         Ok(())

@@ -31,13 +31,23 @@ struct State {
     listed: Features,
     /// What callers are waiting for.
     wanted: Features,
+    /// What they would use, if it were listed.
+    offered: Features,
     /// Why the last attempt failed, until a caller has been told.
     refusal: Option<Refusal>,
+    /// If the last attempt failed, how often the store had changed its state by then.
+    failed_in_state: Option<u64>,
 }
 
 impl Upgrader {
     pub(super) fn new(parts: &Foundation, listed: Features, gate: Option<UpgradeGate>) -> Upgrader {
-        let state = State { listed, wanted: Features::default(), refusal: None };
+        let state = State {
+            listed,
+            wanted: Features::default(),
+            offered: Features::default(),
+            refusal: None,
+            failed_in_state: None,
+        };
         Upgrader {
             context: parts.context.clone(),
             monitor: parts.monitor.clone(),
@@ -66,11 +76,29 @@ impl Upgrader {
         Err(Denied::Wait)
     }
 
+    /// Whether the store lists `feature`, for a caller that can do without it. The only error is [`Denied::Wait`].
+    ///
+    /// Once an attempt has failed, nobody waits for the next until the store changes its state. So a call can ask any
+    /// number of times and still come to an end.
+    pub fn offer(&self, feature: &Feature) -> Result<bool, Denied> {
+        if self.state.lock().listed.contains(feature.tag) {
+            return Ok(true);
+        }
+        if self.monitor.allows(Access::Alter).is_err() {
+            return Ok(false);
+        }
+        let mut state = self.state.lock();
+        state.offered.add(feature.clone());
+        self.context.wakeups.upgrader.raise();
+        let has_failed = state.failed_in_state == Some(self.context.stats.transitions.get());
+        if has_failed { Ok(false) } else { Err(Denied::Wait) }
+    }
+
     /// Lists the features that callers are waiting for. Only one thread may call it.
     pub fn list_wanted(&self) {
         let state = self.state.lock();
         let mut features = state.listed.clone();
-        for feature in state.wanted.iter() {
+        for feature in state.wanted.iter().chain(state.offered.iter()) {
             features.add(feature.clone());
         }
         if features == state.listed {
@@ -86,9 +114,12 @@ impl Upgrader {
         let mut state = self.state.lock();
         // Callers may have asked again meanwhile. A second attempt for them could leave a refusal that
         // nobody waits for. Those who still wait after this one are woken, and ask anew.
-        state.wanted = Features::default();
+        let is_awaited = !std::mem::take(&mut state.wanted).is_empty();
+        state.offered = Features::default();
+        state.failed_in_state = outcome.is_err().then(|| self.context.stats.transitions.get());
         match outcome {
             Ok(()) => state.listed = features,
+            Err(_) if !is_awaited => {}
             Err(error) if error.is_no_space() => {
                 state.refusal = Some(Refusal::NoSpace(Shortage::WriteFailed(error)));
             }

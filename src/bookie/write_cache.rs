@@ -9,6 +9,7 @@ use crate::entry_log::{BLOCK_SIZE, Block, Span};
 use crate::error::Result;
 use crate::ids::LedgerId;
 use crate::journal::{self, JournalSegment, Position};
+use crate::medium::encode;
 
 // What the disk is charged, at most, besides an entry's own bytes.
 const ENTRY_COST: u64 = 10;
@@ -197,11 +198,10 @@ impl WriteCache {
         let own_changes = generation.changes.len();
         for id in generation.ledgers.keys() {
             if let Some(ledger) = catalog.ledger(*id) {
-                let inode = Change::Inode(ledger.inode, catalog.inode(ledger.inode).cloned());
-                Change::encode_all(
-                    &[Change::Ledger(*id, Some(ledger.clone())), inode],
-                    &mut generation.changes,
-                );
+                encode(&Change::Ledger(*id, Some(ledger.clone())), &mut generation.changes);
+                if let Some(inode) = catalog.inode(ledger.inode) {
+                    encode(&Change::Inode(ledger.inode, Some(inode.clone())), &mut generation.changes);
+                }
             }
         }
         self.frozen.insert(Arc::new(Frozen { generation, own_changes, mark })).clone()

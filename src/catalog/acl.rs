@@ -3,6 +3,8 @@
 //! The owner's, the mask's and the others' rights in an access ACL are those of its file's mode. They are
 //! taken from there whenever the ACL is read, so a `chmod` changes one row, and the two cannot disagree.
 
+use std::fmt;
+
 const VERSION: [u8; 4] = 2u32.to_le_bytes();
 
 // Whom an entry is for.
@@ -25,6 +27,25 @@ struct Entry {
     rights: u16,
     /// It means something only for a `USER` or a `GROUP`.
     id: u32,
+}
+
+/// As `setfacl` takes it.
+impl fmt::Display for Acl {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let show = |entry: &Entry| {
+            let whom = match entry.kind {
+                OWNER => "u:".into(),
+                USER => format!("u:{}", entry.id),
+                OWNING_GROUP => "g:".into(),
+                GROUP => format!("g:{}", entry.id),
+                MASK => "m:".into(),
+                _ => "o:".into(),
+            };
+            let letter = |(bit, letter)| if entry.rights & bit == 0 { '-' } else { letter };
+            format!("{whom}:{}", String::from_iter([(4, 'r'), (2, 'w'), (1, 'x')].map(letter)))
+        };
+        out.write_str(&self.0.iter().map(show).collect::<Vec<_>>().join(","))
+    }
 }
 
 impl Acl {

@@ -49,10 +49,17 @@ fn extension(key: &ExtensionKey, value: &[u8]) -> u64 {
     ROW + encoded(&(key, value))
 }
 
+impl Change {
+    /// The footprint of the row that it sets.
+    pub fn footprint(&self) -> u64 {
+        set_by(self).unwrap_or(0)
+    }
+}
+
 impl Catalog {
     /// What `change` would add to the footprint. It is negative for one that frees room.
     pub fn growth(&self, change: &Change) -> i64 {
-        set_by(change).unwrap_or(0) as i64 - self.replaced_by(change).unwrap_or(0) as i64
+        change.footprint() as i64 - self.replaced_by(change).unwrap_or(0) as i64
     }
 
     /// The footprint of the row that `change` replaces or removes, with the rows that go with it.

@@ -15,6 +15,7 @@ mod file;
 mod footprint;
 pub mod format;
 mod gaps;
+mod history;
 mod lineage;
 mod merge;
 mod name_cursors;
@@ -32,6 +33,7 @@ pub use acl::Acl;
 pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
+pub use history::{Digested, Folded, Head, HistoryAt};
 pub use lineage::KeptEntries;
 pub use name_cursors::{Claim, NameCursor, NameCursorKey, hold};
 pub use names::Names;
@@ -78,6 +80,8 @@ pub struct Catalog {
     former_stays: FormerStays,
     /// The ledgers that only cursors by name keep from being deleted.
     held: BTreeSet<LedgerId>,
+    /// The ledgers of files that have bytes which no digest covers, or no digest at all.
+    undigested: BTreeSet<LedgerId>,
     name_cursor_count: usize,
     inodes_by_user: BTreeMap<u32, u64>,
     cursors_by_user: BTreeMap<u32, usize>,
@@ -90,6 +94,8 @@ struct StoredLedger {
     ledger: Ledger,
     /// The bytes that its blocks take in entry logs.
     stored: u64,
+    /// A digest covers all of it. This spares an append a look at `undigested`.
+    is_digested: bool,
 }
 
 /// Counters by which others can tell that what they worked out from the catalog is out of date.
@@ -105,7 +111,11 @@ pub struct Revisions {
 
 impl Catalog {
     pub fn apply(&mut self, change: Change) {
-        self.totals.footprint = self.totals.footprint.wrapping_add_signed(self.growth(&change));
+        let growth = self.growth(&change);
+        self.totals.footprint = self.totals.footprint.wrapping_add_signed(growth);
+        if change.is_in_history_room() {
+            self.totals.history_footprint = self.totals.history_footprint.wrapping_add_signed(growth);
+        }
         let Some(moved) = paths::ledger_moved_by(&change) else { return self.set_row(change) };
         for stay in self.former_stays_of(moved) {
             self.former_stays.remove(&stay);
@@ -131,6 +141,7 @@ impl Catalog {
             Change::Ledger(id, Some(ledger)) => self.put_ledger(id, ledger),
             Change::Ledger(id, None) => {
                 self.take_ledger(id);
+                self.undigested.remove(&id);
                 self.gaps.remove_all_of(id);
                 self.remove_extensions_of(Owner::Ledger(id));
                 self.revisions.deletions += 1;
@@ -174,8 +185,9 @@ impl Catalog {
         } else if ledger.file != ledger.inode {
             self.rolled_on.insert(ledger.file, id);
         }
-        self.totals.add_ledger(&ledger, stored);
-        self.ledgers.insert(id, Box::new(StoredLedger { ledger, stored }));
+        self.totals.add_ledger(id, &ledger, stored);
+        self.ledgers.insert(id, Box::new(StoredLedger { ledger, stored, is_digested: false }));
+        self.update_undigested(id);
     }
 
     fn take_ledger(&mut self, id: LedgerId) -> Option<Box<StoredLedger>> {
@@ -184,7 +196,7 @@ impl Catalog {
         if self.rolled_on.get(&old.ledger.file) == Some(&id) {
             self.rolled_on.remove(&old.ledger.file);
         }
-        self.totals.remove_ledger(&old.ledger, old.stored);
+        self.totals.remove_ledger(id, &old.ledger, old.stored);
         Some(old)
     }
 
@@ -193,9 +205,9 @@ impl Catalog {
             self.stored_early.insert(id, stored);
             return;
         };
-        self.totals.remove_ledger(&row.ledger, row.stored);
+        self.totals.remove_ledger(id, &row.ledger, row.stored);
         row.stored = stored;
-        self.totals.add_ledger(&row.ledger, row.stored);
+        self.totals.add_ledger(id, &row.ledger, row.stored);
     }
 
     fn set_cursor(&mut self, key: CursorKey, cursor: Option<Cursor>) {
@@ -232,7 +244,14 @@ impl Catalog {
             Some(id) => self.held.remove(&id),
             None => false,
         };
-        set(&mut self.extensions, key, value);
+        let digested = key.digested_ledger();
+        let is_set = value.is_some();
+        let was_set = set(&mut self.extensions, key, value).is_some();
+        if let Some(id) = digested {
+            self.totals.digested_ledgers += u64::from(is_set);
+            self.totals.digested_ledgers -= u64::from(was_set);
+            self.update_undigested(id);
+        }
     }
 
     fn remove_extensions_of(&mut self, owner: Owner) {
@@ -244,9 +263,13 @@ impl Catalog {
 
     /// Accounts for an entry. Returns the time that it is filed under, or `None` if its ledger is unknown.
     pub fn append(&mut self, entry: &EntryHead, len: u64) -> Option<u64> {
-        let ledger = &mut self.ledgers.get_mut(&entry.ledger)?.ledger;
+        let StoredLedger { ledger, is_digested, .. } = &mut **self.ledgers.get_mut(&entry.ledger)?;
+        if std::mem::take(is_digested) {
+            self.undigested.insert(entry.ledger);
+        }
         let size = entry.offset.saturating_add(len);
-        self.totals.bytes = self.totals.bytes.wrapping_add(size).wrapping_sub(ledger.size);
+        let bytes = self.totals.bytes_like(entry.ledger);
+        *bytes = bytes.wrapping_add(size).wrapping_sub(ledger.size);
         ledger.add_entry(entry.id, size, entry.time);
         if let Some(inode) = self.inodes.get_mut(&ledger.inode) {
             inode.mtime = entry.time;
@@ -305,6 +328,7 @@ impl Catalog {
         assert_eq!(self.retired, fresh.retired);
         assert_eq!(self.former_stays, fresh.former_stays);
         assert_eq!(self.held, fresh.held);
+        assert_eq!(self.undigested, fresh.undigested);
         assert_eq!(self.name_cursor_count, fresh.name_cursor_count);
         for (dir, bytes) in &self.log_bytes_by_dir {
             assert_eq!(*bytes, fresh.log_bytes_in(*dir));
@@ -402,8 +426,15 @@ impl Catalog {
         }
     }
 
+    /// The ledgers of files. The history's are its [`Catalog::segments`].
     pub fn ledgers_after(&self, after: LedgerId) -> impl Iterator<Item = (LedgerId, &Ledger)> {
-        self.ledgers.range((Bound::Excluded(after), Bound::Unbounded)).map(|(id, row)| (*id, &row.ledger))
+        let later = self.ledgers.range((Bound::Excluded(after), Bound::Unbounded));
+        later.map(|(id, row)| (*id, &row.ledger)).take_while(|(id, _)| id.segment().is_none())
+    }
+
+    /// The ledgers of files, and then those of the history.
+    pub fn all_ledger_ids(&self) -> impl Iterator<Item = LedgerId> {
+        self.ledgers.keys().copied()
     }
 
     /// The retired ledgers that come after the given one, in order of their files and then their ids.
@@ -477,6 +508,9 @@ impl Catalog {
     }
 
     pub fn describe_ledger(&self, id: LedgerId) -> String {
+        if let Some(number) = id.segment() {
+            return format!(".bookie/history (segment {number})");
+        }
         match self.ledger(id) {
             Some(ledger) => self.describe(ledger.inode),
             None => format!("(deleted:{id})"),

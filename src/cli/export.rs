@@ -26,6 +26,7 @@ pub fn run(args: Args) -> Result<()> {
     );
     ensure!(!dir.exists() || is_empty_dir(&dir), "{shown} is not an empty directory; name a new one");
     let (survey, _) = args.store.survey(Intent::Inspect)?;
+    survey.export_proof(&dir)?;
     let failures = survey.export(&dir, &crate::progress::bar("exporting"))?;
     let problems = [survey.findings, survey.known_losses, failures].concat();
     for line in &problems {

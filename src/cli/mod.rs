@@ -2,12 +2,14 @@
 
 mod ack;
 mod adopt;
+mod attest;
 mod bulk;
 mod check;
 mod cursor;
 mod export;
 mod gc;
 mod grep;
+mod history;
 mod info;
 mod json;
 mod log;
@@ -26,6 +28,7 @@ mod time;
 mod top;
 mod unmount;
 mod unprotect;
+mod verify;
 #[cfg(feature = "cluster")]
 mod volume;
 
@@ -86,6 +89,9 @@ enum Command {
     /// Move a file's ledger to .bookie/retired/, and give the file a new one
     Retire(seal::Args),
     Unprotect(unprotect::Args),
+    History(history::Args),
+    Attest(attest::Args),
+    Verify(verify::Args),
     Check(check::Args),
     Export(export::Args),
     #[cfg(feature = "cluster")]
@@ -99,12 +105,13 @@ enum Command {
 }
 
 impl Command {
-    /// The exit code for an error. `status`, `check` and `grep` use 1 for a finding.
+    /// The exit code for an error. `status`, `check`, `grep` and `verify` use 1 for a finding.
     fn failure_code(&self) -> u8 {
         match self {
             Command::Status(_) => status::UNKNOWN,
             Command::Check(_) => check::FAILED,
             Command::Grep(_) => grep::TROUBLE,
+            Command::Verify(_) => verify::CANNOT_TELL,
             _ => 1,
         }
     }
@@ -116,6 +123,7 @@ impl Command {
             Command::Check(args) => return check::run(args),
             Command::Read(args) => return read::run(args),
             Command::Grep(args) => return grep::run(args),
+            Command::Verify(args) => return verify::run(args),
             Command::Mount(args) => mount::run(args)?,
             Command::Adopt(args) => adopt::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
@@ -131,6 +139,8 @@ impl Command {
             Command::Fence(args) => seal::fence(args)?,
             Command::Retire(args) => seal::retire(args)?,
             Command::Unprotect(args) => unprotect::run(args)?,
+            Command::History(args) => history::run(args)?,
+            Command::Attest(args) => attest::run(args)?,
             Command::Export(args) => export::run(args)?,
             #[cfg(feature = "cluster")]
             Command::Volume(args) => volume::run(args)?,

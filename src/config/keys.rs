@@ -91,6 +91,9 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Live, "major-compaction", major_compaction, ratio, show_ratio),
     key!(Live, "compaction-rate", compaction_rate or "none", |text| rate(text, 1024, MAX_SIZE), show_size),
     key!(Live, "scrub-interval", scrub_interval or "none", interval, show_time),
+    key!(Live, "history-max-age", history_max_age, at_least_a_second, show_time),
+    key!(Live, "history-max-size", history_max_size or "auto", |text| size(text, 64 * KIB, MAX_SIZE), show_size),
+    key!(Live, "attest-interval", attest_interval or "none", at_least_a_second, show_time),
     key!(Live, "max-files-per-user", max_files_per_user or "none", count, show),
     key!(Live, "hide-bookie", hide_bookie, flag, show),
     key!(Live, "metrics-label", metrics_label or "none", label, show),
@@ -102,7 +105,7 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Mount, "ensemble", ensemble or "auto", bookie_count, show),
     key!(Mount, "write-quorum", write_quorum or "auto", bookie_count, show),
     key!(Mount, "ack-quorum", ack_quorum or "auto", bookie_count, show),
-    key!(Mount, "cluster-timeout", cluster_timeout, |text| time(text, Duration::from_secs(1)), show_time),
+    key!(Mount, "cluster-timeout", cluster_timeout, at_least_a_second, show_time),
 ];
 
 pub const PATH_KEYS: &[PathKey] = &[
@@ -136,6 +139,10 @@ fn parts_to_keep(text: &str) -> Result<u64, String> {
 
 fn interval(text: &str) -> Result<Duration, String> {
     time(text, MIN_INTERVAL)
+}
+
+fn at_least_a_second(text: &str) -> Result<Duration, String> {
+    time(text, Duration::from_secs(1))
 }
 
 /// Names match whatever their case, and with `_`, `-` or nothing between the words.

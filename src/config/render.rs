@@ -1,10 +1,21 @@
 //! The settings written out as a config file.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::Settings;
 use super::keys::{KEYS, PATH_KEYS, Scope};
 
 /// The first release refuses these, so they are comments while they have their defaults.
-const NEWER_KEYS: &[&str] = &["fair-share", "max-files-per-user", "metrics-label"];
+const NEWER_KEYS: &[&str] = &[
+    "fair-share",
+    "history-max-age",
+    "history-max-size",
+    "attest-interval",
+    "max-files-per-user",
+    "metrics-label",
+];
+
+type Table = BTreeMap<String, String>;
 
 impl Settings {
     /// The defaults that follow another setting are shown as the values that they come to.
@@ -31,6 +42,33 @@ impl Settings {
             }
         }
         text
+    }
+
+    /// Each setting's value by its name, and each rule on one line by its place, as in `rule 2`.
+    pub fn to_table(&self) -> Table {
+        let mut table = Table::new();
+        for key in KEYS {
+            table.insert(key.name.to_owned(), key.value_in(self));
+        }
+        for key in PATH_KEYS.iter().filter(|key| key.scope == Scope::Live) {
+            table.insert(key.name.to_owned(), key.value_in(&self.policy));
+        }
+        for (number, rule) in (1..).zip(&self.rules) {
+            let mut text = format!("path={}", rule.pattern.as_str());
+            for setting in &rule.settings {
+                text += &format!(" {}={}", setting.key.name, setting.value);
+            }
+            table.insert(format!("rule {number}"), text);
+        }
+        table
+    }
+
+    /// The name, the old value and the new of all that differs between two results of [`Settings::to_table`].
+    pub fn differences(old: &Table, new: &Table) -> Vec<(String, String, String)> {
+        let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+        let value = |table: &Table, name: &String| table.get(name).map_or("none".into(), String::clone);
+        let all = names.into_iter().map(|name| (name.clone(), value(old, name), value(new, name)));
+        all.filter(|(_, old, new)| old != new).collect()
     }
 }
 

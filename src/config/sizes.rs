@@ -15,6 +15,8 @@ pub struct Sizes {
     pub entry_log: u64,
     /// How many spare entry logs each ledger directory keeps.
     pub spare_logs: u64,
+    /// What `history-max-size=auto` comes to.
+    pub history: u64,
 }
 
 impl Sizes {
@@ -30,6 +32,7 @@ impl Sizes {
                 .entry_log_size
                 .unwrap_or_else(|| settings.scaled(ledger_device, 64, MIB, 64 * MIB)),
             spare_logs: 2,
+            history: settings.scaled(ledger_device, 16, 4 * MIB, 4096 * MIB),
         };
         if let Some(reserve) = settings.reserve {
             sizes.spare_logs = reserve.div_ceil(sizes.spare_log());
@@ -49,6 +52,10 @@ impl Sizes {
     /// A little over its room, which one large entry and its table can outgrow.
     pub fn spare_log(&self) -> u64 {
         self.spare_log_room() + 128 * KIB
+    }
+
+    pub fn history_limit(&self, settings: &Settings) -> u64 {
+        settings.history_max_size.unwrap_or(self.history)
     }
 
     /// The room in the catalog that is set aside for a full store, so that logs can still be rotated.

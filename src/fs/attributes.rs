@@ -103,7 +103,7 @@ impl Fs {
                     op.truncate(ino, size)?;
                 }
                 let atime = set.atime.map(|atime| op.keep_birth(ino, atime)).transpose()?;
-                op.update(ino, |inode| SetAttr { atime, ..set }.apply_to(inode))?;
+                op.update_rights(ino, |inode| SetAttr { atime, ..set }.apply_to(inode))?;
                 op.commit(Access::Alter, 0)?;
                 if new_end == Some(0) {
                     op.report_truncation(ino, size_before);

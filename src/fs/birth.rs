@@ -4,8 +4,7 @@
 use std::time::Duration;
 
 use super::op::Op;
-use super::{Attr, Error, Fs, Result};
-use crate::bookie::Denied;
+use super::{Attr, Fs, Result};
 use crate::catalog::{Change, ExtensionKey};
 use crate::format::BIRTH_TIMES;
 use crate::ids::{Ino, Time};
@@ -35,15 +34,11 @@ impl Op<'_> {
         if atime == self.call.now && atime.distance_to(old) < JUST_NOW {
             return Ok(old);
         }
-        match self.fs.bookie.upgrader.require(&BIRTH_TIMES) {
-            Ok(_) => {
-                let mut value = Vec::new();
-                encode(&old, &mut value);
-                self.changes.push(Change::Extension(key(ino), Some(value.into())));
-            }
-            Err(Denied::Wait) => return Err(Error::Wait),
-            // The call matters more than the birth time.
-            Err(Denied::Refused(_)) => {}
+        // The call matters more than the birth time.
+        if self.fs.bookie.upgrader.offer(&BIRTH_TIMES)? {
+            let mut value = Vec::new();
+            encode(&old, &mut value);
+            self.changes.push(Change::Extension(key(ino), Some(value.into())));
         }
         Ok(atime)
     }

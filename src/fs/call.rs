@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::LazyLock;
 
+use nix::unistd::{getegid, geteuid};
+
 use super::table::ReceiptSlot;
 use crate::catalog::{Acl, Inode};
+use crate::history::Author;
 use crate::ids::{OPERATORS, Time};
-use crate::process;
+use crate::process::{self, ProgramNames};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caller {
@@ -18,7 +21,7 @@ pub struct Caller {
 
 /// Whether `uid` is root or the mounting user. No limit on users applies to those.
 pub(super) fn is_operator(uid: u32) -> bool {
-    static MOUNTING_USER: LazyLock<u32> = LazyLock::new(|| nix::unistd::geteuid().as_raw());
+    static MOUNTING_USER: LazyLock<u32> = LazyLock::new(|| geteuid().as_raw());
     uid == 0 || uid == *MOUNTING_USER
 }
 
@@ -77,6 +80,8 @@ pub struct Call {
     pub resent: bool,
     pub caller: Caller,
     pub now: Time,
+    /// When the call is really made, if `now` is in the past, as it is while a directory is adopted.
+    pub backdated_at: Option<Time>,
     /// For a call that makes an inode.
     pub umask: u16,
     pub(super) done: Cell<Option<Done>>,
@@ -92,10 +97,27 @@ pub(super) struct Done {
 
 impl Call {
     pub fn new(request: u64, resent: bool, caller: Caller, now: Time) -> Call {
-        Call { request, resent, caller, now, umask: 0, done: Cell::new(None) }
+        Call { request, resent, caller, now, ..Call::default() }
     }
 
     pub fn internal(now: Time) -> Call {
         Call { now, ..Call::default() }
+    }
+
+    /// For what this process does as a program of its own, such as mounting.
+    pub fn of_this_process(now: Time) -> Call {
+        let caller = Caller { uid: geteuid().as_raw(), gid: getegid().as_raw(), pid: std::process::id() };
+        Call { caller, ..Call::internal(now) }
+    }
+
+    pub(super) fn real_time(&self) -> Time {
+        self.backdated_at.unwrap_or(self.now)
+    }
+
+    /// The kernel gives no pid for a process in a namespace above or beside that of the mount.
+    pub(super) fn author(&self, programs: &mut ProgramNames) -> Author {
+        let Caller { uid, pid, .. } = self.caller;
+        let pid = (pid != 0).then_some(pid);
+        Author { uid: Some(uid), pid, program: pid.map(|pid| programs.of(pid)), cause: None }
     }
 }

@@ -7,7 +7,7 @@ use super::refusals::errno_of_refusal;
 use super::table::{Handle, HandleFlags};
 use super::write_rule::{Situation, gap_before};
 use super::{Call, Error, Forbidden, Fs, HandleId, Limit, Result};
-use crate::bookie::{Append, Denied, Piece, ReadError, ReadPolicy};
+use crate::bookie::{Append, Piece, ReadError, ReadPolicy};
 use crate::catalog::{Change, Ledger, TimeStep};
 use crate::clock::LARGE_STEP;
 use crate::format::TIME_STEPS;
@@ -189,12 +189,9 @@ impl Op<'_> {
         if ledger.last_time.since(self.call.now) < LARGE_STEP {
             return Ok(Vec::new());
         }
-        match self.fs.bookie.upgrader.require(&TIME_STEPS) {
-            Ok(_) => Ok(TimeStep::changes(id, ledger, self.call.now).into()),
-            Err(Denied::Wait) => Err(Error::Wait),
-            // The entry matters more than its time.
-            Err(Denied::Refused(_)) => Ok(Vec::new()),
-        }
+        // The entry matters more than its time.
+        let is_listed = self.fs.bookie.upgrader.offer(&TIME_STEPS)?;
+        Ok(if is_listed { TimeStep::changes(id, ledger, self.call.now).into() } else { Vec::new() })
     }
 
     /// `None` if the write would overwrite.
@@ -218,7 +215,7 @@ impl Op<'_> {
         if mode == without_privileges(mode) {
             return Ok(());
         }
-        self.update(ino, |inode| inode.mode = without_privileges(mode))?;
+        self.update_rights(ino, |inode| inode.mode = without_privileges(mode))?;
         self.commit_step(Access::Alter)
     }
 }

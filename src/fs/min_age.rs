@@ -10,6 +10,7 @@ use super::op::{Op, Subject};
 use super::{Call, Forbidden, Fs, Invalid, Result};
 use crate::catalog::Ledger;
 use crate::events::Kind;
+use crate::history::Event;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
 use crate::text;
@@ -36,6 +37,7 @@ impl Fs {
                 }
                 ledger.set_protection(ledger.min_age(), true);
                 op.set_ledger(id, ledger.clone());
+                op.record_on_inode(Event::Unprotect { reason: reason.into() }, ino);
                 op.commit(Access::Free, 0)?;
             }
             Ok(Some((id, ledger.size)))

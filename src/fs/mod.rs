@@ -12,6 +12,7 @@ mod call;
 mod error;
 mod extensions;
 mod files;
+mod history;
 mod holdings;
 mod in_place;
 mod min_age;
@@ -47,6 +48,7 @@ pub use attributes::{Attr, SetAttr};
 pub use call::{Call, Caller};
 pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
 pub use files::Write;
+pub use history::Zeros;
 pub use holdings::{Holding, Holdings};
 pub use in_place::InPlaceWrite;
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};
@@ -62,6 +64,7 @@ pub use table::{HandleId, Table};
 pub use xattrs::{Precondition, check_xattrs};
 
 use self::activity::Activity;
+use self::history::{History, Receipts};
 use self::in_place::InPlaceFiles;
 use self::open_files::OpenFiles;
 use self::quota::Accounts;
@@ -88,12 +91,14 @@ pub struct Fs {
     /// The mount was made by a bookiefs that had none.
     pub kernel_ignores_acls: AtomicBool,
     pub notices: Notices,
+    pub receipts: Receipts,
     pub refusals: Refusals,
     pub table: Table,
     /// The file that records each use of `unprotect`. Unlike the events and the log, nothing pushes those out.
     pub unprotected_log: OnceLock<PathBuf>,
     files: Mutex<OpenFiles>,
     accounts: Mutex<Accounts>,
+    history: Mutex<History>,
     activity: Mutex<Activity>,
     in_place: InPlaceFiles,
     /// By ledger, the refused writes that are not in its row yet.
@@ -110,11 +115,13 @@ impl Fs {
             kernel: OnceLock::new(),
             kernel_ignores_acls: AtomicBool::new(false),
             notices: Notices::default(),
+            receipts: Receipts::default(),
             refusals: Refusals::default(),
             table,
             unprotected_log: OnceLock::new(),
             files,
             accounts: Mutex::new(Rank::Accounts, Accounts::default()),
+            history: Mutex::new(Rank::History, History::default()),
             activity: Mutex::new(Rank::Leaf, Activity::default()),
             in_place: InPlaceFiles::new(in_place),
             unsaved_refusals: Mutex::new(Rank::Leaf, BTreeMap::new()),
@@ -129,7 +136,8 @@ impl Fs {
         Ok(())
     }
 
-    pub fn reconfigure(&self, settings: Settings) {
+    pub fn reconfigure(&self, call: &Call, settings: Settings) {
+        self.record_settings(call, &settings);
         let has_other_quotas = settings.quota_rules() != self.bookie.context.settings().quota_rules();
         self.bookie.reconfigure(settings);
         self.files.lock().forget_policies();

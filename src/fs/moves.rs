@@ -88,8 +88,10 @@ impl Op<'_> {
     }
 
     fn new_move_id(&self) -> Result<Option<u64>> {
-        let listed = self.fs.bookie.upgrader.require(&FORMER_PATHS).map_err(Error::from);
-        match listed.and_then(|_| self.new_id()) {
+        if !self.fs.bookie.upgrader.offer(&FORMER_PATHS)? {
+            return Ok(None);
+        }
+        match self.new_id() {
             Ok(id) => Ok(Some(id)),
             Err(Error::Refused(_)) => Ok(None),
             Err(error) => Err(error),

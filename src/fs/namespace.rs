@@ -4,6 +4,7 @@ use super::op::{Op, Subject};
 use super::{Attr, Call, Error, Forbidden, Fs, Invalid, Limit, Result};
 use crate::catalog::{Body, Change, Inode, Ledger};
 use crate::config::OnDelete;
+use crate::history::{Event, RecordedPath};
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
 
@@ -103,6 +104,7 @@ impl Fs {
                 if op.has_past(&path) {
                     op.note_move(ino, &op.catalog.path(ino).unwrap_or_default())?;
                 }
+                op.record_on_inode(Event::Link { to: RecordedPath::new(&path) }, ino);
                 op.update(ino, |inode| inode.links += 1)?;
                 op.set_name(dir, name, Some(ino))?;
                 op.commit(Access::Alter, 0)?;
@@ -157,6 +159,7 @@ impl Fs {
                 // Nobody has asked for this file to be deleted, so no setting makes a rename delete it.
                 op.lose_name(replaced, new_dir, new_name, OnDelete::Retire)?;
             }
+            op.record(Event::Rename { to: RecordedPath::new(&new_path) }, ino, &old_path);
             op.commit(Access::Alter, 0)?;
             for ino in regrouped {
                 op.recount(ino);
@@ -233,6 +236,7 @@ impl Op<'_> {
         self.changes.push(Change::Inode(ino, Some(inode)));
         self.add_xattrs(ino, acls);
         self.set_name(dir, name, Some(ino))?;
+        self.record(Event::Create, ino, &self.catalog.path_in(dir, name));
         self.commit(Access::Alter, ino.0)?;
         self.meter_birth(dir, ino);
         Ok(ino)

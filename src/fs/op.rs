@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::call::{Done, is_operator};
+use super::history::Draft;
 use super::open_files::OpenFiles;
 use super::quota::Accounts;
 use super::refusals::errno_of_refusal;
@@ -34,6 +35,8 @@ pub(super) struct Op<'a> {
     pub accounts: MutexGuard<'a, Accounts>,
     /// Staged, and not yet visible in the catalog.
     pub changes: Vec<Change>,
+    /// What the history is to say of them.
+    pub records: Vec<Draft>,
     /// The poll tokens of the readers to wake once the lock is let go.
     readers_to_wake: Vec<u64>,
 }
@@ -50,6 +53,7 @@ impl Fs {
             files,
             accounts: self.accounts.lock(),
             changes: Vec::new(),
+            records: Vec::new(),
             readers_to_wake: Vec::new(),
         };
         let outcome = work(&mut op);
@@ -135,6 +139,26 @@ impl Op<'_> {
         self.changes.push(Change::Ledger(id, Some(ledger)));
     }
 
+    pub fn staged_inode(&self, ino: Ino) -> Option<Inode> {
+        self.changes.iter().find_map(|change| match change {
+            Change::Inode(other, inode) if *other == ino => inode.clone(),
+            _ => None,
+        })
+    }
+
+    /// As [`Op::update`], for a change that may be one of owner or mode.
+    pub fn update_rights(&mut self, ino: Ino, change: impl FnOnce(&mut Inode)) -> Result<()> {
+        let old = self.fs.inode(ino)?;
+        self.update(ino, change)?;
+        self.record_rights(ino, &old, &self.staged_inode(ino).ok_or(Error::Stale)?);
+        Ok(())
+    }
+
+    pub fn discard_staged(&mut self) {
+        self.changes.clear();
+        self.records.clear();
+    }
+
     /// The ledger that `ino` shows, with what is staged for it.
     pub fn staged_ledger_of(&self, ino: Ino) -> Option<(LedgerId, Ledger)> {
         let (id, committed) = self.catalog.ledger_of(ino)?;
@@ -214,8 +238,9 @@ impl Op<'_> {
     }
 
     fn commit_with(&mut self, commit: impl FnOnce(&mut Op, Vec<Change>) -> Result<()>) -> Result<()> {
-        let changes = std::mem::take(&mut self.changes);
+        let mut changes = std::mem::take(&mut self.changes);
         let changed = self.inodes_to_recount(&changes);
+        self.add_records_to(&mut changes)?;
         commit(self, changes)?;
         for ino in changed {
             self.recount(ino);

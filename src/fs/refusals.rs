@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 
 use super::{Call, Error, Fs, HandleId, Invalid, Limit};
-use crate::events::Kind;
 use crate::ids::Ino;
 use crate::space::Refusal;
 
@@ -75,7 +74,7 @@ impl Fs {
         if let Some(last) = last
             && (last.handle, last.errno) == (handle, errno)
             && last.when.elapsed() < REPEAT
-            && self.bookie.context.events.repeat(Kind::Refused, &last.topic)
+            && self.bookie.context.events.repeat_refusal(&last.topic)
         {
             return;
         }
@@ -111,7 +110,7 @@ impl Fs {
     fn record_refusal(&self, call: &Call, errno: &str, what: &str, error: &Error) -> String {
         let topic = format!("{errno}: {what} by {}", call.caller.program());
         let text = format!("{topic} ({}): {error}", call.caller);
-        self.bookie.context.events.fold(Kind::Refused, topic.clone(), text);
+        self.bookie.context.events.fold_refusal(call.caller.uid, topic.clone(), text);
         topic
     }
 }

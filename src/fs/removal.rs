@@ -52,6 +52,7 @@ impl Op<'_> {
         let inode = self.fs.inode(ino)?;
         if inode.is_dir() {
             self.update(dir, |dir| dir.links -= 1)?;
+            self.record_removal(ino, dir, name);
             self.delete(ino);
             return Ok(());
         }
@@ -59,16 +60,17 @@ impl Op<'_> {
         if inode.links == 1 {
             if let Some((id, ledger)) = self.catalog.ledger_of(ino) {
                 if on_delete == OnDelete::Retire && (ledger.size > 0 || self.files.has_writers(ino)) {
-                    return self.retire_with_inode(ino, &path);
+                    return self.retire_with_inode(ino, &path).map(drop);
                 }
                 self.check_min_age(id, &ledger, self.work_out_policy(ino).min_age)?;
                 if dir != Ino::RETIRED && self.is_awaited_by_name(id, &ledger) {
                     self.changes.push(hold(id));
-                    return self.retire_with_inode(ino, &path);
+                    return self.retire_with_inode(ino, &path).map(drop);
                 }
                 self.count_as_missed(id)?;
             }
             if !self.files.is_open(ino) {
+                self.record_removal(ino, dir, name);
                 self.delete(ino);
                 return Ok(());
             }
@@ -79,6 +81,7 @@ impl Op<'_> {
             // An unlink is never refused, so in a full store only a path that is known as a log's gets the row.
             self.note_move(ino, &path)?;
         }
+        self.record_removal(ino, dir, name);
         self.keep_min_age(ino, self.policy_of_name(dir, name).min_age);
         self.update(ino, |inode| inode.links = inode.links.saturating_sub(1))
     }
@@ -111,7 +114,7 @@ impl Op<'_> {
             .ledger_of(ino)
             .is_some_and(|(id, ledger)| !ledger.is_draft() && self.is_protected(id, &ledger))
         {
-            self.retire_with_inode(ino, UNLINKED)?;
+            self.retire_with_inode(ino, UNLINKED)?.caused_by("min-age");
         } else {
             self.delete(ino);
         }

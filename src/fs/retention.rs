@@ -25,12 +25,24 @@ pub(super) enum Reason {
     Read,
 }
 
+impl Reason {
+    /// As the history names it.
+    fn setting(self) -> String {
+        match self {
+            Reason::MaxAge(limit) => format!("max-age={}", show_time(limit)),
+            Reason::RetiredMaxAge(limit) => format!("retired-max-age={}", show_time(limit)),
+            Reason::RollKeep(parts) => format!("roll-keep={parts}"),
+            Reason::CleanThreshold => "clean-threshold".into(),
+            Reason::Read => "on-delete=delete".into(),
+        }
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Reason::MaxAge(limit) => write!(out, "past max-age={}", show_time(*limit)),
-            Reason::RetiredMaxAge(limit) => write!(out, "past retired-max-age={}", show_time(*limit)),
-            Reason::RollKeep(parts) => write!(out, "beyond roll-keep={parts}"),
+            Reason::MaxAge(_) | Reason::RetiredMaxAge(_) => write!(out, "past {}", self.setting()),
+            Reason::RollKeep(_) => write!(out, "beyond {}", self.setting()),
             Reason::Read => out.write_str("it was unlinked earlier, and its cursors by name have read it"),
             Reason::CleanThreshold => out.write_str("the disk is above clean-threshold"),
         }
@@ -183,7 +195,7 @@ impl Op<'_> {
         {
             self.fs.bookie.context.events.record(Kind::Deleted, deletion.event);
         }
-        self.changes.clear();
+        self.discard_staged();
     }
 
     /// For a ledger that has `newer` ones from its path: why it goes, unless something keeps it.
@@ -216,16 +228,17 @@ impl Op<'_> {
             changed_inodes: self.catalog.names_of(ino).iter().map(|(dir, _)| *dir).chain([ino]).collect(),
             stored_bytes: self.catalog.stored(id),
         };
-        self.delete_for_good(id, ledger)?;
+        self.delete_for_good(id, ledger, &reason.setting())?;
         Ok(deletion)
     }
 
-    /// Each name goes in a record of its own, as there can be more than one record holds.
-    pub(super) fn delete_for_good(&mut self, id: LedgerId, ledger: &Ledger) -> Result<()> {
+    /// Each name goes in a record of its own, as there can be more than one record holds. `cause` is a setting.
+    pub(super) fn delete_for_good(&mut self, id: LedgerId, ledger: &Ledger, cause: &str) -> Result<()> {
         let ino = ledger.inode;
         self.count_as_missed(id)?;
         let mut names = self.catalog.names_of(ino);
         while let Some((dir, name)) = names.pop() {
+            self.record_removal(ino, dir, &name).caused_by(cause);
             self.set_name(dir, &name, None)?;
             if names.is_empty() && !self.files.is_open(ino) {
                 self.delete(ino);

@@ -1,10 +1,12 @@
 //! Retirement: a ledger leaves its name, whole and in one step, for `.bookie/retired/`.
 
+use super::history::Draft;
 use super::op::{Op, Subject};
 use super::roll::is_where_it_rolled;
 use super::{Call, Forbidden, Fs, MAX_NAME, Result};
 use crate::catalog::{Body, Change, Inode, Ledger, UNLINKED};
 use crate::events::Kind;
+use crate::history::{Event, RecordedPath};
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
 use crate::text;
@@ -48,7 +50,8 @@ impl Op<'_> {
     pub(super) fn start_new_ledger(&mut self, ino: Ino) -> Result<()> {
         self.admit_new_ledger(ino, 0)?;
         let successor = self.new_successor(ino)?;
-        self.retire_ledger(ino, &successor)
+        self.retire_ledger(ino, &successor, |to| Event::Retire { to, successor: Some(successor.id) })
+            .map(drop)
     }
 
     pub(super) fn new_successor(&self, ino: Ino) -> Result<Successor> {
@@ -60,8 +63,13 @@ impl Op<'_> {
     }
 
     /// Stages the ledger's move to a new inode in `retired/`. The file keeps its inode, and with it
-    /// its names, readers and writers.
-    pub(super) fn retire_ledger(&mut self, ino: Ino, successor: &Successor) -> Result<()> {
+    /// its names, readers and writers. `event` is given the ledger's new path.
+    pub(super) fn retire_ledger(
+        &mut self,
+        ino: Ino,
+        successor: &Successor,
+        event: impl FnOnce(RecordedPath) -> Event,
+    ) -> Result<&mut Draft> {
         let inode = self.fs.inode(ino)?;
         let (old_id, mut old) = self.fs.ledger(ino)?;
         if inode.links > 1 {
@@ -74,30 +82,34 @@ impl Op<'_> {
         self.copy_birth(ino, successor.ino);
         self.add_xattrs(successor.ino, self.catalog.xattrs(ino));
         self.set_ledger(successor.id, successor.ledger.clone());
-        self.file_as_retired(old_id, Ledger { inode: successor.ino, ..old }, &path)?;
+        let to = self.file_as_retired(old_id, Ledger { inode: successor.ino, ..old }, &path)?;
         self.update(ino, |inode| inode.body = Body::File(successor.id))?;
-        self.touch(ino)
+        self.touch(ino)?;
+        Ok(self.record(event(to), ino, &path))
     }
 
     /// Stages the move of a file that loses its last name. Its open handles move along, as after
     /// any rename, so a writer that has not noticed loses nothing.
-    pub(super) fn retire_with_inode(&mut self, ino: Ino, path: &[u8]) -> Result<()> {
+    pub(super) fn retire_with_inode(&mut self, ino: Ino, path: &[u8]) -> Result<&mut Draft> {
         let (id, ledger) = self.fs.ledger(ino)?;
         // A rolled file is known by the path that it rolled from, which says nothing of who could reach it elsewhere.
         let has_moved = ledger.retired_from().is_some_and(|former| !is_where_it_rolled(path, former));
-        self.file_as_retired(id, ledger, path)?;
+        let to = self.file_as_retired(id, ledger, path)?;
         self.update(ino, |inode| {
             inode.links = 1;
             if has_moved {
                 inode.mode &= !0o077;
             }
-        })
+        })?;
+        Ok(self.record(Event::Retire { to, successor: None }, ino, path))
     }
 
-    fn file_as_retired(&mut self, id: LedgerId, ledger: Ledger, path: &[u8]) -> Result<()> {
-        self.set_name(Ino::RETIRED, &retired_name(path, id), Some(ledger.inode))?;
+    /// Returns the path that the ledger gets.
+    fn file_as_retired(&mut self, id: LedgerId, ledger: Ledger, path: &[u8]) -> Result<RecordedPath> {
+        let name = retired_name(path, id);
+        self.set_name(Ino::RETIRED, &name, Some(ledger.inode))?;
         self.end_stay(id, ledger, path);
-        Ok(())
+        Ok(RecordedPath::new(&self.catalog.path_in(Ino::RETIRED, &name)))
     }
 
     /// Stages a ledger as retired from `path`. One that has rolled keeps the path that it rolled from.

@@ -140,10 +140,14 @@ impl Receipt for NewReceipt<'_> {
 pub struct Table(Arc<SharedWords>);
 
 impl Table {
+    /// What the table takes of its file. The worker keeps its events beyond that.
+    pub const BYTES: u64 =
+        ((HEADER_WORDS + SLOTS * (HANDLE_WORDS + RECEIPT_WORDS)) * size_of::<u64>()) as u64;
+
     /// The memory for a new mount. Pages cost nothing until they are used.
     pub fn create() -> io::Result<File> {
         let file = File::from(memfd_create("bookiefs-handles", MFdFlags::MFD_CLOEXEC)?);
-        file.set_len(((HEADER_WORDS + SLOTS * (HANDLE_WORDS + RECEIPT_WORDS)) * size_of::<u64>()) as u64)?;
+        file.set_len(Table::BYTES)?;
         Ok(file)
     }
 

@@ -7,6 +7,7 @@ use super::{Call, Error, Fs, Invalid, Limit, Result, Unsupported};
 use crate::catalog::{
     ACCESS_ACL, Acl, Body, Change, DEFAULT_ACL, ExtensionKey, Inode, Name, Xattr, feature_of_xattr, is_acl,
 };
+use crate::history::{Event, bounded};
 use crate::ids::Ino;
 use crate::space::Access;
 
@@ -133,12 +134,27 @@ impl Op<'_> {
         self.fs.bookie.upgrader.require(&feature_of_xattr(name))?;
         self.admit_xattrs(ino, bytes_of(&xattrs))?;
         self.add_xattrs(ino, vec![(name.into(), value.into())]);
+        self.record_if_acl(ino, name, Some(value));
         Ok(())
     }
 
     fn remove_xattr(&mut self, ino: Ino, name: &[u8]) {
         if self.catalog.xattr(ino, name).is_some() {
             self.changes.push(Change::Extension(ExtensionKey::of_xattr(ino, name), None));
+            self.record_if_acl(ino, name, None);
+        }
+    }
+
+    fn record_if_acl(&mut self, ino: Ino, name: &[u8], value: Option<&[u8]>) {
+        if !is_acl(name) {
+            return;
+        }
+        let [old, new] = [self.catalog.acl(ino, name), value.and_then(Acl::decode)];
+        if old != new {
+            let show =
+                |acl: Option<Acl>| acl.map_or("none".into(), |acl| bounded(&acl.to_string()).to_owned());
+            let acl = if name == ACCESS_ACL { "access" } else { "default" }.into();
+            self.record_on_inode(Event::Acl { acl, old: show(old), new: show(new) }, ino);
         }
     }
 
@@ -149,7 +165,7 @@ impl Op<'_> {
             self.remove_xattr(ino, ACCESS_ACL);
         }
         let caller = self.call.caller;
-        self.update(ino, |inode| {
+        self.update_rights(ino, |inode| {
             inode.mode = acl.set_in(inode.mode);
             let setgid = libc::S_ISGID as u16;
             if inode.mode & setgid != 0 && caller.uid != 0 && !caller.is_in_group(inode.gid) {

@@ -42,6 +42,9 @@ impl Adapter {
         if let Some(file) = report::File::at(ino) {
             return self.open_report(call, file, mode, reply);
         }
+        if report::history::start_of(ino).is_some() {
+            return self.open_history(call, mode, reply);
+        }
         if let Some(ledger) = bulk::ledger_of(ino) {
             return self.open_block_file(&call, ledger, mode, reply);
         }
@@ -99,6 +102,9 @@ impl Adapter {
         if let Some(file) = report::File::at(read.ino) {
             return self.read_report(call, file, read, reply);
         }
+        if let Some(start) = report::history::start_of(read.ino) {
+            return self.read_history(&call, start, read, reply);
+        }
         if let Some(ledger) = bulk::ledger_of(read.ino) {
             return self.read_block_file(&call, ledger, read, reply);
         }
@@ -137,6 +143,11 @@ impl Adapter {
         reply: ReplyLseek,
     ) -> Handled {
         let seeks_hole = whence == libc::SEEK_HOLE;
+        if report::history::start_of(ino).is_some() {
+            let size = self.reports.attr(ino).map_or(0, |attr| attr.size);
+            let found = if seeks_hole { size } else { offset };
+            return answer_seek(reply, if offset < size { Ok(found) } else { Err(Error::NoMoreData) });
+        }
         if self.fs.is_in_place(ino) {
             let whence = if seeks_hole { Whence::SeekHole } else { Whence::SeekData };
             return self.seek_in_place(call, ino, offset, whence, reply);

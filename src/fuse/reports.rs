@@ -81,8 +81,7 @@ impl Adapter {
 
     pub(super) fn list_reports(&self, after: u64, mut add: impl FnMut(Listed) -> bool) -> fs::Result<()> {
         let dots = [(".", report::DIR), ("..", Ino::ROOT)];
-        let files = self.reports.files().map(|file| (file.name(), file.ino()));
-        for (position, (name, ino)) in (1..).zip(dots.into_iter().chain(files)) {
+        for (position, (name, ino)) in (1..).zip(dots.into_iter().chain(self.reports.files())) {
             if position > after
                 && !add(Listed { position, name: name.as_bytes(), attr: self.attr(&Call::default(), ino)? })
             {
@@ -124,6 +123,29 @@ impl Adapter {
             };
             let rest = text.as_bytes().get(read.offset as usize..).unwrap_or_default();
             reply.data(&rest[..rest.len().min(read.size as usize)]);
+        })
+    }
+
+    pub(super) fn open_history(&self, call: Call, mode: OpenMode, reply: ReplyOpen) -> Handled {
+        if mode.write || mode.truncate {
+            reply.error(self.refuse_change_to_reports(&call).into());
+            return Handled::Answered;
+        }
+        let fs = self.fs.clone();
+        self.lanes.reads.run(call.caller.account(), move || match fs.open_history(&call) {
+            Ok(()) => reply.opened(FileHandle(call.request), DIRECT),
+            Err(error) => reply.error(error.into()),
+        })
+    }
+
+    /// The file starts at the position `start` of the history.
+    pub(super) fn read_history(&self, call: &Call, start: u64, read: Read, reply: ReplyData) -> Handled {
+        let fs = self.fs.clone();
+        self.lanes.reads.run(call.caller.account(), move || {
+            match fs.read_history(start.saturating_add(read.offset), read.size as usize) {
+                Ok(bytes) => reply.data(&bytes),
+                Err(error) => reply.error(error.into()),
+            }
         })
     }
 

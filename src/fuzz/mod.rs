@@ -4,6 +4,7 @@
 //! checked. Beyond that each target asserts what a wrong decoder would get wrong. Random bytes never
 //! pass a checksum, so the targets also add one, or use the bytes as content for the real encoder.
 
+mod history;
 mod requests;
 mod search;
 mod stored;
@@ -22,6 +23,8 @@ const TARGETS: &[(&str, Target)] = &[
     ("filter", search::filter),
     ("frames", search::frames),
     ("pattern", search::pattern),
+    ("history", history::history),
+    ("receipt", history::receipt),
     ("cookie", stored::cookie),
     #[cfg(feature = "cluster")]
     ("bookkeeper", crate::bookkeeper::decode_all_ways),

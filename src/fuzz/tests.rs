@@ -21,6 +21,16 @@ id = "77e55044-10b1-426f-9247-bb680e5fe0c8"
 path = "index"
 "#;
 
+const HISTORY: &str = r#"{"segment":1,"time":"2026-12-29T09:00:00.000Z","event":"segment","store":"67e55044-10b1-426f-9247-bb680e5fe0c8"}
+{"segment":1,"time":"2026-12-29T09:00:00.000Z","event":"digest","length":9,"sha256":"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855","path":"d/a","ledger":9,"size":9}
+{"segment":1,"time":"2026-12-29T09:00:00.000Z","event":"rename","to":"e","path":"d","type":"directory","uid":0}
+{"segment":1,"time":"2026-12-29T09:00:00.000Z","event":"folding","up_to":"important","uid":9}
+{"segment":1,"time":"2026-12-29T09:00:00.000Z","event":"retire","to":"r","path":"e/a","ledger":9,"protected":true}
+{"segment":1,"time":"2026-12-29T09:00:00.000Z","event":"delete","path":"r","ledger":9,"cause":"max-age=1s"}
+{"segment":9,"time":"2026-12-29T09:00:00.000Z","event":"repair","findings":1,"lost_records":true}
+"#;
+const RECEIPT: &str = r#"a log: {"store":"67e55044-10b1-426f-9247-bb680e5fe0c8","time":"2026-12-29T09:00:00.000Z","segment":1,"length":9,"sha256":"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"}"#;
+
 fn first_segment(disk: &Sim, kind: Kind) -> Vec<u8> {
     let file = disk.open(disk.list_of(kind).unwrap()[0]).unwrap();
     file.read(0, file.size().unwrap()).unwrap()
@@ -53,6 +63,8 @@ fn samples(target: &str, disk: &Sim) -> Vec<Vec<u8>> {
             "(error|10\\.0\\.0\\.1) +kelvin\nan error  \u{212a}elvin\n10.0.0.1 kelvin.\nERROR kelvins",
             "^a*bcdef\\b.?[gG]hijk$\nbcdef ghijk\naabcdef-Ghijk\n\nbcdef\nghijk",
         ]),
+        "history" => texts(&[HISTORY]),
+        "receipt" => texts(&[RECEIPT]),
         "cookie" => texts(&[COOKIE]),
         "bookkeeper" => texts(&[
             "BookieMetadataFormatVersion\t3\n\x17\x08\x01\x10\x01\x18\0\x20\0\x28\x01\x32\x05\x0a\x01b\x10\0\x38\x03\x48\x01\x60\x01",

@@ -22,6 +22,8 @@ pub enum Rank {
     Files,
     /// What each group with a quota holds.
     Accounts,
+    /// What the history keeps in memory.
+    History,
     /// Held through a garbage collection.
     Compactor,
     /// Held while an entry log's filters are written or deleted.

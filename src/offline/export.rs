@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
-use std::io;
+use std::io::{self, BufWriter};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
@@ -94,6 +94,22 @@ impl Survey {
             fs::write(&table, self.former_paths()).during(Action::Write, &table)?;
         }
         Ok(tops)
+    }
+
+    /// Adds to an export what `verify` needs: the history, and where each ledger is.
+    pub fn export_proof(&self, target: &Path) -> Result<()> {
+        let Some(head) = self.catalog.history_head() else { return Ok(()) };
+        create_private_dirs(&target.join(".bookie"))?;
+        let mut table = String::from("id path\n");
+        for (id, ledger) in self.catalog.ledgers_after(LedgerId(0)) {
+            table += &format!("{id} {}\n", self.catalog.describe(ledger.inode));
+        }
+        let path = target.join(".bookie/ledgers");
+        fs::write(&path, table).during(Action::Write, &path)?;
+        let path = target.join(crate::history::PATH);
+        let written =
+            File::create(&path).and_then(|file| self.export_history(&head, &mut BufWriter::new(file)));
+        written.during(Action::Write, &path)
     }
 
     /// A row for each retired ledger and rolled file.

@@ -24,6 +24,11 @@ pub(super) fn private_inode(body: Body) -> Inode {
     Inode::new(body, mode, geteuid().as_raw(), getegid().as_raw(), Time::now())
 }
 
+/// Stands in for the row of a ledger that has entries. A file's first ledger shares its number.
+pub(super) fn stand_in_ledger(id: LedgerId) -> Ledger {
+    Ledger::new(if id.segment().is_some() { Ino::HISTORY } else { Ino(id.0) })
+}
+
 fn is_private_dir(inode: &Inode) -> bool {
     inode.is_dir() && inode.mode == 0o700 && inode.uid == geteuid().as_raw()
 }
@@ -36,7 +41,12 @@ fn is_legal_name(name: &[u8]) -> bool {
 impl Survey {
     pub(super) fn mend(&mut self) {
         if !self.findings.is_empty() {
-            let ids = self.blocks.keys().map(|id| id.0).chain(self.catalog.inodes().map(|(ino, _)| ino.0));
+            let ids = self
+                .blocks
+                .keys()
+                .filter(|id| id.segment().is_none())
+                .map(|id| id.0)
+                .chain(self.catalog.inodes().map(|(ino, _)| ino.0));
             let highest = ids.fold(self.catalog.id_limit(), u64::max);
             self.catalog.apply(Change::IdLimit(highest.saturating_add(ID_MARGIN)));
         }
@@ -44,9 +54,10 @@ impl Survey {
         self.mend_inodes();
         self.mend_names();
         self.mend_cursors();
-        for (id, bytes) in lost {
-            self.findings.push(self.describe_loss(id, bytes));
+        for (id, bytes) in &lost {
+            self.findings.push(self.describe_loss(*id, bytes.clone()));
         }
+        self.losses = lost;
     }
 
     /// The ids of entries that were lost from a file's end will be used again, and must be delivered then.
@@ -86,7 +97,7 @@ impl Survey {
     fn mend_ledgers(&mut self) -> Vec<(LedgerId, Range<u64>)> {
         let mut lost = Vec::new();
         for id in self.ledger_ids() {
-            let mut ledger = self.catalog.ledger(id).cloned().unwrap_or_else(|| Ledger::new(Ino(id.0)));
+            let mut ledger = self.catalog.ledger(id).cloned().unwrap_or_else(|| stand_in_ledger(id));
             let spans: Vec<_> = self.sources(id).iter().map(|source| *source.span()).collect();
             if let Some(first) = spans.first()
                 && first.offset == 0

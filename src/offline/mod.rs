@@ -7,6 +7,7 @@ mod blocks;
 mod export;
 mod features;
 mod filters;
+mod history;
 mod in_place;
 mod mend;
 mod records;
@@ -36,6 +37,8 @@ pub struct Survey {
     /// The bytes that an earlier repair found lost: a sentence for each range.
     pub known_losses: Vec<String>,
     pub catalog: Catalog,
+    /// The bytes that this survey has found lost.
+    losses: Vec<(LedgerId, Range<u64>)>,
     /// By ledger: intact blocks, in order, none overlapping another.
     blocks: BTreeMap<LedgerId, Vec<Source>>,
     /// Absent if a volume is read through a STORE that does not exist.
@@ -65,6 +68,7 @@ impl Survey {
             notes: Vec::new(),
             known_losses: Vec::new(),
             catalog: Catalog::default(),
+            losses: Vec::new(),
             blocks: BTreeMap::new(),
             damaged: BTreeSet::new(),
             catalog_is_suspect: false,
@@ -81,6 +85,7 @@ impl Survey {
         // Mending adds the gaps for what is lost only now, and settles the names.
         let lost_before = survey.lost_ranges();
         survey.mend();
+        survey.check_history()?;
         survey.verify_digests()?;
         for (ledger, bytes) in lost_before {
             let loss = survey.describe_loss(ledger, bytes);
@@ -96,8 +101,7 @@ impl Survey {
 
     /// The ledgers that have a row, and those that have only blocks.
     fn ledger_ids(&self) -> BTreeSet<LedgerId> {
-        let listed = self.catalog.ledgers_after(LedgerId(0)).map(|(id, _)| id);
-        listed.chain(self.blocks.keys().copied()).collect()
+        self.catalog.all_ledger_ids().chain(self.blocks.keys().copied()).collect()
     }
 
     /// The gaps that the catalog has for lost bytes.

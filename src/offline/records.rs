@@ -2,10 +2,10 @@
 
 use super::Survey;
 use super::blocks::Source;
-use crate::catalog::{CatalogFile, Change, Ledger};
+use super::mend::stand_in_ledger;
+use crate::catalog::{CatalogFile, Change};
 use crate::entry_log::{Block, Span};
 use crate::error::{Error, Result};
-use crate::ids::Ino;
 use crate::journal::format::{Kind as RecordKind, Record};
 use crate::journal::{self, JournalSegment, Position};
 use crate::medium::{Kind, Medium, SegmentId};
@@ -104,7 +104,7 @@ impl Survey {
             self.findings
                 .push(format!("the journal has entries for ledger {}, which does not exist", head.ledger));
             self.deleted.remove(&head.ledger);
-            self.catalog.apply(Change::Ledger(head.ledger, Some(Ledger::new(Ino(head.ledger.0)))));
+            self.catalog.apply(Change::Ledger(head.ledger, Some(stand_in_ledger(head.ledger))));
         }
         let time = self.catalog.append(&head, record.data.len() as u64).expect("the ledger exists by now");
         let span = Span::of_entry(&head, record.data, time);

@@ -20,6 +20,7 @@ impl Survey {
         self.medium = self.store.medium().clone();
         let set_aside = self.damaged.iter().map(|id| self.medium.set_aside(*id)).collect::<Result<_>>()?;
         if !self.findings.is_empty() {
+            self.record_repair()?;
             self.rewrite(&bookie::sizes(&settings, &*self.medium))?;
         }
         let index_dir = self.store.index_dir();
@@ -63,7 +64,7 @@ impl Survey {
     fn store_loose_blocks(&mut self, sizes: &Sizes) -> Result<()> {
         let medium = self.medium.clone();
         let mut new_logs = NewLogs::new(&*medium, sizes.entry_log, self.catalog.next_log());
-        let ledgers: Vec<LedgerId> = self.catalog.ledgers_after(LedgerId(0)).map(|(id, _)| id).collect();
+        let ledgers: Vec<LedgerId> = self.catalog.all_ledger_ids().collect();
         for ledger in ledgers {
             let mut stored = 0;
             for source in self.sources(ledger) {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::Reports;
 use super::command::{self, Command};
 use crate::bookie::Bookie;
-use crate::catalog::Change;
-use crate::config::{BadSetting, ConfigFile, Sources};
+use crate::config::{BadSetting, ConfigFile, Settings, Sources};
 use crate::events::Kind;
 use crate::format::{Feature, Tag};
 use crate::fs::{Call, Error, Invalid, Result};
+use crate::history::Event;
 use crate::ids::Ino;
 use crate::space::{Access, Refusal, Shortage};
+use crate::text;
 
 /// A line's number goes into its request's id from this bit up, which the kernel's ids never reach.
 const LINE_SHIFT: u32 = 44;
@@ -55,9 +56,10 @@ impl Reports {
             Command::Checkpoint => return self.run(call, |bookie| bookie.checkpointer.checkpoint()),
             Command::Scrub => return self.run(call, |bookie| bookie.scrubber.scrub()),
             Command::TestPanic => return self.run(call, |_| panic!("a test has asked for it")),
-            Command::Set(key, value) => return self.set(key, value),
-            Command::Reload => return self.reload(),
+            Command::Set(key, value) => return self.set(call, key, value),
+            Command::Reload => return self.reload(call),
             Command::TrustClock => {
+                fs.record_event(call, Event::TrustClock);
                 fs.clock.trust();
                 let text =
                     format!("the clock is trusted, as {} ({}) has said", call.caller.program(), call.caller);
@@ -101,48 +103,47 @@ impl Reports {
     }
 
     fn switch_read_only(&self, call: &Call, on: bool) -> Result<()> {
-        let outcome = self
-            .fs
-            .bookie
-            .committer
-            .commit(Access::Control, call.caller.uid, vec![Change::ReadOnly(on)], None)
-            .map_err(Error::from);
+        let outcome = self.fs.switch_read_only(call, on);
         if let Err(refusal @ Error::Refused(_)) = &outcome {
             self.fs.explain(call, "control", refusal);
         }
         outcome
     }
 
-    fn set(&self, key: &str, value: &str) -> Result<()> {
+    fn set(&self, call: &Call, key: &str, value: &str) -> Result<()> {
         let mut sources = self.sources.lock();
         let mut changed = sources.clone();
         changed.set(key, value);
-        self.adopt_settings(&mut sources, changed).map_err(bad_command)
+        self.adopt_settings(call, &mut sources, changed).map_err(bad_command)
     }
 
     /// Reads the config file again. If it is bad, the settings stay as they are.
-    pub fn reload(&self) -> Result<()> {
+    pub fn reload(&self, call: &Call) -> Result<()> {
         let mut sources = self.sources.lock();
         let mut changed = sources.clone();
         if let Some(file) = &mut changed.file {
             *file = ConfigFile::read(&file.path).map_err(bad_command)?;
         }
-        self.adopt_settings(&mut sources, changed).map_err(bad_command)
+        self.adopt_settings(call, &mut sources, changed).map_err(bad_command)
     }
 
-    fn adopt_settings(&self, sources: &mut Sources, changed: Sources) -> Result<(), BadSetting> {
+    fn adopt_settings(&self, call: &Call, sources: &mut Sources, changed: Sources) -> Result<(), BadSetting> {
         let context = &self.fs.bookie.context;
         let settings = changed.settings()?;
         context.settings().may_become(&settings)?;
+        let text = describe_change(&context.settings(), &settings);
         (self.on_sources)(&changed);
         *sources = changed;
-        self.fs.reconfigure(settings);
-        context.events.fold(
-            Kind::Notice,
-            "settings".into(),
-            "the settings have changed; see .bookie/config".into(),
-        );
+        self.fs.reconfigure(call, settings);
+        context.events.fold(Kind::Notice, text.clone(), text);
         self.record_doubts();
         Ok(())
     }
+}
+
+fn describe_change(old: &Settings, new: &Settings) -> String {
+    let changes = Settings::differences(&old.to_table(), &new.to_table());
+    let Some((name, old, new)) = changes.first() else { return "the settings are as they were".into() };
+    let first = text::first_of(&format!("{name} from {old:?} to {new:?}"), changes.len());
+    format!("the settings have changed: {first}; see .bookie/config")
 }

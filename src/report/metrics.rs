@@ -112,6 +112,7 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
         ("retired", bytes.retired),
         ("reclaimable", bytes.reclaimable),
         ("in_place", bytes.in_place),
+        ("history", bytes.history),
         ("overhead", bytes.overhead),
         ("other_programs", bytes.other_programs),
     ];
@@ -122,6 +123,9 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
     );
     metrics.gauge("content_bytes", "The sum of the ledgers' sizes", bytes.content as f64);
     metrics.gauge("available_bytes", "What can still be appended, at least", bytes.available as f64);
+    if let Some(time) = snapshot.history.as_ref().and_then(|history| history.last_receipt) {
+        metrics.gauge("last_receipt_timestamp_seconds", "When the last receipt was made", time as f64);
+    }
     let in_logs = bytes.live + bytes.retired + bytes.reclaimable;
     metrics.gauge(
         "space_amplification_ratio",

@@ -5,6 +5,7 @@
 mod advice;
 mod command;
 mod control;
+pub mod history;
 mod metrics;
 mod rules;
 mod snapshot;
@@ -107,7 +108,7 @@ impl File {
 
 /// Whether `ino` is the reports' directory or one of its files.
 pub fn owns(ino: Ino) -> bool {
-    (DIR..Ino::FIRST_FREE).contains(&ino)
+    (DIR..Ino::FIRST_FREE).contains(&ino) || history::start_of(ino).is_some()
 }
 
 /// What the worker knows of the processes around it.
@@ -155,19 +156,25 @@ impl Reports {
         }
     }
 
-    pub fn files(&self) -> impl Iterator<Item = File> {
-        File::ALL.into_iter().filter(|file| *file != File::Bookies || self.has_bookies)
+    /// The names that a listing shows, with their inodes.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, Ino)> {
+        let rendered = File::ALL.into_iter().filter(|file| *file != File::Bookies || self.has_bookies);
+        rendered.map(|file| (file.name(), file.ino())).chain([(history::NAME, self.history_ino())])
     }
 
-    /// As in `/proc`, the files have size 0 and are read until they end.
+    /// As in `/proc`, the files that are rendered have size 0 and are read until they end.
     pub fn attr(&self, ino: Ino) -> Option<Attr> {
-        let (body, mode) = match ino {
-            DIR => (Body::Directory, 0o555),
-            _ => (Body::File(LedgerId(0)), File::at(ino)?.mode()),
-        };
+        Some(match history::start_of(ino) {
+            Some(start) => self.history_attr(ino, start),
+            None if ino == DIR => self.bare_attr(ino, Body::Directory, 0o555),
+            None => self.bare_attr(ino, Body::File(LedgerId(0)), File::at(ino)?.mode()),
+        })
+    }
+
+    fn bare_attr(&self, ino: Ino, body: Body, mode: u16) -> Attr {
         let uid = nix::unistd::geteuid().as_raw();
         let gid = nix::unistd::getegid().as_raw();
-        Some(Attr::bare(ino, Inode::new(body, mode, uid, gid, self.started)))
+        Attr::bare(ino, Inode::new(body, mode, uid, gid, self.started))
     }
 
     /// `retired/` is found by name but never listed, so that nothing that walks the tree meets it.
@@ -175,8 +182,8 @@ impl Reports {
         if name == b"retired" {
             return self.fs.attr(&Call::default(), Ino::RETIRED).ok();
         }
-        let file = self.files().find(|file| file.name().as_bytes() == name)?;
-        self.attr(file.ino())
+        let (_, ino) = self.files().find(|(other, _)| other.as_bytes() == name)?;
+        self.attr(ino)
     }
 
     /// Only an operator's `status` names files and processes.

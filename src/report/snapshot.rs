@@ -37,6 +37,20 @@ pub struct Snapshot {
     pub fill_rate: f64,
     pub seconds_to_full: Option<u64>,
     pub gc: Gc,
+    /// Absent until the history has begun.
+    #[serde(default)]
+    pub history: Option<History>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    /// As receipts name it.
+    pub store: uuid::Uuid,
+    /// The size of `.bookie/history`, and what `history-max-size` comes to.
+    pub bytes: u64,
+    pub max_bytes: u64,
+    /// In seconds since 1970.
+    pub last_receipt: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +88,8 @@ pub struct Bytes {
     pub reclaimable: u64,
     #[serde(default)]
     pub in_place: u64,
+    #[serde(default)]
+    pub history: u64,
     /// The journal, the catalog, the index and the reserve.
     pub overhead: u64,
     /// The part of the index that searches go by.
@@ -115,7 +131,21 @@ impl Snapshot {
             fill_rate,
             seconds_to_full: is_filling.then(|| (room as f64 / fill_rate) as u64),
             gc: bookie.compactor.status().into(),
+            history: History::of(bookie),
         }
+    }
+}
+
+impl History {
+    fn of(bookie: &Bookie) -> Option<History> {
+        let head = bookie.catalog.history_head()?;
+        let extent = bookie.catalog.history_extent();
+        Some(History {
+            store: head.store,
+            bytes: extent.end - extent.start,
+            max_bytes: bookie.context.sizes.history_limit(&bookie.context.settings()),
+            last_receipt: head.last_receipt.map(|time| time.millis() / 1000),
+        })
     }
 }
 
@@ -189,6 +219,7 @@ impl Bytes {
             retired: totals.retired_stored,
             reclaimable: totals.garbage(),
             in_place: space.in_place,
+            history: totals.history_stored,
             overhead: space.dirs().iter().map(overhead_in).sum(),
             filters: stats.filter_bytes.get() as u64,
             other_programs: others_by_device.values().sum::<u64>().saturating_sub(space.in_place),

@@ -6,6 +6,7 @@ use console::Style;
 
 use super::Snapshot;
 use super::snapshot::Disk;
+use crate::ids::Time;
 use crate::medium::{BookieState, ClusterReport};
 use crate::space::{Condition, Mode, Share};
 use crate::text::{self, percent, size};
@@ -84,7 +85,7 @@ fn gauge(share: Share, style: &Style) -> String {
     )
 }
 
-fn usage_lines(snapshot: &Snapshot) -> [String; 9] {
+fn usage_lines(snapshot: &Snapshot) -> [String; 10] {
     let Snapshot { bytes, ledgers, retired_ledgers, .. } = snapshot;
     let outlook = snapshot
         .seconds_to_full
@@ -95,6 +96,7 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 9] {
         format!("retired         {} in .bookie/retired/ and rolled files", size(bytes.retired)),
         format!("reclaimable     {}", size(bytes.reclaimable)),
         format!("in-place files  {}", size(bytes.in_place)),
+        format!("history         {}", history_line(snapshot)),
         format!(
             "overhead        {} for the journal, catalog, index, filters and reserve",
             size(bytes.overhead)
@@ -103,6 +105,21 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 9] {
         format!("available       {}", size(bytes.available)),
         format!("fill rate       {}/s{}", size(snapshot.fill_rate as u64), outlook.unwrap_or_default()),
     ]
+}
+
+fn history_line(snapshot: &Snapshot) -> String {
+    let Some(history) = &snapshot.history else { return "none yet".into() };
+    let receipt = match history.last_receipt {
+        Some(seconds) => {
+            format!(
+                "last receipt {} ago",
+                text::duration(Time::now().since(Time::from_millis(seconds * 1000)))
+            )
+        }
+        None => "no receipt yet".into(),
+    };
+    let [bytes, limit, stored] = [history.bytes, history.max_bytes, snapshot.bytes.history].map(size);
+    format!("{bytes} of {limit}, {stored} on disk; {receipt}")
 }
 
 fn wrap(text: &str) -> Vec<String> {

@@ -8,6 +8,7 @@
 //! |---|---|---|
 //! | headroom | growth until the next checkpoint allocates more | an eighth of the footprint |
 //! | the allowance | growth while the store is full | fixed |
+//! | the history's room | records that wait to be appended to the history | as the allowance |
 //! | overhead | frames, the rows that checkpoints add, and the overdraft | a quarter of the allowance, and 1/128 |
 //!
 //! The *overdraft* lets the operators retire a file, which adds a little, when no allowance is left.
@@ -16,8 +17,12 @@
 use rustc_hash::FxHashMap;
 
 use super::Access;
-use crate::catalog::Allocation;
+use crate::catalog::{Allocation, Totals};
 use crate::ids::OPERATORS;
+use crate::journal::format::MAX_CHANGES;
+
+/// The history leaves most of a journal record to the change that it is about.
+const MOST_IN_ONE_RECORD: u64 = MAX_CHANGES as u64 / 4;
 
 pub struct CatalogRoom {
     allowance: u64,
@@ -25,6 +30,36 @@ pub struct CatalogRoom {
     /// By user, what each has added since the store was last writable.
     spent: FxHashMap<u32, u64>,
     overdraft: u64,
+}
+
+/// What the history's rows may take, in one record of the journal.
+pub struct RecordRoom {
+    /// The size of the room that is kept for them, and how much of it is taken.
+    kept: u64,
+    taken: u64,
+    /// What the rest of the record frees.
+    freed: u64,
+    /// What the segments are sure to hold besides.
+    left: u64,
+}
+
+impl RecordRoom {
+    /// Takes room for `bytes`, if they fit in so many `eighths` of what is kept. Beyond that a deletion pays for
+    /// its record with some of what it frees, so any number of deletions can be recorded in a full store.
+    pub fn take(&mut self, bytes: u64, eighths: u64) -> bool {
+        if bytes > self.left {
+            return false;
+        }
+        if self.taken + bytes > self.kept * eighths / 8 {
+            if bytes > self.freed * 3 / 4 {
+                return false;
+            }
+            self.freed = 0;
+        }
+        self.taken += bytes;
+        self.left -= bytes;
+        true
+    }
 }
 
 impl CatalogRoom {
@@ -42,9 +77,9 @@ impl CatalogRoom {
     }
 
     /// The size that each of the two segments should have. It has twice the share of overhead that
-    /// [`CatalogRoom::limit`] takes off, so that all of the rows are sure to be within the limit.
+    /// [`CatalogRoom::capacity`] takes off, so that all of the rows are sure to be within the limit.
     pub fn wanted_size(&self, footprint: u64) -> u64 {
-        let rows = footprint + self.headroom(footprint) + self.allowance;
+        let rows = footprint + self.headroom(footprint) + 2 * self.allowance;
         (rows + rows / 64 + self.allowance / 4).next_multiple_of(self.allowance / 4)
     }
 
@@ -53,9 +88,25 @@ impl CatalogRoom {
     }
 
     /// The largest footprint that the segments are sure to hold.
-    fn limit(&self) -> u64 {
+    fn capacity(&self) -> u64 {
         let size = self.allocation.smaller();
         size.saturating_sub(size / 128 + self.allowance / 4)
+    }
+
+    /// The same, with the history's room left out.
+    fn limit(&self) -> u64 {
+        self.capacity().saturating_sub(self.allowance)
+    }
+
+    /// For the history's rows that go with a change which adds `growth` to the footprint.
+    pub fn for_records(&self, totals: Totals, growth: i64) -> RecordRoom {
+        let left = self.capacity().saturating_sub(totals.footprint.saturating_add_signed(growth));
+        RecordRoom {
+            kept: self.allowance,
+            taken: totals.history_footprint,
+            freed: growth.min(0).unsigned_abs(),
+            left: left.min(MOST_IN_ONE_RECORD),
+        }
     }
 
     /// Whether half of the headroom is used up.

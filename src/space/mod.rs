@@ -14,7 +14,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub use catalog_room::CatalogRoom;
+pub use catalog_room::{CatalogRoom, RecordRoom};
 pub use dir::{Condition, Dir, Limit, Share, sum_by_device};
 pub use reason::{Cause, Failure, Shortage};
 pub use reserve::{Reserve, Spender};

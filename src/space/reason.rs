@@ -43,6 +43,8 @@ pub enum Shortage {
          .bookie/retired/, or set on-delete=delete"
     )]
     NoRoomToRetire,
+    #[error("the store is full, and the history has no room for more; free some space: see .bookie/status")]
+    HistoryFull,
     #[error("the change is too large for one journal record")]
     RecordTooLarge,
 }

@@ -9,7 +9,7 @@ fn a_file_keeps_its_birth_time_whatever_its_other_times_become() {
     let birth = s.sh("touch m/f; echo x >> m/f; stat -c %.9W m/f");
     let now: f64 = s.sh("date +%s").parse().unwrap();
     assert!((now - birth.parse::<f64>().unwrap()).abs() < 60.0, "{birth}");
-    assert_eq!(s.status()["features"], serde_json::json!([]));
+    assert!(!s.report("status").contains("birth-times"));
     s.sh("touch -d 2001-01-01 m/f; mv m/f m/g; bookiefs unmount m");
     s.mount("");
     assert_eq!(s.sh("stat -c '%.9W %x' m/g | cut -d- -f1"), format!("{birth} 2001"));

@@ -46,7 +46,7 @@ fn an_emptied_foreign_or_newer_directory_is_refused() {
         refused(&s, "bookiefs mount store m", &format!("store/{dir} is not this store's {role} directory"));
         s.sh(&format!("rm -r store/{dir}; mv away store/{dir}"));
     }
-    s.sh("sed -i 's/^format = 1/format = 3/' other/COOKIE");
+    s.sh("sed -i 's/^format = 2/format = 3/' other/COOKIE");
     refused(&s, "bookiefs mount other m", "format 3, newer than this bookiefs reads");
     assert_eq!(s.sh("mv store/journal j; bookiefs mount store m -o journal-dir=$D/j; cat m/log"), "kept");
 }

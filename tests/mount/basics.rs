@@ -147,6 +147,8 @@ fn a_store_can_move_and_its_log_stays_bounded() {
     let s = scratch!();
     s.mount("");
     s.sh("for n in {1..2000}; do echo $n >> m/$n; (: > m/$n) 2>/dev/null || :; done");
+    s.control(&"trust-clock\n".repeat(900));
+    s.control(&"trust-clock\n".repeat(900));
     s.unmount();
     assert_eq!(s.sh("find store -name 'bookiefs.log*' -size -100k | wc -l"), "2");
     assert_eq!(

@@ -39,15 +39,15 @@ fn one_write_from_the_future_spoils_neither_later_times_nor_retention() {
 }
 
 #[test]
-fn a_small_step_back_keeps_the_times_in_order_and_the_store_of_format_1() {
+fn a_small_step_back_keeps_the_times_in_order_and_needs_no_feature() {
     let s = scratch!("faketime");
     mount_with_false_clock(&s, "defaults");
     s.sh("echo one >> m/log");
     set_clock(&s, "-50m");
     s.sh("echo two >> m/log");
     assert_eq!(
-        s.sh("bookiefs read m/log --json | cut -d, -f3 | uniq | wc -l; grep ^format store/COOKIE"),
-        "1\nformat = 1"
+        s.sh("bookiefs read m/log --json | cut -d, -f3 | uniq | wc -l; grep -c time-steps store/COOKIE || :"),
+        "1\n0"
     );
     s.sh("bookiefs status m");
 }

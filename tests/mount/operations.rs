@@ -183,34 +183,31 @@ fn tail_and_inotify_follow_a_file_through_a_rotation_and_a_retirement() {
 
 #[test]
 fn a_log_that_nobody_reads_holds_up_no_caller() {
-    const REFUSALS: usize = 5000;
+    const LINES: usize = 5000;
     let s = scratch!();
     s.sh("mkfifo stderr");
     // The daemon has the pipe open for reading too, so it fills and does not break.
     let daemon = s.spawn("exec bookiefs mount store m --foreground 2<> stderr");
     wait_for("the mount", || s.path("m/.bookie/state").exists());
-    // Repeats stay out of the log, so each refusal is about another file.
-    let refuse = |name: &str| {
-        s.sh(&format!(
-            "for n in {{1..{REFUSALS}}}; do echo $n >> m/{name}$n; (: > m/{name}$n) 2> /dev/null && exit 1; done; :"
-        ))
-    };
-    refuse("a");
+    // Unlike refusals, these are all logged.
+    let flood = || s.control(&"trust-clock\n".repeat(LINES));
+    flood();
 
     let reader = s.spawn("exec cat stderr > log");
     let accounted_for = || {
         let log = fs::read_to_string(s.path("log")).unwrap_or_default();
         let dropped = |line: &str| line.split_once("log lines dropped: ")?.1.split_once(';')?.0.parse().ok();
         let dropped: usize = log.lines().filter_map::<usize, _>(dropped).sum();
-        dropped > 0 && dropped + log.matches(" refused: ").count() == REFUSALS
+        dropped > 0 && dropped + log.matches("the clock is trusted").count() == LINES
     };
-    wait_for("each refusal to be in the log or counted as dropped", accounted_for);
+    wait_for("each line to be in the log or counted as dropped", accounted_for);
 
     s.finish(reader, Some(Signal::SIGKILL));
-    refuse("b");
+    flood();
+    s.sh("for n in {1..200}; do echo $n >> m/$n; (: > m/$n) 2> /dev/null && exit 1; done; :");
     s.sh("bookiefs restart m");
     s.kill_worker();
-    assert_eq!(s.sh(&format!("cat m/b{REFUSALS}")), REFUSALS.to_string());
+    assert_eq!(s.sh("cat m/200"), "200");
     s.unmount();
     assert_eq!(s.finish(daemon, None), Some(0));
 }

@@ -95,6 +95,8 @@ fn a_stderr_that_nobody_reads_holds_up_neither_calls_nor_the_exit() {
         file.write_all(b"x").unwrap();
         assert_eq!(errno(file.set_len(0)), Some(libc::EPERM));
     }
+    // Refusals have only a share of the log, which these do not.
+    s.control(&"trust-clock\n".repeat(2000));
     assert!(s.metric("dropped_log_lines_total") > 0.0);
     s.fails("cat /dev/urandom >> m/big", "No space left");
     assert_eq!(s.finish(daemon, None), Some(1));

@@ -71,15 +71,19 @@ fn a_feature_that_this_bookiefs_lacks_is_named_and_nothing_is_changed() {
 fn an_upgrade_that_finds_the_disk_full_is_refused_and_works_later() {
     let s = scratch!("root");
     s.disk("store", "tmpfs", 64);
-    s.sh("BOOKIEFS_TEST_HOOKS=1 bookiefs mount store m -o min-free=0; echo kept >> m/log");
+    s.sh(&format!("tar xf {}", crate::compatibility::archives("store").next().unwrap()));
+    s.sh("BOOKIEFS_TEST_HOOKS=1 bookiefs mount store m -o min-free=0; echo kept >> m/rotated");
     s.take_last_byte("store");
+    // These would use features, and do without them.
+    s.sh("mv m/dir-zstd m/d; mv m/sparse-lz4 m/hard-lz4; touch -d 2001-01-01 m/d; rm m/sealed");
     s.fails(&use_feature("ignorable"), "No space left");
     assert_eq!(format_of_store(&s), "1");
     s.kill_worker();
     s.sh("rm store/filler");
     s.await_state("writable");
     s.sh(&use_feature("ignorable"));
-    assert_eq!([format_of_store(&s), s.sh("cat m/log")], ["2", "kept"]);
+    assert_eq!([format_of_store(&s), s.sh("tail -n 1 m/rotated")], ["2", "kept"]);
+    assert!(s.sh("rm m/rotated; bookiefs history m/rotated").contains("deleted rotated"));
 }
 
 /// Builds a release from the repository's history, and returns its binary.

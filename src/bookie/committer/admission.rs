@@ -9,7 +9,7 @@ use crate::bookie::write_cache;
 use crate::catalog::{Allocation, Change};
 use crate::journal::Priority;
 use crate::medium::Reading;
-use crate::space::{Access, Admission, Refusal, Shortage};
+use crate::space::{Access, Admission, RecordRoom, Refusal, Shortage};
 
 impl Committer {
     pub(super) fn check_access(&self, state: &State, access: Access) -> Result<(), Denied> {
@@ -72,15 +72,13 @@ impl Committer {
         user: u32,
         changes: &[Change],
     ) -> Result<i64, Denied> {
-        let catalog = self.catalog.read();
-        let footprint = catalog.totals().footprint;
-        let growth: i64 = changes.iter().map(|change| catalog.growth(change)).sum();
-        drop(catalog);
+        let growth = self.growth_outside_history_room(changes);
         if growth <= 0 {
             return Ok(growth);
         }
 
         let room = &state.catalog_room;
+        let footprint = self.footprint();
         let allowance = self.context.sizes.allowance();
         if self.monitor.shortage().is_none() {
             if room.fits(footprint + growth as u64) {
@@ -108,6 +106,28 @@ impl Committer {
         Err(Refusal::NoSpace(shortage).into())
     }
 
+    /// The history sees to it that its own rows fit, by [`Committer::room_for_records`].
+    fn growth_outside_history_room(&self, changes: &[Change]) -> i64 {
+        let catalog = self.catalog.read();
+        changes
+            .iter()
+            .filter(|change| !change.is_in_history_room())
+            .map(|change| catalog.growth(change))
+            .sum()
+    }
+
+    /// The catalog's footprint, less what lies in the room that is kept for the history.
+    fn footprint(&self) -> u64 {
+        let totals = self.catalog.totals();
+        totals.footprint - totals.history_footprint.min(self.context.sizes.allowance())
+    }
+
+    /// What the history's rows may take in a record with `changes`. Nobody else may add rows meanwhile.
+    pub fn room_for_records(&self, changes: &[Change]) -> RecordRoom {
+        let growth = self.growth_outside_history_room(changes);
+        self.state.lock().catalog_room.for_records(self.catalog.totals(), growth)
+    }
+
     /// Whether rows can be added without the risk that they turn the store full.
     pub fn has_room_for_rows(&self) -> bool {
         let is_stuck = self.state.lock().catalog_is_stuck;
@@ -126,7 +146,7 @@ impl Committer {
         } else {
             room.renew_allowance();
         }
-        let footprint = self.catalog.totals().footprint;
+        let footprint = self.footprint();
         room.note_overdraft(footprint, growth);
         let can_grow = !is_full && !state.catalog_is_stuck;
         if can_grow && room.should_grow(footprint) || room.should_shrink(footprint) {
@@ -158,13 +178,13 @@ impl Committer {
 
     /// The size that each of the catalog's segments should have now.
     pub(in crate::bookie) fn wanted_catalog_size(&self) -> u64 {
-        self.state.lock().catalog_room.wanted_size(self.catalog.totals().footprint)
+        self.state.lock().catalog_room.wanted_size(self.footprint())
     }
 
     /// If the catalog has too much space, takes no more rows than a smaller size holds, and returns that size.
     pub(in crate::bookie) fn release_catalog_room(&self, allocation: Allocation) -> Option<u64> {
         let room = &mut self.state.lock().catalog_room;
-        let footprint = self.catalog.totals().footprint;
+        let footprint = self.footprint();
         room.set_allocation(allocation);
         if !room.should_shrink(footprint) {
             return None;
@@ -190,7 +210,7 @@ impl Committer {
         state.catalog_is_stuck = is_stuck;
         state.claimed = 0;
         // Deletions that came during the checkpoint have yet to give their room back.
-        if state.cache.has_changes() && state.catalog_room.should_shrink(self.catalog.totals().footprint) {
+        if state.cache.has_changes() && state.catalog_room.should_shrink(self.footprint()) {
             self.context.wakeups.checkpointer.raise();
         }
         self.context.progress.announce();

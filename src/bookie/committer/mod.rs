@@ -251,8 +251,10 @@ impl Committer {
             // Bulk data goes to the disk twice. This way the journal's copy overlaps the checkpoint's.
             self.hasten_sync(state);
         }
-        self.context.stats.entries.inc();
-        self.context.stats.entry_bytes.inc_by(data.len() as u64);
+        if ledger.segment().is_none() {
+            self.context.stats.entries.inc();
+            self.context.stats.entry_bytes.inc_by(data.len() as u64);
+        }
         Ok(())
     }
 

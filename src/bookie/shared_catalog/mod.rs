@@ -6,6 +6,7 @@
 //! - A question holds the lock for one row or one page. Two answers may therefore be from different
 //!   moments, unless the caller keeps changes out, as the filesystem does with its own lock.
 
+mod history;
 mod paths;
 
 use std::ops::Bound;

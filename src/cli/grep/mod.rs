@@ -31,7 +31,7 @@ Examples:
 
 Exits with 0 if a line was selected, 1 if none was, and 2 if something could not be searched.";
 
-/// Search logs and all their history, in the order of time
+/// Search logs and all their older parts, in the order of time
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, disable_help_flag = true, args_override_self = true)]
 pub struct Args {

@@ -32,7 +32,9 @@ pub fn start(fs: &Arc<Fs>, mount: Mount) {
             }
         });
     }
-    for (name, work) in [("clock", watch_clock as fn(&Fs)), ("housekeeping", keep_house)] {
+    for (name, work) in
+        [("clock", watch_clock as fn(&Fs)), ("housekeeping", keep_house), ("digests", super::digests::run)]
+    {
         let fs = fs.clone();
         spawn(name, move || work(&fs));
     }
@@ -69,6 +71,7 @@ fn keep_house(fs: &Fs) {
             last_expiry = Instant::now();
         }
         let _ = fs.until_done(|| fs.save_refused_writes(false, Time::now()));
+        let _ = fs.until_done(|| fs.tend_history(Time::now()));
         let began = Instant::now();
         if began >= next_count {
             let _ = fs.until_done(|| fs.delete_surplus(Time::now()));

@@ -12,6 +12,7 @@ use crate::config::WhenFull;
 use crate::daemon::mounts::Mount;
 use crate::daemon::protocol::{News, Order};
 use crate::events::Kind;
+use crate::fs::Call;
 use crate::fuse::drain::drain;
 use crate::fuse::session::Handshake;
 use crate::ids::Time;
@@ -63,7 +64,7 @@ impl Worker {
     }
 
     fn reload(&self) {
-        if let Err(error) = self.reports.reload() {
+        if let Err(error) = self.reports.reload(&Call::of_this_process(Time::now())) {
             let text = format!("reload, so the settings stay as they were: {error}");
             self.bookie().context.events.record(Kind::Refused, text);
         }

@@ -1,5 +1,6 @@
 //! The process that opens the store and serves the mount. It may die at any instant.
 
+mod digests;
 mod housekeeping;
 mod lifecycle;
 mod panics;
@@ -20,10 +21,11 @@ use self::lifecycle::Worker;
 use self::uplink::Uplink;
 use super::protocol::{self, News, Order, Plan};
 use crate::clock::Clock;
-use crate::config::Sources;
+use crate::config::{Settings, Sources};
 use crate::error::Error;
 use crate::events::Kind;
-use crate::fs::{Fs, Table};
+use crate::fs::{Call, Fs, Table};
+use crate::history::{Event, bounded};
 use crate::ids::Time;
 use crate::medium::InPlaceDir;
 use crate::report::Reports;
@@ -60,10 +62,12 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     super::logging::init(&plan.mount.store, &plan.sources.settings()?, plan.foreground)?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
     let device = File::from(sys::adopt(plan.device)?);
-    let table = Table::map(&sys::adopt(plan.table)?.into())?;
+    let shared_memory = File::from(sys::adopt(plan.table)?);
+    let table = Table::map(&shared_memory)?;
     panics::exit_on_panic(uplink.clone(), table.clone());
 
     let bookie = Arc::new(store::open(&plan, uplink, &table)?);
+    bookie.context.events.keep_in(shared_memory, Table::BYTES);
     if let Some(why) = &plan.predecessor {
         bookie
             .context
@@ -75,6 +79,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let fs = Arc::new(Fs::new(bookie, table, clock, InPlaceDir::of(&plan.mount.store)?));
     fs.unprotected_log.get_or_init(|| plan.mount.store.join("unprotected.log"));
     fs.prepare(Time::now())?;
+    fs.record_start(&Call::of_this_process(Time::now()), start_event(&plan, &fs.bookie.context.settings()));
     // If this cannot be done now, housekeeping sees to it.
     let _ = fs.delete_orphans(Time::now());
 
@@ -114,6 +119,18 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     uplink.send(News::Ready);
     session.run().context("the FUSE connection failed")?;
     worker.exit(true)
+}
+
+/// What the history says of this worker's start.
+fn start_event(plan: &Plan, settings: &Settings) -> Event {
+    let host = text::escape(nix::unistd::gethostname().unwrap_or_default().as_encoded_bytes());
+    match &plan.predecessor {
+        Some(why) => Event::Takeover { host, why: format!("from the last worker: {}", bounded(why)) },
+        None if settings.takeover => {
+            Event::Takeover { host, why: "from whichever host held the volume".into() }
+        }
+        None => Event::Mount { host, mountpoint: text::path(&plan.mount.mountpoint) },
+    }
 }
 
 /// Names and tunes the process. The worker serves without any of this, so errors are ignored.

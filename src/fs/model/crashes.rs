@@ -71,6 +71,8 @@ impl World {
         self.oracle = state.clone();
         // What recovery shows must be durable from now on.
         self.forget_past();
+        self.attestation = None;
+        self.check_history()?;
         self.delete_orphans()
     }
 

@@ -251,13 +251,15 @@ impl World {
         if ledgers > 0 {
             return Err(format!("{ledgers} ledgers have come back"));
         }
-        let new_store: u64 = World::new(0, None)?.used().iter().sum();
+        // The history stays, up to its own limits.
+        let history = self.fs.bookie.catalog.totals().history_stored;
+        let new_store = World::new(0, None)?.used().iter().sum::<u64>() + history;
         let used: u64 = self.used().iter().sum();
         if used > new_store + SLACK {
             return Err(format!("an emptied store takes over {new_store} bytes: {}", self.listing()));
         }
         // The other program may have left less than any store needs.
-        let size = self.sim.disk().size.max(new_store / u64::from(LEDGER_DIRS) + 60 * KIB);
+        let size = self.sim.disk().size.max((new_store + history) / u64::from(LEDGER_DIRS) + 60 * KIB);
         self.sim.disk().size = size;
         self.fs.bookie.monitor.measure();
         Ok(())

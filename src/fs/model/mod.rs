@@ -6,6 +6,7 @@ mod crashes;
 mod emptying;
 mod files;
 mod filters;
+mod history;
 mod in_place;
 mod logs;
 mod names;

@@ -17,7 +17,9 @@ use crate::clock::Clock;
 use crate::config::{ConfigFile, Settings, Sources};
 use crate::filter::FilterDir;
 use crate::format::{Feature, Need, Tag};
-use crate::fs::{Fs, HandleId, Table};
+use crate::fs::history::Attestation;
+use crate::fs::{Call, Fs, HandleId, Table};
+use crate::history::{Event, Receipt};
 use crate::ids::{Ino, Time};
 use crate::medium::sim::{LARGE_DISK, Sim, SyncSite};
 use crate::medium::{InPlaceDir, Medium};
@@ -30,6 +32,7 @@ pub const FEATURE: Feature =
 const MAX_OPEN: usize = 6;
 /// The clock starts late enough to step back.
 const FIRST_SECOND: u64 = 100_000;
+const START: Time = Time(FIRST_SECOND as i64 * 1_000_000_000);
 
 /// What the runs have to reach, or their passing would mean less than it seems to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +51,9 @@ pub enum Milestone {
     TimeStep,
     RollBeside,
     WriteCutByRoll,
+    RecordFolded,
+    HistoryTrimmed,
+    ReceiptVerified,
     Upgrade,
 }
 pub const MILESTONES: usize = Milestone::Upgrade as usize + 1;
@@ -73,6 +79,9 @@ pub struct World {
     /// Each state since the last one known to be durable. A power cut may go back to any of them.
     pub undoable: Vec<Oracle>,
     pub open: Vec<OpenFile>,
+    /// The one that is under way, and the receipts of those that have ended.
+    pub attestation: Option<Attestation>,
+    pub receipts: Vec<Receipt>,
     pub used_inodes: BTreeSet<Ino>,
     /// Counts steps, and is the clock too, at one second each.
     pub tick: u64,
@@ -127,6 +136,7 @@ fn settings(rng: &mut fastrand::Rng) -> Settings {
     settings.entry_log_size = Some(32 * KIB);
     settings.write_cache = 96 * KIB;
     settings.read_cache = 64 * KIB;
+    settings.history_max_size = rng.choice([None, None, Some(24 * KIB)]).unwrap();
     settings
 }
 
@@ -147,6 +157,7 @@ pub fn open(sim: &Sim, store: &TempDir, settings: &Settings, table: Table, warm:
         .map_err(|error| format!("the store does not open: {error}"))?;
     let fs = Fs::new(Arc::new(bookie), table, Clock::unwatched(), InPlaceDir::of(store.path()).unwrap());
     fs.prepare(Time(0)).unwrap();
+    fs.record_start(&Call::internal(START), Event::Mount { host: "sim".into(), mountpoint: "/".into() });
     Ok(fs)
 }
 
@@ -161,8 +172,10 @@ impl World {
         let mut oracle = Oracle::default();
         oracle.nodes.insert(Ino::ROOT, Node { kind: Kind::Directory, ..Node::default() });
         let store = TempDir::new().unwrap();
+        let fs = open(&sim, &store, &settings, new_table(), false)?;
+        fs.bookie.upgrader.list_wanted();
         Ok(World {
-            fs: open(&sim, &store, &settings, new_table(), false)?,
+            fs,
             rng,
             sim,
             store,
@@ -170,6 +183,8 @@ impl World {
             undoable: vec![oracle.clone()],
             oracle,
             open: Vec::new(),
+            attestation: None,
+            receipts: Vec::new(),
             used_inodes: BTreeSet::new(),
             tick: 0,
             clock_error: Duration::ZERO,
@@ -250,6 +265,7 @@ impl World {
             245..247 => self.switch_read_only(true)?,
             247..252 => self.delete_during_a_failing_checkpoint()?,
             252..400 if self.oracle.read_only => self.switch_read_only(false)?,
+            400..420 => self.work_on_history(),
             _ => self.operate()?,
         }
         self.restart_if_needed()
@@ -314,7 +330,7 @@ impl World {
         self.sim.disk().next_fault = None;
         let found = View::of_filesystem(&self.fs, &mut self.rng)?;
         let expected = View::of_oracle(&self.oracle);
-        if found == expected { Ok(()) } else { Err(found.unlike(&expected)) }
+        if found == expected { self.check_history() } else { Err(found.unlike(&expected)) }
     }
 
     pub fn fingerprint(&self) -> u32 {

@@ -16,7 +16,7 @@ use crate::config::{Quota, Settings};
 use crate::format::UNLINKED_PATHS;
 use crate::fs::op::Op;
 use crate::fs::table::HandleFlags;
-use crate::fs::{Call, Error, Fs, Result, xattrs};
+use crate::fs::{Call, Fs, Result, xattrs};
 use crate::ids::Ino;
 
 impl Fs {
@@ -155,10 +155,8 @@ impl Op<'_> {
         }
         let retired = self.catalog.ledger_of(ino).filter(|_| self.catalog.parent(ino) == Some(Ino::RETIRED));
         let path = retired.as_ref().and_then(|(_, ledger)| ledger.retired_from()).unwrap_or(path);
-        match self.fs.bookie.upgrader.require(&UNLINKED_PATHS).map_err(Error::from) {
-            Ok(_) => self.changes.push(Change::Extension(self.unlinked_path_key(ino), Some(path.into()))),
-            Err(Error::Refused(_)) => {}
-            Err(error) => return Err(error),
+        if self.fs.bookie.upgrader.offer(&UNLINKED_PATHS)? {
+            self.changes.push(Change::Extension(self.unlinked_path_key(ino), Some(path.into())));
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use super::accounts::GroupId;
 use super::rotated;
 use super::weight::NAME;
 use crate::catalog::Ledger;
+use crate::config::show_size;
 use crate::events::Kind;
 use crate::fs::Result;
 use crate::fs::error::Keeping;
@@ -137,7 +138,7 @@ impl Op<'_> {
         let usage = self.accounts.group(ring).usage.clone();
         for (id, ledger) in drops.parts {
             let part = self.catalog.describe(ledger.inode);
-            self.delete_for_good(id, &ledger)?;
+            self.delete_for_good(id, &ledger, &format!("quota={}", show_size(usage.quota)))?;
             if self.accounts.has_group(ring) {
                 self.accounts.note_drop(ring, ledger.size);
             }

@@ -7,10 +7,12 @@ use super::stamp::Stamp;
 use crate::catalog::{Body, Change, ExtensionKey, Inode, Ledger, Name, Owner};
 use crate::events::Kind;
 use crate::format::ROLLED_FILES;
+use crate::fs::history::Draft;
 use crate::fs::notices::{Happening, Notice};
 use crate::fs::op::Op;
 use crate::fs::retire::Successor;
 use crate::fs::{Error, MAX_NAME, Result};
+use crate::history::{Event, RecordedPath};
 use crate::ids::Ino;
 
 /// How many names that are taken a roll passes over.
@@ -54,13 +56,14 @@ impl Op<'_> {
         ino: Ino,
         beside: &Beside,
         successor: &Successor,
-    ) -> Result<()> {
+    ) -> Result<&mut Draft> {
         let Beside { dir, name, rolled_name, stamp } = beside;
         let (id, ledger) = self.fs.ledger(ino)?;
         let Inode { mode, uid, gid, .. } = self.fs.inode(ino)?;
         self.changes.push(Change::Extension(last_stamp_key(), Some(stamp.0.to_le_bytes().into())));
 
-        self.end_stay(id, ledger, &self.catalog.path_in(*dir, name));
+        let path = self.catalog.path_in(*dir, name);
+        self.end_stay(id, ledger, &path);
         self.update(ino, |_| {})?;
         self.set_name(*dir, name, Some(successor.ino))?;
         self.set_name(*dir, rolled_name, Some(ino))?;
@@ -69,7 +72,8 @@ impl Op<'_> {
         self.changes.push(Change::Inode(successor.ino, Some(inode)));
         self.add_xattrs(successor.ino, self.catalog.xattrs(ino));
         self.set_ledger(successor.id, Ledger { inode: successor.ino, ..successor.ledger.clone() });
-        Ok(())
+        let to = RecordedPath::new(&self.catalog.path_in(*dir, rolled_name));
+        Ok(self.record(Event::Roll { to, successor: Some(successor.id) }, ino, &path))
     }
 
     pub(super) fn conclude_roll_beside(&mut self, old: Ino, beside: &Beside, new: Ino) -> Result<()> {

@@ -12,6 +12,8 @@ mod compressed;
 mod handles;
 mod stamp;
 
+use std::time::Duration;
+
 use self::beside::Beside;
 pub use self::compressed::{is_compressed, without_compression};
 pub use self::stamp::is_where_it_rolled;
@@ -20,8 +22,9 @@ use super::retire::Successor;
 use super::{Error, Result};
 use crate::bookie::Append;
 use crate::catalog::{Body, Change, Inode, Ledger};
-use crate::config::RollTo;
+use crate::config::{RollTo, show_size, show_time};
 use crate::events::Kind;
+use crate::history::Event;
 use crate::ids::Ino;
 use crate::space::Access;
 
@@ -38,6 +41,11 @@ enum Obstacle {
     NoRoom,
     #[error(transparent)]
     Error(#[from] Error),
+}
+
+enum RollLimit {
+    Size(u64),
+    Age(Duration),
 }
 
 /// A roll that nothing is known to stand in the way of.
@@ -73,7 +81,7 @@ impl Op<'_> {
 
     fn commit_roll(&mut self, ino: Ino) -> Result<Roll, Obstacle> {
         let roll = self.plan_roll(ino)?;
-        self.stage_roll(&roll)?;
+        self.stage_roll(&roll, 0)?;
         self.commit_step(Access::Alter)?;
         Ok(roll)
     }
@@ -99,7 +107,7 @@ impl Op<'_> {
         let outcome = admitted.and_then(|()| self.plan_roll(ino)).and_then(|mut roll| {
             let appended = self.append_in_two(&mut roll, start, end, answer);
             if appended.is_err() {
-                self.changes.clear();
+                self.discard_staged();
                 // If this cannot be done now, housekeeping sees to it.
                 let _ = self.delete_if_orphaned(roll.successor.ino);
             }
@@ -111,11 +119,18 @@ impl Op<'_> {
 
     /// Whether the file is to roll once `ledger` has `more` bytes.
     fn is_due(&mut self, ino: Ino, ledger: &Ledger, more: u64) -> bool {
+        self.limit_reached(ino, ledger, more).is_some() || self.has_made_a_part(ino, more)
+    }
+
+    fn limit_reached(&mut self, ino: Ino, ledger: &Ledger, more: u64) -> Option<RollLimit> {
         let policy = self.policy(ino);
-        let is_too_large = policy.roll_size.is_some_and(|size| ledger.size + more >= size);
+        if let Some(size) = policy.roll_size
+            && ledger.size + more >= size
+        {
+            return Some(RollLimit::Size(size));
+        }
         let age = || self.fs.clock.age(ledger.first_time, self.call.now);
-        let is_too_old = ledger.entries() > 0 && policy.roll_age.is_some_and(|limit| age() >= limit);
-        is_too_large || is_too_old || self.has_made_a_part(ino, more)
+        policy.roll_age.filter(|limit| ledger.entries() > 0 && age() >= *limit).map(RollLimit::Age)
     }
 
     pub(super) fn can_roll(&self, ino: Ino, ledger: &Ledger) -> bool {
@@ -133,11 +148,23 @@ impl Op<'_> {
         Ok(Roll { ino, beside, successor: self.new_successor(ino)? })
     }
 
-    fn stage_roll(&mut self, roll: &Roll) -> Result<()> {
-        match &roll.beside {
-            Some(beside) => self.stage_roll_beside(roll.ino, beside, &roll.successor),
-            None => self.retire_ledger(roll.ino, &roll.successor),
-        }
+    /// The ledger gets `more` bytes in the same record.
+    fn stage_roll(&mut self, roll: &Roll, more: u64) -> Result<()> {
+        let (_, ledger) = self.fs.ledger(roll.ino)?;
+        let cause = match self.limit_reached(roll.ino, &ledger, more) {
+            Some(RollLimit::Size(size)) => format!("roll-size={}", show_size(size)),
+            Some(RollLimit::Age(age)) => format!("roll-age={}", show_time(age)),
+            None => "over-quota=drop-oldest".into(),
+        };
+        let record = match &roll.beside {
+            Some(beside) => self.stage_roll_beside(roll.ino, beside, &roll.successor)?,
+            None => self.retire_ledger(roll.ino, &roll.successor, |to| Event::Roll {
+                to,
+                successor: Some(roll.successor.id),
+            })?,
+        };
+        record.caused_by(cause).grown_by(more);
+        Ok(())
     }
 
     fn append_in_two(&mut self, roll: &mut Roll, start: &[u8], end: &[u8], answer: u64) -> Result<()> {
@@ -155,14 +182,14 @@ impl Op<'_> {
 
         // The roll's record replaces the draft's row, and so must have it as it will be with its entry.
         next.add_entry(next.next_entry, end.len() as u64, now);
-        self.stage_roll(roll)?;
+        self.stage_roll(roll, start.len() as u64)?;
         let append = Append { draft: Some((draft_id, end)), ..Append::new(id, ledger.size, start, now) };
         self.commit_entry(roll.ino, append, answer)
     }
 
     /// Does what follows from a roll, or says why there was none. Returns the file that takes entries after a roll.
     fn conclude_roll(&mut self, ino: Ino, outcome: Result<Roll, Obstacle>) -> Result<Option<Ino>> {
-        self.changes.clear();
+        self.discard_staged();
         match outcome {
             Ok(Roll { beside: Some(beside), successor, .. }) => {
                 self.conclude_roll_beside(ino, &beside, successor.ino)?;

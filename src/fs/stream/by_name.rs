@@ -47,6 +47,7 @@ impl Fs {
                     self.locate_bytes(*ledger, row, *from, *since..=*until)
                 })
             }
+            PathQuestion::Attest { asked } => self.ask_for_receipt(call, *asked),
             PathQuestion::Plan(plan) => {
                 self.if_readable(call, opened, plan.ledger, |row| Ok(self.plan(plan, row)))
             }

@@ -1,15 +1,12 @@
 //! Sealing a ledger, and fencing its writers.
 
-use sha2::{Digest, Sha256};
-
 use super::protocol::LedgerInfo;
-use crate::bookie::{ReadError, ReadPolicy};
 use crate::fs::op::Subject;
 use crate::fs::table::HandleFlags;
-use crate::fs::{Call, Error, Forbidden, Fs, Result};
+use crate::fs::{Call, Error, Forbidden, Fs, Result, Zeros};
+use crate::history::Event;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
-use crate::text::MIB;
 
 /// Gaps cost their maker nothing, and hashing them takes a thread for long.
 const MAX_GAP_BYTES: u64 = 16 << 30;
@@ -31,7 +28,14 @@ impl Fs {
         if info.digest.is_some() {
             return Ok(info);
         }
-        let digest = Some(self.digest(info.id)?);
+        let hashed = self.hash_ledger(info.id, &mut Zeros(MAX_GAP_BYTES), |_| {})?;
+        if hashed.stopped_at.is_some() {
+            return Err(Error::Io);
+        }
+        if let Err(Error::Wait) = self.record_final_digest(&hashed, call.now) {
+            return Err(Error::Wait);
+        }
+        let digest = Some(hashed.digest.sha256());
         self.change(call, "seal", Subject::Inode(ino), |op| {
             let mut ledger = op.catalog.ledger(info.id).ok_or(Error::Stale)?;
             ledger.extras_mut().digest = digest;
@@ -57,28 +61,12 @@ impl Fs {
             if !ledger.is_sealed() {
                 ledger.extras_mut().sealed = true;
                 op.set_ledger(id, ledger);
+                op.record_on_inode(Event::Seal, ino);
                 op.commit(Access::Alter, id.0)?;
                 op.wake_waiting_readers(ino);
             }
             Ok(info)
         })
-    }
-
-    /// The SHA-256 of a ledger's bytes, gaps included.
-    fn digest(&self, ledger: LedgerId) -> Result<[u8; 32], ReadError> {
-        let mut hasher = Sha256::new();
-        let mut offset = 0;
-        loop {
-            let mut pieces = Vec::new();
-            self.bookie.reader.read(ledger, offset, MIB, ReadPolicy::MayWait, &mut pieces)?;
-            if pieces.is_empty() {
-                return Ok(hasher.finalize().into());
-            }
-            for piece in pieces {
-                hasher.update(piece.bytes());
-            }
-            offset += MIB;
-        }
     }
 
     /// Shuts out every handle that is open for writing. Handles end with the mount, so nothing is stored.

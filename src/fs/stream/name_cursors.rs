@@ -177,7 +177,7 @@ impl Op<'_> {
 
     /// Tells each cursor by name what it is about to miss. That is committed first, so no crash leaves a gap untold.
     pub(in crate::fs) fn count_as_missed(&mut self, id: LedgerId) -> Result<()> {
-        let staged = std::mem::take(&mut self.changes);
+        let staged = (std::mem::take(&mut self.changes), std::mem::take(&mut self.records));
         for Claim { key, cursor, unread } in self.catalog.claims_on(id) {
             if unread > 0 && cursor.last_missed != id.0 {
                 let missed = cursor.missed.saturating_add(unread);
@@ -185,7 +185,7 @@ impl Op<'_> {
                 self.commit_step(Access::Free)?;
             }
         }
-        self.changes = staged;
+        (self.changes, self.records) = staged;
         Ok(())
     }
 }

@@ -121,6 +121,10 @@ pub enum PathQuestion {
         until: Time,
     },
     Plan(Plan),
+    /// Asks for a receipt of the whole store. `asked` is from the last answer, if there has been one.
+    Attest {
+        asked: Option<Duration>,
+    },
 }
 
 /// Where a listing goes on.
@@ -281,6 +285,17 @@ pub enum Response {
     Pieces {
         pieces: Vec<Range<u64>>,
         reached: u64,
+    },
+    /// There is no receipt yet.
+    Attesting {
+        asked: Duration,
+        done_bytes: u64,
+        total_bytes: u64,
+    },
+    /// A full store has had no room for the digests of `left_out` ledgers.
+    Receipt {
+        line: String,
+        left_out: u64,
     },
 }
 

@@ -159,10 +159,11 @@ public class Peer {
         }
     }
 
-    /** Rewrites the volume's record as a newer bookiefs might: with one feature, and one more field. */
+    /** Rewrites the volume's record as a newer bookiefs might: with one more feature, and one more field. */
     static void upgrade(ZooKeeper zooKeeper, String need) throws Exception {
         var record = new String(zooKeeper.getData(VOLUME, false, null)).replace(",\"added\":1", "");
-        var head = "{\"format\":2,\"features\":[{\"name\":\"future\",\"number\":999,\"need\":\"" + need + "\"}],\"added\":1,";
+        var head = "{\"format\":2,\"features\":[{\"name\":\"future\",\"number\":999,\"need\":\"" + need + "\"},"
+            + "{\"name\":\"history\",\"number\":13,\"need\":\"write\"}],\"added\":1,";
         zooKeeper.setData(VOLUME, (head + record.substring(record.indexOf("\"id\":"))).getBytes(), -1);
     }
 

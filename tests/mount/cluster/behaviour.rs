@@ -12,6 +12,8 @@ mod attributes;
 mod basics;
 #[path = "../by_name.rs"]
 mod by_name;
+#[path = "../history.rs"]
+mod history;
 #[path = "../operations.rs"]
 mod operations;
 #[path = "../quotas.rs"]

@@ -169,3 +169,22 @@ fn a_volume_is_searched_on_its_holder_and_from_a_follower() {
     s.sh("echo news >> m/new; sync m/new");
     assert_eq!(s.finish(follower, None), Some(0));
 }
+
+#[test]
+fn a_follower_and_the_next_holder_verify_a_receipt_at_once() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("bookiefs mount follower f -o $ON,ro; echo one | tee m/kept m/doomed; bookiefs attest m > receipt");
+    assert_eq!(crate::proof::verify(&s, "f"), (0, vec!["intact doomed".into(), "intact kept".into()]));
+    s.sh("rm m/doomed; sync m");
+    wait_for("the follower", || !s.path("f/doomed").exists());
+    let expected = (0, vec!["intact kept".to_owned(), "deleted* doomed".to_owned()]);
+    assert_eq!(crate::proof::verify(&s, "f"), expected);
+    s.fails("bookiefs attest f", "read-only");
+    s.kill_daemon();
+    s.sh("bookiefs mount second n -o $ON,takeover");
+    assert_eq!(crate::proof::verify(&s, "n"), expected);
+    wait_for("the takeover's record", || {
+        s.sh("bookiefs history f").contains("from whichever host held the volume")
+    });
+}

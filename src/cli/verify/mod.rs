@@ -1,0 +1,93 @@
+//! `bookiefs verify`
+//!
+//! It trusts only the receipts. The history counts as far as they vouch for it, and the files as far as its digests do.
+
+mod audit;
+mod files;
+mod report;
+mod verdicts;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use self::audit::Audit;
+use self::report::Report;
+use super::history::Place;
+use crate::history::Receipt;
+use crate::text::{self, MIB};
+
+pub const CANNOT_TELL: u8 = 2;
+/// A century of hourly receipts takes less.
+const LARGEST_RECEIPT_FILE: u64 = 256 * MIB;
+
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs verify /var/log --receipt receipts/web1
+  bookiefs verify export/audit --receipt receipts/web1 --quiet
+  grep 'bookiefs.*receipt' web1.syslog | bookiefs verify /var/log --receipt -";
+
+/// Check files against receipts; exits 0 if nothing is altered or missing with no record, 1 if something is, 2 if it cannot tell
+///
+/// Each file is intact, grown, moved, deleted, new, altered, missing or unknown, and a path can be swapped. A * marks
+/// what rests on records later than the last receipt, which anyone with root could have added.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A mount, a follower or an export, or a part of one
+    place: PathBuf,
+    /// Any text that has receipts of `bookiefs attest` in it, or - for stdin
+    #[arg(long, value_name = "FILE", required = true)]
+    receipt: Vec<PathBuf>,
+    /// Leave out the files that are intact, grown or new
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print a line of JSON for each finding
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let mut receipts = Vec::new();
+    for path in &args.receipt {
+        receipts.extend(read_receipts(path)?);
+    }
+    let place = Place::at_or_around(&args.place)?;
+    let mut audit = Audit::read(&place, receipts)?;
+    let mut report = Report::default();
+    if audit.has_matched_a_receipt() {
+        let checked = files::check_all(&place, &mut audit)?;
+        verdicts::judge_files(&place, &audit, &checked, &mut report)?;
+    }
+    audit.judge_history(&mut report);
+    // The exit code matters even if nobody reads on.
+    let _ = report.print(args.json, args.quiet);
+    Ok(report.exit_code())
+}
+
+fn read_receipts(path: &Path) -> Result<Vec<Receipt>> {
+    let shown = text::path(path);
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path });
+    let read = file.and_then(|file| file.take(LARGEST_RECEIPT_FILE + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read the receipt {shown}"))?;
+    ensure!(
+        bytes.len() as u64 <= LARGEST_RECEIPT_FILE,
+        "{shown} is over {}; pick out its receipts with grep",
+        text::size(LARGEST_RECEIPT_FILE)
+    );
+    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let receipts = Receipt::find_all(&text);
+    ensure!(
+        !receipts.is_empty(),
+        "{shown} has no whole receipt; one is a line of `bookiefs attest`, from {{\"store\": to the closing brace"
+    );
+    let broken = text.matches("{\"store\"").count().saturating_sub(receipts.len());
+    if broken > 0 {
+        super::warn(format!(
+            "{shown} also has {broken} receipts that are cut short or garbled, and they are left out"
+        ));
+    }
+    Ok(receipts)
+}

@@ -1,0 +1,195 @@
+//! Writes the history: a record of each change to the tree, and the digests that prove its ledgers.
+//!
+//! A record goes into the journal record of its change, as a *waiting* line in the catalog. Waiting lines are
+//! appended to the present segment in batches, whenever the store takes appends.
+//!
+//! Invariants:
+//! - A change and its record, or its count, are one journal record. No crash parts them.
+//! - No call is refused for the history's sake. A record that has no room, or whose user is past the allowance,
+//!   is *folded* into a count, and a `folding` line has said so by then.
+//! - A line never changes once it can be read, whether it waits or is stored.
+//! - A ledger's row of its digest is set only together with the record of that digest.
+
+mod allowance;
+mod attestation;
+mod digests;
+mod draft;
+mod read;
+mod receipts;
+mod segments;
+mod store_events;
+
+use std::collections::VecDeque;
+
+use self::allowance::Allowances;
+pub(super) use self::attestation::Attestation;
+pub use self::digests::Zeros;
+pub(super) use self::draft::Draft;
+pub use self::receipts::Receipts;
+use self::store_events::Held;
+use super::op::Op;
+use super::{Error, Result};
+use crate::catalog::{Change, Folded, Head};
+use crate::history::{Author, Event, Importance, Record, RecordedPath};
+use crate::ids::{LedgerId, OPERATORS, Time};
+use crate::process::ProgramNames;
+use crate::space::{Access, RecordRoom, Refusal, Shortage};
+
+/// In a full store, a path is cut to so many bytes if its record fits no other way.
+const SHORT_PATH: usize = 32;
+
+/// What the history keeps in memory. A new worker starts without it.
+#[derive(Default)]
+pub(super) struct History {
+    allowances: Allowances,
+    programs: ProgramNames,
+    /// Records of events outside the tree, until they can be stored.
+    held: VecDeque<Held>,
+    /// The ledgers that have ended and await their digests.
+    ended: VecDeque<LedgerId>,
+}
+
+/// Turns the records of one commit into rows.
+struct Lines {
+    segment: u64,
+    /// The position at which the next line starts.
+    end: u64,
+    time: Time,
+    room: RecordRoom,
+    rows: Vec<Change>,
+}
+
+impl Lines {
+    fn line_of(&self, draft: &Draft) -> Vec<u8> {
+        let Draft { event, file, author, .. } = draft.clone();
+        Record { segment: self.segment, time: self.time, event, file, author: author.unwrap_or_default() }
+            .to_line()
+    }
+
+    /// Adds the line, if there is room for one of its importance. The less important leave some to the others.
+    fn add_if_it_fits(&mut self, line: &[u8], importance: Importance) -> bool {
+        let eighths = match importance {
+            Importance::Ordinary => 4,
+            Importance::Important => 6,
+            Importance::Vital => 7,
+        };
+        let row = Change::waiting_line(self.end + line.len() as u64, Some(line));
+        let fits = self.room.take(row.footprint(), eighths);
+        if fits {
+            self.end += line.len() as u64;
+            self.rows.push(row);
+        }
+        fits
+    }
+
+    /// For the few lines that the catalog's overhead has room for.
+    fn add(&mut self, draft: &Draft) {
+        let line = self.line_of(draft);
+        self.end += line.len() as u64;
+        self.rows.push(Change::waiting_line(self.end, Some(&line)));
+    }
+}
+
+impl Op<'_> {
+    /// Adds to `changes` the rows of the records that are staged. The only error is [`Error::Wait`].
+    pub(super) fn add_records_to(&mut self, changes: &mut Vec<Change>) -> Result<()> {
+        let drafts = std::mem::take(&mut self.records);
+        if drafts.is_empty() || !self.begin_history()? {
+            return Ok(());
+        }
+        self.store_held_records()?;
+        let must_wait_for_room = matches!(self.append_full_batches(), Err(Error::Wait));
+        let Some(head) = self.catalog.history_head() else { return Ok(()) };
+        let mut lines = self.lines_after(&head, changes);
+        let limits = self.fs.history_limits(&self.settings);
+        let user = self.call.caller.account();
+        let mut folded = Vec::new();
+        let history = &mut *self.fs.history.lock();
+        for mut draft in drafts {
+            draft.author.get_or_insert_with(|| self.call.author(&mut history.programs));
+            let line = lines.line_of(&draft);
+            if !history.allowances.spend(user, &draft, line.len() as u64, limits, lines.time) {
+                folded.push(draft);
+            } else if lines.add_if_it_fits(&line, draft.importance) {
+                history.note_if_ended(&draft);
+            } else if must_wait_for_room {
+                return Err(Error::Wait);
+            } else if !lines.add_if_it_fits(&lines.line_of(&shortened(draft.clone())), draft.importance) {
+                folded.push(draft);
+            }
+        }
+        self.fold(&folded, &mut lines);
+        changes.append(&mut lines.rows);
+        Ok(())
+    }
+
+    fn lines_after(&self, head: &Head, changes: &[Change]) -> Lines {
+        Lines {
+            segment: head.segment,
+            end: self.catalog.history_extent().end,
+            time: self.call.real_time(),
+            room: self.fs.bookie.committer.room_for_records(changes),
+            rows: Vec::new(),
+        }
+    }
+
+    /// Counts `drafts` in the caller's row, or in the one that all share if there is no room for that.
+    fn fold(&self, drafts: &[Draft], lines: &mut Lines) {
+        /// No row of counts takes more, with its three `folding` lines.
+        const LARGEST: u64 = 512;
+
+        let Some(importance) = drafts.iter().map(|draft| draft.importance).max() else { return };
+        let own = Some(self.call.caller.uid);
+        let uid = if self.catalog.folded(own).is_some() || lines.room.take(LARGEST, 7) { own } else { None };
+        let earlier = self.catalog.folded(uid);
+        if earlier.as_ref().is_none_or(|earlier| earlier.up_to < importance) {
+            let author = Author { uid, ..Author::default() };
+            lines.add(&Draft::of_store(Event::Folding { up_to: importance }, author));
+        }
+        let (first, last) = (lines.time, lines.time);
+        let mut folded =
+            earlier.unwrap_or(Folded { first, last, up_to: importance, counts: Default::default() });
+        folded.last = last;
+        folded.up_to = folded.up_to.max(importance);
+        for draft in drafts {
+            *folded.counts.entry(draft.event.name()).or_default() += 1;
+        }
+        lines.rows.push(Change::folded(uid, Some(&folded)));
+    }
+
+    /// As [`Op::commit_recorded`], after appending what waits. That changes the head, so `changes` is given the new one.
+    fn commit_making_room(
+        &self,
+        access: Access,
+        draft: &Draft,
+        changes: impl FnOnce(Head) -> Vec<Change>,
+    ) -> Result<()> {
+        let must_wait_for_room = matches!(self.append_full_batches(), Err(Error::Wait));
+        let head = self.catalog.history_head().ok_or(Error::Io)?;
+        match self.commit_recorded(access, changes(head), draft) {
+            Err(Error::Refused(Refusal::NoSpace(Shortage::HistoryFull))) if must_wait_for_room => {
+                Err(Error::Wait)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Commits `changes` with a record that is the reason for them, and so is never folded. It leaves what is staged.
+    fn commit_recorded(&self, access: Access, mut changes: Vec<Change>, draft: &Draft) -> Result<()> {
+        let no_room = || Error::from(Refusal::NoSpace(Shortage::HistoryFull));
+        let head = self.catalog.history_head().ok_or_else(no_room)?;
+        let mut lines = self.lines_after(&head, &changes);
+        if !lines.add_if_it_fits(&lines.line_of(draft), draft.importance) {
+            return Err(no_room());
+        }
+        changes.append(&mut lines.rows);
+        Ok(self.fs.bookie.committer.commit(access, OPERATORS, changes, None)?)
+    }
+}
+
+fn shortened(mut draft: Draft) -> Draft {
+    if let Some(file) = &mut draft.file {
+        file.path = RecordedPath::within(&file.path.bytes(), SHORT_PATH);
+    }
+    draft
+}
