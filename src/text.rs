@@ -17,7 +17,9 @@ pub fn escape(name: &[u8]) -> String {
 
 /// As [`escape`], for a string of JSON, in which spaces and quotes do no harm.
 pub fn escape_for_json(name: &[u8]) -> String {
-    escape_where(name, |c| !matches!(c, '"' | '\'') && c.escape_debug().len() > 1)
+    escape_where(name, |c| {
+        if c.is_ascii() { c.is_ascii_control() || c == '\\' } else { c.escape_debug().len() > 1 }
+    })
 }
 
 /// Renders a line of text for a terminal. Control characters other than tabs, and bytes that are not UTF-8, become

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::shared_catalog::{PAGE, SharedCatalog};
-use crate::catalog::{CatalogFile, Change};
+use crate::catalog::{CatalogFile, Change, without_appended_lines};
 use crate::entry_log;
 use crate::error::{Error, Result};
 use crate::ids::LogId;
@@ -78,7 +78,7 @@ impl LogManager {
     /// already, and is given the latter.
     pub fn commit_edit(&mut self, journaled: &[u8], mut rows: Vec<Change>) -> Result<()> {
         rows.push(Change::NextLog(self.next_log));
-        let mut edit = journaled.to_vec();
+        let mut edit = without_appended_lines(journaled);
         Change::encode_all(&rows, &mut edit);
         let medium = &*self.context.medium;
         let mut outcome = self.catalog_file.commit(medium, &edit);

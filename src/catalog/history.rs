@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::{Catalog, Change, ExtensionKey, Ledger, Owner};
 use crate::digest::RunningDigest;
 use crate::format::HISTORY;
-use crate::history::{Event, Importance, pack, unpack};
+use crate::history::{Event, Importance, unpack};
 use crate::ids::{Ino, LedgerId, Time};
 use crate::medium::encode;
 
@@ -89,6 +89,10 @@ fn row(key: ExtensionKey, value: Option<&impl Serialize>) -> Change {
     Change::Extension(key, encoded)
 }
 
+fn position_named(name: &[u8]) -> Option<u64> {
+    name.try_into().ok().map(u64::from_be_bytes)
+}
+
 fn folded_key(uid: Option<u32>) -> ExtensionKey {
     match uid {
         Some(uid) => key(FOLDED, &uid.to_be_bytes()),
@@ -134,7 +138,9 @@ impl Head {
 impl ExtensionKey {
     /// Whether the row is in the room that the catalog keeps for the history.
     pub fn is_in_history_room(&self) -> bool {
-        self.tag == HISTORY.tag && matches!(self.name.first(), Some(&(FOLDED | HEAD | WAITING)))
+        self.tag == HISTORY.tag
+            && self.owner == Owner::Store
+            && matches!(self.name.first(), Some(&(FOLDED | HEAD | WAITING)))
     }
 
     /// The ledger whose digest the row has, if it is such a row.
@@ -152,8 +158,8 @@ impl Change {
     }
 
     /// The waiting line that ends at the position `end`.
-    pub fn waiting_line(end: u64, line: Option<&[u8]>) -> Change {
-        Change::Extension(key(WAITING, &end.to_be_bytes()), line.map(pack))
+    pub fn waiting_line(end: u64, packed: Option<Box<[u8]>>) -> Change {
+        Change::Extension(key(WAITING, &end.to_be_bytes()), packed)
     }
 
     /// With no `uid`, the row is that of all users for whom there was no room.
@@ -175,6 +181,32 @@ impl Change {
     }
 }
 
+/// The encoded changes, less the waiting lines that they both set and remove. Those are nearly all, and as edits they
+/// would fill the catalog's segment, and have it merged, several times as often.
+pub fn without_appended_lines(mut encoded: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::new();
+    // By the line's name, where in `kept` it is set.
+    let mut waiting = BTreeMap::new();
+    while let Ok((change, rest)) = postcard::take_from_bytes(encoded) {
+        let bytes = &encoded[..encoded.len() - rest.len()];
+        encoded = rest;
+        if let Change::Extension(key, value) = change
+            && key.is_in_history_room()
+            && key.name[0] == WAITING
+        {
+            if value.is_some() {
+                waiting.insert(key.name, kept.len());
+            } else if let Some(set_at) = waiting.remove(&key.name) {
+                kept[set_at] = &[][..];
+                continue;
+            }
+        }
+        kept.push(bytes);
+    }
+    assert!(encoded.is_empty(), "these changes have been applied");
+    kept.concat()
+}
+
 impl Catalog {
     fn decoded<T: DeserializeOwned>(&self, key: &ExtensionKey) -> Option<T> {
         postcard::from_bytes(self.extension(key)?).ok()
@@ -191,8 +223,23 @@ impl Catalog {
     }
 
     /// Absent until the history has begun.
-    pub fn history_head(&self) -> Option<Head> {
-        self.decoded(&key(HEAD, &[]))
+    pub fn history_head(&self) -> Option<&Head> {
+        self.history_head.as_ref()
+    }
+
+    /// To be called before a row in the history's room is set or removed.
+    pub(super) fn note_history_row(&mut self, key: &ExtensionKey, value: Option<&[u8]>) {
+        match (&key.name[..], value) {
+            ([HEAD], _) => self.history_head = value.and_then(|value| postcard::from_bytes(value).ok()),
+            ([WAITING, end @ ..], Some(_)) => {
+                self.waiting_end = self.waiting_end.max(position_named(end).unwrap_or(0))
+            }
+            // Lines are appended oldest first, so the newest is the last to go.
+            ([WAITING, end @ ..], None) if position_named(end) == Some(self.waiting_end) => {
+                self.waiting_end = 0
+            }
+            _ => {}
+        }
     }
 
     /// The stored parts of the history's segments, oldest first, each with its number.
@@ -204,15 +251,13 @@ impl Catalog {
     /// The positions that have not been trimmed.
     pub fn history_extent(&self) -> Range<u64> {
         let Some(head) = self.history_head() else { return 0..0 };
-        let last_waiting = self.history_rows(WAITING, &[]).next_back();
-        let end = last_waiting.and_then(|(name, _)| Some(u64::from_be_bytes(name.try_into().ok()?)));
-        head.stored_end().saturating_sub(self.totals.history_bytes)..end.unwrap_or(head.stored_end())
+        head.stored_end().saturating_sub(self.totals.history_bytes)..head.stored_end().max(self.waiting_end)
     }
 
     /// The waiting lines that end after `position`, each with its end.
     pub fn waiting_lines(&self, position: u64) -> impl Iterator<Item = (u64, Vec<u8>)> {
         let rows = self.history_rows(WAITING, &position.saturating_add(1).to_be_bytes());
-        rows.filter_map(|(name, value)| Some((u64::from_be_bytes(name.try_into().ok()?), unpack(value)?)))
+        rows.filter_map(|(name, value)| Some((position_named(name)?, unpack(value)?)))
     }
 
     /// Of waiting lines, it gives `most` at a time.

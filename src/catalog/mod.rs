@@ -33,7 +33,7 @@ pub use acl::Acl;
 pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
-pub use history::{Digested, Folded, Head, HistoryAt};
+pub use history::{Digested, Folded, Head, HistoryAt, without_appended_lines};
 pub use lineage::KeptEntries;
 pub use name_cursors::{Claim, NameCursor, NameCursorKey, hold};
 pub use names::Names;
@@ -82,6 +82,9 @@ pub struct Catalog {
     held: BTreeSet<LedgerId>,
     /// The ledgers of files that have bytes which no digest covers, or no digest at all.
     undigested: BTreeSet<LedgerId>,
+    /// Every record needs these two: the head's row decoded, and where the last waiting line ends, or 0.
+    history_head: Option<Head>,
+    waiting_end: u64,
     name_cursor_count: usize,
     inodes_by_user: BTreeMap<u32, u64>,
     cursors_by_user: BTreeMap<u32, usize>,
@@ -244,6 +247,9 @@ impl Catalog {
             Some(id) => self.held.remove(&id),
             None => false,
         };
+        if key.is_in_history_room() {
+            self.note_history_row(&key, value.as_deref());
+        }
         let digested = key.digested_ledger();
         let is_set = value.is_some();
         let was_set = set(&mut self.extensions, key, value).is_some();
@@ -328,6 +334,7 @@ impl Catalog {
         assert_eq!(self.retired, fresh.retired);
         assert_eq!(self.former_stays, fresh.former_stays);
         assert_eq!(self.held, fresh.held);
+        assert_eq!(self.history_extent(), fresh.history_extent());
         assert_eq!(self.undigested, fresh.undigested);
         assert_eq!(self.name_cursor_count, fresh.name_cursor_count);
         for (dir, bytes) in &self.log_bytes_by_dir {

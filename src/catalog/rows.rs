@@ -249,6 +249,7 @@ pub enum Owner {
 pub struct ExtensionKey {
     pub owner: Owner,
     pub tag: Tag,
+    #[serde(with = "serde_bytes")]
     pub name: Name,
 }
 
@@ -269,7 +270,7 @@ impl ExtensionKey {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change {
     Inode(Ino, Option<Inode>),
-    Link(Ino, Name, Option<Ino>),
+    Link(Ino, #[serde(with = "serde_bytes")] Name, Option<Ino>),
     /// Removing a ledger removes its `Gap` and `Stored` rows too.
     Ledger(LedgerId, Option<Ledger>),
     /// By the offset at which it starts.
@@ -287,7 +288,7 @@ pub enum Change {
     /// Where replay starts.
     Mark(Position),
     /// What a feature stores. The store must list the feature first.
-    Extension(ExtensionKey, Option<Box<[u8]>>),
+    Extension(ExtensionKey, #[serde(with = "serde_bytes")] Option<Box<[u8]>>),
 }
 
 impl Change {
@@ -304,6 +305,10 @@ impl Change {
     }
 
     pub fn encode_all(changes: &[Change], out: &mut Vec<u8>) {
+        /// Few changes take more, so the buffer seldom has to grow again.
+        const USUAL_BYTES: usize = 96;
+
+        out.reserve(changes.len() * USUAL_BYTES);
         for change in changes {
             crate::medium::encode(change, out);
         }

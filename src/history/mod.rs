@@ -9,7 +9,7 @@ mod record;
 mod register;
 
 pub use chain::{Chain, ReceiptStatus};
-pub use packing::{pack, unpack};
+pub use packing::{pack, pack_loosely, unpack};
 pub use receipt::Receipt;
 pub use record::{Author, Event, File, Importance, Prefix, Record, RecordedPath, Stop, bounded};
 pub use register::{Content, Doubt, Noted, Register, Tracked};

@@ -15,7 +15,7 @@ const DICTIONARY: &[u8] = concat!(
 )
 .as_bytes();
 
-/// The line's length, and then an LZ4 block.
+/// The line's length, and then an LZ4 block. No line is empty.
 pub fn pack(line: &[u8]) -> Box<[u8]> {
     let mut packed = Vec::new();
     crate::medium::encode(&line.len(), &mut packed);
@@ -23,7 +23,14 @@ pub fn pack(line: &[u8]) -> Box<[u8]> {
     packed.into()
 }
 
+/// A length of 0, and then the line as it is. This is quicker, and does while there is room.
+pub fn pack_loosely(line: &[u8]) -> Box<[u8]> {
+    [&[0], line].concat().into()
+}
+
 pub fn unpack(packed: &[u8]) -> Option<Vec<u8>> {
-    let (len, block) = postcard::take_from_bytes::<usize>(packed).ok()?;
-    decompress_with_dict(block, len.min(MAX_LINE), DICTIONARY).ok()
+    match postcard::take_from_bytes::<usize>(packed).ok()? {
+        (0, line) => Some(line.to_vec()),
+        (len, block) => decompress_with_dict(block, len.min(MAX_LINE), DICTIONARY).ok(),
+    }
 }

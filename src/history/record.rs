@@ -277,7 +277,8 @@ impl Event {
 impl Record {
     /// With its newline.
     pub fn to_line(&self) -> Vec<u8> {
-        let mut line = serde_json::to_vec(self).expect("plain data always encodes");
+        let mut line = Vec::with_capacity(256);
+        serde_json::to_writer(&mut line, self).expect("plain data always encodes");
         line.push(b'\n');
         line
     }

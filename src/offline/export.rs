@@ -108,7 +108,7 @@ impl Survey {
         fs::write(&path, table).during(Action::Write, &path)?;
         let path = target.join(crate::history::PATH);
         let written =
-            File::create(&path).and_then(|file| self.export_history(&head, &mut BufWriter::new(file)));
+            File::create(&path).and_then(|file| self.export_history(head, &mut BufWriter::new(file)));
         written.during(Action::Write, &path)
     }
 

@@ -10,7 +10,7 @@ use crate::catalog::{Change, Head};
 use crate::digest::RunningDigest;
 use crate::error::Result;
 use crate::format::HISTORY;
-use crate::history::{Author, Chain, Event, File, LOST_BYTE, Record, RecordedPath};
+use crate::history::{Author, Chain, Event, File, LOST_BYTE, Record, RecordedPath, pack};
 use crate::ids::{LedgerId, Time};
 use crate::medium::Kind;
 
@@ -41,7 +41,7 @@ impl Survey {
 
     /// In a store that is damaged anyway, this would only repeat the findings.
     pub(super) fn check_history(&mut self) -> Result<()> {
-        let Some(head) = self.catalog.history_head().filter(|_| self.findings.is_empty()) else {
+        let Some(head) = self.catalog.history_head().cloned().filter(|_| self.findings.is_empty()) else {
             return Ok(());
         };
         let mut chain = Chain::default();
@@ -92,7 +92,7 @@ impl Survey {
             return Ok(());
         }
         let now = Time::now();
-        let old_head = self.catalog.history_head();
+        let old_head = self.catalog.history_head().cloned();
         let mut head = self.mended_head(old_head.clone(), now)?;
         let has_lost_changes =
             self.catalog_is_suspect || self.damaged.iter().any(|id| id.kind == Kind::Journal);
@@ -114,7 +114,7 @@ impl Survey {
         let mut end = head.stored_end();
         for line in lines {
             end += line.len() as u64;
-            self.catalog.apply(Change::waiting_line(end, Some(&line)));
+            self.catalog.apply(Change::waiting_line(end, Some(pack(&line))));
         }
         self.catalog.apply(head.row());
         Ok(())

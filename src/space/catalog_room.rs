@@ -23,6 +23,8 @@ use crate::journal::format::MAX_CHANGES;
 
 /// The history leaves most of a journal record to the change that it is about.
 const MOST_IN_ONE_RECORD: u64 = MAX_CHANGES as u64 / 4;
+/// While a store takes appends, waiting lines need no more than this fraction of their room.
+const AMPLE: u64 = 3;
 
 pub struct CatalogRoom {
     allowance: u64,
@@ -44,6 +46,11 @@ pub struct RecordRoom {
 }
 
 impl RecordRoom {
+    /// Whether `bytes` fit in the part that a store needs while it takes appends.
+    pub fn is_ample_for(&self, bytes: u64) -> bool {
+        self.taken + bytes <= self.kept / AMPLE && 2 * bytes <= self.left
+    }
+
     /// Takes room for `bytes`, if they fit in so many `eighths` of what is kept. Beyond that a deletion pays for
     /// its record with some of what it frees, so any number of deletions can be recorded in a full store.
     pub fn take(&mut self, bytes: u64, eighths: u64) -> bool {
@@ -99,7 +106,10 @@ impl CatalogRoom {
     }
 
     /// For the history's rows that go with a change which adds `growth` to the footprint.
-    pub fn for_records(&self, totals: Totals, growth: i64) -> RecordRoom {
+    pub fn for_records(&self, totals: Totals, growth: impl FnOnce() -> i64) -> RecordRoom {
+        // While both the history's room and the allowance are to spare, the change makes no difference.
+        let is_tight = totals.history_footprint > self.allowance / AMPLE || !self.fits(totals.footprint);
+        let growth = if is_tight { growth() } else { 0 };
         let left = self.capacity().saturating_sub(totals.footprint.saturating_add_signed(growth));
         RecordRoom {
             kept: self.allowance,

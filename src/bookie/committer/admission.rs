@@ -124,8 +124,8 @@ impl Committer {
 
     /// What the history's rows may take in a record with `changes`. Nobody else may add rows meanwhile.
     pub fn room_for_records(&self, changes: &[Change]) -> RecordRoom {
-        let growth = self.growth_outside_history_room(changes);
-        self.state.lock().catalog_room.for_records(self.catalog.totals(), growth)
+        let room = &self.state.lock().catalog_room;
+        room.for_records(self.catalog.totals(), || self.growth_outside_history_room(changes))
     }
 
     /// Whether rows can be added without the risk that they turn the store full.

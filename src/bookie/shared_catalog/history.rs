@@ -9,7 +9,14 @@ use crate::ids::LedgerId;
 
 impl SharedCatalog {
     pub fn history_head(&self) -> Option<Head> {
-        self.read().history_head()
+        self.read().history_head().cloned()
+    }
+
+    /// The present segment's number, and the positions of its waiting lines.
+    pub fn waiting_part(&self) -> Option<(u64, Range<u64>)> {
+        let catalog = self.read();
+        let head = catalog.history_head()?;
+        Some((head.segment, head.stored_end()..catalog.history_extent().end))
     }
 
     /// The positions that have not been trimmed.

@@ -30,7 +30,7 @@ use self::store_events::Held;
 use super::op::Op;
 use super::{Error, Result};
 use crate::catalog::{Change, Folded, Head};
-use crate::history::{Author, Event, Importance, Record, RecordedPath};
+use crate::history::{Author, Event, Importance, Record, RecordedPath, pack, pack_loosely};
 use crate::ids::{LedgerId, OPERATORS, Time};
 use crate::process::ProgramNames;
 use crate::space::{Access, RecordRoom, Refusal, Shortage};
@@ -73,7 +73,8 @@ impl Lines {
             Importance::Important => 6,
             Importance::Vital => 7,
         };
-        let row = Change::waiting_line(self.end + line.len() as u64, Some(line));
+        let packed = if self.room.is_ample_for(line.len() as u64) { pack_loosely(line) } else { pack(line) };
+        let row = Change::waiting_line(self.end + line.len() as u64, Some(packed));
         let fits = self.room.take(row.footprint(), eighths);
         if fits {
             self.end += line.len() as u64;
@@ -86,7 +87,7 @@ impl Lines {
     fn add(&mut self, draft: &Draft) {
         let line = self.line_of(draft);
         self.end += line.len() as u64;
-        self.rows.push(Change::waiting_line(self.end, Some(&line)));
+        self.rows.push(Change::waiting_line(self.end, Some(pack(&line))));
     }
 }
 
@@ -99,8 +100,7 @@ impl Op<'_> {
         }
         self.store_held_records()?;
         let must_wait_for_room = matches!(self.append_full_batches(), Err(Error::Wait));
-        let Some(head) = self.catalog.history_head() else { return Ok(()) };
-        let mut lines = self.lines_after(&head, changes);
+        let mut lines = self.next_lines(changes);
         let limits = self.fs.history_limits(&self.settings);
         let user = self.call.caller.account();
         let mut folded = Vec::new();
@@ -123,10 +123,12 @@ impl Op<'_> {
         Ok(())
     }
 
-    fn lines_after(&self, head: &Head, changes: &[Change]) -> Lines {
+    /// For the lines that go with `changes`.
+    fn next_lines(&self, changes: &[Change]) -> Lines {
+        let (segment, waiting) = self.catalog.waiting_part().unwrap_or((1, 0..0));
         Lines {
-            segment: head.segment,
-            end: self.catalog.history_extent().end,
+            segment,
+            end: waiting.end,
             time: self.call.real_time(),
             room: self.fs.bookie.committer.room_for_records(changes),
             rows: Vec::new(),
@@ -176,11 +178,9 @@ impl Op<'_> {
 
     /// Commits `changes` with a record that is the reason for them, and so is never folded. It leaves what is staged.
     fn commit_recorded(&self, access: Access, mut changes: Vec<Change>, draft: &Draft) -> Result<()> {
-        let no_room = || Error::from(Refusal::NoSpace(Shortage::HistoryFull));
-        let head = self.catalog.history_head().ok_or_else(no_room)?;
-        let mut lines = self.lines_after(&head, &changes);
+        let mut lines = self.next_lines(&changes);
         if !lines.add_if_it_fits(&lines.line_of(draft), draft.importance) {
-            return Err(no_room());
+            return Err(Refusal::NoSpace(Shortage::HistoryFull).into());
         }
         changes.append(&mut lines.rows);
         Ok(self.fs.bookie.committer.commit(access, OPERATORS, changes, None)?)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Draft;
+use super::{Draft, Lines};
 use crate::bookie::Append;
 use crate::catalog::{Change, Head};
 use crate::config::{Settings, show_size, show_time};
@@ -55,7 +55,7 @@ impl Op<'_> {
         if !bookie.upgrader.offer(&HISTORY)? {
             return Ok(false);
         }
-        if self.catalog.history_head().is_some() {
+        if self.catalog.waiting_part().is_some() {
             return Ok(true);
         }
         let random = [(); 4].map(|()| bookie.context.medium.salt().to_le_bytes());
@@ -68,7 +68,7 @@ impl Op<'_> {
     }
 
     fn commit_first_line(&self, access: Access, head: &Head, previous: Option<Prefix>) -> Result<()> {
-        let mut lines = self.lines_after(head, &[]);
+        let mut lines = Lines { segment: head.segment, ..self.next_lines(&[]) };
         lines.add(&Draft::of_store(Event::Segment { store: head.store, previous }, Author::default()));
         lines.rows.push(head.row());
         Ok(self.fs.bookie.committer.commit(access, OPERATORS, lines.rows, None)?)
@@ -86,9 +86,10 @@ impl Op<'_> {
     }
 
     fn append_batch_if_full(&self) -> Result<bool> {
-        let Some(head) = self.catalog.history_head() else { return Ok(false) };
-        let waiting = self.catalog.history_extent().end.saturating_sub(head.stored_end());
-        if waiting < self.batch().min(self.fs.history_limits(&self.settings).size / u64::from(SEGMENTS)) {
+        let Some((_, waiting)) = self.catalog.waiting_part() else { return Ok(false) };
+        if waiting.end - waiting.start
+            < self.batch().min(self.fs.history_limits(&self.settings).size / u64::from(SEGMENTS))
+        {
             return Ok(false);
         }
         let has_appended = self.append_batch()?;
