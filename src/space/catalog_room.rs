@@ -41,6 +41,8 @@ pub struct RecordRoom {
     taken: u64,
     /// What the rest of the record frees.
     freed: u64,
+    /// The headroom, if the store takes appends. Only the backlog of a store that has been full needs that.
+    pub headroom: u64,
     /// What the segments are sure to hold besides.
     left: u64,
 }
@@ -58,10 +60,13 @@ impl RecordRoom {
             return false;
         }
         if self.taken + bytes > self.kept * eighths / 8 {
-            if bytes > self.freed * 3 / 4 {
+            if bytes <= self.headroom {
+                self.headroom -= bytes;
+            } else if bytes <= self.freed * 3 / 4 {
+                self.freed = 0;
+            } else {
                 return false;
             }
-            self.freed = 0;
         }
         self.taken += bytes;
         self.left -= bytes;
@@ -106,7 +111,7 @@ impl CatalogRoom {
     }
 
     /// For the history's rows that go with a change which adds `growth` to the footprint.
-    pub fn for_records(&self, totals: Totals, growth: impl FnOnce() -> i64) -> RecordRoom {
+    pub fn for_records(&self, totals: Totals, is_full: bool, growth: impl FnOnce() -> i64) -> RecordRoom {
         // While both the history's room and the allowance are to spare, the change makes no difference.
         let is_tight = totals.history_footprint > self.allowance / AMPLE || !self.fits(totals.footprint);
         let growth = if is_tight { growth() } else { 0 };
@@ -115,6 +120,7 @@ impl CatalogRoom {
             kept: self.allowance,
             taken: totals.history_footprint,
             freed: growth.min(0).unsigned_abs(),
+            headroom: if is_full { 0 } else { left.saturating_sub(2 * self.allowance) },
             left: left.min(MOST_IN_ONE_RECORD),
         }
     }

@@ -125,7 +125,8 @@ impl Committer {
     /// What the history's rows may take in a record with `changes`. Nobody else may add rows meanwhile.
     pub fn room_for_records(&self, changes: &[Change]) -> RecordRoom {
         let room = &self.state.lock().catalog_room;
-        room.for_records(self.catalog.totals(), || self.growth_outside_history_room(changes))
+        let is_full = self.monitor.shortage().is_some();
+        room.for_records(self.catalog.totals(), is_full, || self.growth_outside_history_room(changes))
     }
 
     /// Whether rows can be added without the risk that they turn the store full.

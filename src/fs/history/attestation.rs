@@ -129,7 +129,10 @@ impl Op<'_> {
     /// After a repair, digests go into a new segment, which can be checked whole.
     fn leave_damaged_segment(&self) -> Result<()> {
         match self.catalog.history_head() {
-            Some(head) if head.segment < head.intact_from => self.start_segment_if_due().map(drop),
+            Some(head) if head.segment < head.intact_from => {
+                while self.append_batch()? {}
+                self.start_segment_if_due().map(drop)
+            }
             _ => Ok(()),
         }
     }

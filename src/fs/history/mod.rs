@@ -99,7 +99,7 @@ impl Op<'_> {
             return Ok(());
         }
         self.store_held_records()?;
-        let must_wait_for_room = matches!(self.append_full_batches(), Err(Error::Wait));
+        let must_wait_for_room = matches!(self.make_room_for_lines(), Err(Error::Wait));
         let mut lines = self.next_lines(changes);
         let limits = self.fs.history_limits(&self.settings);
         let user = self.call.caller.account();
@@ -166,7 +166,7 @@ impl Op<'_> {
         draft: &Draft,
         changes: impl FnOnce(Head) -> Vec<Change>,
     ) -> Result<()> {
-        let must_wait_for_room = matches!(self.append_full_batches(), Err(Error::Wait));
+        let must_wait_for_room = matches!(self.make_room_for_lines(), Err(Error::Wait));
         let head = self.catalog.history_head().ok_or(Error::Io)?;
         match self.commit_recorded(access, changes(head), draft) {
             Err(Error::Refused(Refusal::NoSpace(Shortage::HistoryFull))) if must_wait_for_room => {

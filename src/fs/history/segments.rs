@@ -79,9 +79,11 @@ impl Op<'_> {
         self.fs.bookie.context.sizes.allowance() / 4
     }
 
-    /// Makes room for more waiting lines, if the store takes appends.
-    pub(super) fn append_full_batches(&self) -> Result<()> {
-        while self.append_batch_if_full()? {}
+    /// Makes room for more waiting lines, if the store takes appends. Of a backlog, it leaves what it can to housekeeping.
+    pub(super) fn make_room_for_lines(&self) -> Result<()> {
+        while self.append_batch_if_full()?
+            && self.fs.bookie.committer.room_for_records(&[]).headroom < self.batch()
+        {}
         Ok(())
     }
 
@@ -100,7 +102,7 @@ impl Op<'_> {
     }
 
     /// Moves the oldest waiting lines to the present segment's ledger. Returns whether there were any.
-    fn append_batch(&self) -> Result<bool> {
+    pub(super) fn append_batch(&self) -> Result<bool> {
         let committer = &self.fs.bookie.committer;
         committer.allows(Access::Append)?;
         let Some(mut head) = self.catalog.history_head() else { return Ok(false) };
@@ -134,7 +136,8 @@ impl Op<'_> {
         let is_due = head.digest.length() >= limits.size / u64::from(SEGMENTS)
             || self.fs.clock.age(head.segment_began, now) >= limits.age / SEGMENTS
             || head.segment < head.intact_from;
-        if !is_due {
+        let has_backlog = self.catalog.history_extent().end - head.stored_end() > 2 * self.batch();
+        if !is_due || has_backlog {
             return Ok(false);
         }
         self.fs.bookie.committer.allows(Access::Append)?;

@@ -12,7 +12,7 @@ use crate::fs::stream::protocol::{CursorAction, NameCursorAction, PathQuestion, 
 use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Precondition, Result, Write};
 use crate::ids::{EntryId, Ino, Time};
 use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
-use crate::medium::{Medium, Role};
+use crate::medium::{Kind, Medium, Role};
 use crate::space::{Refusal, Shortage};
 use crate::text::KIB;
 
@@ -243,6 +243,7 @@ impl World {
 
     fn check_room_is_back(&mut self) -> Verdict {
         for _ in 0..3 {
+            let _ = self.call_as(ROOT, |fs, call| fs.tend_history(call.now));
             let _ = self.fs.bookie.checkpointer.checkpoint();
             let _ = self.fs.bookie.compactor.collect(Effort::Thorough);
         }
@@ -251,8 +252,14 @@ impl World {
         if ledgers > 0 {
             return Err(format!("{ledgers} ledgers have come back"));
         }
-        // The history stays, up to its own limits.
-        let history = self.fs.bookie.catalog.totals().history_stored;
+        // The history stays, up to its own limits. Its last log may have been a spare, and has that size until it fills.
+        // What still waits is in both of the catalog's segments, with headroom.
+        let totals = self.fs.bookie.catalog.totals();
+        let logs = self.sim.list_of(Kind::EntryLog).unwrap().into_iter();
+        let unfilled =
+            logs.map(|id| self.sim.open(id).unwrap().size().unwrap()).sum::<u64>() - totals.log_bytes;
+        let in_logs = if totals.history_stored > 0 { totals.history_stored + unfilled } else { 0 };
+        let history = in_logs + 2 * totals.history_footprint * 9 / 8;
         let new_store = World::new(0, None)?.used().iter().sum::<u64>() + history;
         let used: u64 = self.used().iter().sum();
         if used > new_store + SLACK {
