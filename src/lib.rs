@@ -41,6 +41,7 @@ mod events;
 mod ids;
 mod locks;
 mod logging;
+mod long_path;
 mod mount_table;
 mod process;
 mod progress;

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use super::log::Log;
 use super::stream::unexpected;
 use crate::fs::stream::protocol::{PathQuestion, Response};
+use crate::history::Uncovered;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,10 +28,11 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let root = Log::open(&super::find_mount(&args.mountpoint)?.mountpoint)?;
-    let (line, left_out) = await_receipt(&root).map_err(|error| match error.downcast_ref() {
-        Some(Errno::EINVAL) => anyhow!("the mount is of an older version, so run `bookiefs restart`"),
-        _ => error,
-    })?;
+    let (line, Uncovered { left_out, withheld }) =
+        await_receipt(&root).map_err(|error| match error.downcast_ref() {
+            Some(Errno::EINVAL) => anyhow!("the mount is of an older version, so run `bookiefs restart`"),
+            _ => error,
+        })?;
     writeln!(stdout(), "{line}")?;
     if left_out > 0 {
         super::warn(format!(
@@ -38,16 +40,22 @@ pub fn run(args: Args) -> Result<()> {
              and attest again"
         ));
     }
+    if withheld > 0 {
+        super::warn(format!(
+            "the receipt does not cover {withheld} new files, whose owners have used up their share of the history; \
+             raise history-max-size"
+        ));
+    }
     Ok(())
 }
 
-fn await_receipt(root: &Log) -> Result<(String, u64)> {
+fn await_receipt(root: &Log) -> Result<(String, Uncovered)> {
     let bar = crate::progress::bar("hashing");
     let started = Instant::now();
     let mut first_asked = None;
     loop {
         match root.ask(PathQuestion::Attest { asked: first_asked })? {
-            Response::Receipt { line, left_out } => return Ok((line, left_out)),
+            Response::Receipt { line, uncovered } => return Ok((line, uncovered)),
             Response::Attesting { asked, done_bytes, total_bytes } => {
                 first_asked = Some(asked);
                 bar(done_bytes, total_bytes);

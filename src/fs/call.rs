@@ -25,10 +25,14 @@ pub(super) fn is_operator(uid: u32) -> bool {
     uid == 0 || uid == *MOUNTING_USER
 }
 
+/// Whom limits count what `uid` does against.
+pub(super) fn account_of(uid: u32) -> u32 {
+    if is_operator(uid) { OPERATORS } else { uid }
+}
+
 impl Caller {
-    /// Whom limits count the call against.
     pub fn account(&self) -> u32 {
-        if self.is_operator() { OPERATORS } else { self.uid }
+        account_of(self.uid)
     }
 
     pub fn is_operator(&self) -> bool {

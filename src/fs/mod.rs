@@ -48,7 +48,7 @@ pub use attributes::{Attr, SetAttr};
 pub use call::{Call, Caller};
 pub use error::{Error, Forbidden, Invalid, Limit, Result, Unsupported};
 pub use files::Write;
-pub use history::Zeros;
+pub use history::GapBudget;
 pub use holdings::{Holding, Holdings};
 pub use in_place::InPlaceWrite;
 pub use namespace::{BOOKIE_DIR, Listed, MAX_NAME, NewNode};

@@ -155,8 +155,8 @@ impl Adapter {
         flags: RenameFlags,
         reply: ReplyEmpty,
     ) -> Handled {
-        if self.is_from_notifier(&call) {
-            return answer_empty(reply, Ok(()));
+        if let Some(outcome) = self.rename_for_notifier(&call) {
+            return answer_empty(reply, outcome);
         }
         if is_report(old_dir, old_name) || is_report(new_dir, new_name) {
             return answer_empty(reply, Err(self.refuse_change_to_reports(&call)));

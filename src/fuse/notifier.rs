@@ -9,6 +9,17 @@ impl Adapter {
         self.fs.notices.given_by(call.caller.pid).is_some()
     }
 
+    /// The kernel may have cached a file that was renamed onto the log's name since the roll. It would then move that
+    /// one to the rolled name, and show it there until it next asks.
+    pub(super) fn rename_for_notifier(&self, call: &Call) -> Option<Result<()>> {
+        let notice = self.fs.notices.given_by(call.caller.pid)?;
+        let catalog = &self.fs.bookie.catalog;
+        let lineage_of = |ino| catalog.ledger_of(ino).map(|(_, ledger)| ledger.file);
+        let there_now = catalog.lookup(notice.dir, &notice.name);
+        let is_replaced = there_now.is_some_and(|ino| lineage_of(ino) != lineage_of(notice.ino));
+        Some(if is_replaced { Err(Error::NotFound) } else { Ok(()) })
+    }
+
     /// What a name led to before the notice that is being given. `None` for other callers and other names.
     pub(super) fn lookup_for_notifier(&self, call: &Call, dir: Ino, name: &[u8]) -> Option<Result<Attr>> {
         let notice = self.fs.notices.given_by(call.caller.pid).filter(|notice| notice.dir == dir)?;

@@ -1,6 +1,6 @@
 //! The targets for what `history` and `verify` read. An export's history is whatever a forger has made it.
 
-use crate::history::{Chain, Noted, Receipt, Record, Register, pack, unpack};
+use crate::history::{Chain, NumberedRecord, Receipt, Record, Register, pack, unpack};
 
 /// Any lines can be checked and replayed, a record reads back as it was written, and packing changes no line.
 pub fn history(bytes: &[u8]) {
@@ -15,11 +15,11 @@ pub fn history(bytes: &[u8]) {
         if chain.lines() == 3 {
             register.pass_receipt();
         }
-        register.apply(Noted { line: chain.lines(), record });
+        register.apply(NumberedRecord { line: chain.lines(), record });
     }
     let _ = chain.first_break();
-    let living = register.ledgers.values().filter(|tracked| tracked.deleted.is_none());
-    assert_eq!(living.count() as u64, register.living());
+    let checkable = register.ledgers.values().filter(|tracked| tracked.is_checkable());
+    assert_eq!(checkable.count() as u64, register.checkable());
     for tracked in register.ledgers.values() {
         tracked.compare(bytes, bytes.len() as u64, |_| {});
     }

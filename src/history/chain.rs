@@ -16,10 +16,10 @@ pub enum Break {
     #[error("segment {0} does not start with the digest of the one before")]
     BadLink(u64),
     #[error("the segments before {0} are gone, and no record says that they were trimmed")]
-    Beheaded(u64),
+    OldSegmentsGone(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReceiptStatus {
     Matches,
     OfAnotherStore,
@@ -47,6 +47,8 @@ pub struct Chain {
     vouched_lines: u64,
     trimmed_through: u64,
     first_break: Option<Break>,
+    /// A break that a repair after the first receipt claims to explain, with the time of that.
+    excused_break: Option<(Break, Time)>,
     /// The latest repair that has found records lost.
     repaired: Option<Time>,
 }
@@ -86,8 +88,11 @@ impl Chain {
         match record.event {
             Event::Trim { dropped } => self.trimmed_through = self.trimmed_through.max(dropped),
             Event::Repair { lost_records: true, .. } => {
-                // The loss explains the breaks so far. It proves nothing: the receipts before it no longer match.
-                self.first_break = None;
+                // The loss would explain the breaks so far. But anyone could have added this line to hide one.
+                let explained = self.first_break.take();
+                if self.vouched_lines > 0 {
+                    self.excused_break = self.excused_break.or(explained.map(|found| (found, record.time)));
+                }
                 self.trimmed_through = self.trimmed_through.max(self.first_segment.unwrap_or(1) - 1);
                 self.repaired = Some(record.time);
             }
@@ -131,8 +136,17 @@ impl Chain {
 
     /// The first thing that is wrong with the history itself. To be asked at its end.
     pub fn first_break(&self) -> Option<Break> {
-        let beheaded = self.first_segment.filter(|first| first - 1 > self.trimmed_through);
-        self.first_break.or(beheaded.map(Break::Beheaded))
+        let unexplained_start = self.first_segment.filter(|first| first - 1 > self.trimmed_through);
+        self.first_break.or(unexplained_start.map(Break::OldSegmentsGone))
+    }
+
+    pub fn excused_break(&self) -> Option<(Break, Time)> {
+        self.excused_break
+    }
+
+    /// When a repair last found records lost.
+    pub fn repaired(&self) -> Option<Time> {
+        self.repaired
     }
 
     /// Oldest first. To be asked at the history's end.
@@ -144,7 +158,7 @@ impl Chain {
                 ReceiptStatus::OfAnotherStore
             } else if let Some(time) = self.repaired.filter(|time| *time >= receipt.time) {
                 ReceiptStatus::LostInRepair(time)
-            } else if receipt.segment <= self.trimmed_through {
+            } else if self.first_segment.is_some_and(|first| receipt.segment < first) {
                 ReceiptStatus::Trimmed
             } else if receipt.end() > (self.segment, self.digest.length()) {
                 ReceiptStatus::RolledBack

@@ -7,12 +7,14 @@ mod packing;
 mod receipt;
 mod record;
 mod register;
+mod tracked;
 
 pub use chain::{Chain, ReceiptStatus};
 pub use packing::{pack, pack_loosely, unpack};
 pub use receipt::Receipt;
-pub use record::{Author, Event, File, Importance, Prefix, Record, RecordedPath, Stop, bounded};
-pub use register::{Content, Doubt, Noted, Register, Tracked};
+pub use record::{Author, Event, File, Importance, Prefix, Record, RecordedPath, Stop, Uncovered, bounded};
+pub use register::{Register, Unrecorded};
+pub use tracked::{Content, NumberedRecord, Tracked};
 
 /// Where a mount and an export have it.
 pub const PATH: &str = ".bookie/history";

@@ -79,6 +79,9 @@ pub enum Event {
         /// Why the digest covers less than the file's size.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped_at: Option<Stop>,
+        /// The first few, if the file has several.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        other_names: Vec<RecordedPath>,
     },
     /// A repair has found these bytes gone.
     Lost {
@@ -96,10 +99,11 @@ pub enum Event {
     Trim {
         dropped: u64,
     },
-    /// A receipt ends with this line. So many `files` have a digest, and so many that were due one have not got it.
+    /// A receipt ends with this line. So many `files` have a digest.
     Attest {
         files: u64,
-        left_out: u64,
+        #[serde(flatten)]
+        uncovered: Uncovered,
     },
     /// From here on, records are counted instead of kept.
     Folding {
@@ -171,6 +175,15 @@ pub struct Author {
     pub cause: Option<String>,
 }
 
+/// How many ledgers were due a digest at an attestation, and have not got it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Uncovered {
+    /// A full store had no room.
+    pub left_out: u64,
+    /// They are new and unprotected, and their owners have exhausted their allowance.
+    pub withheld: u64,
+}
+
 /// The SHA-256 of the first so many bytes of a ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Prefix {
@@ -209,12 +222,16 @@ impl RecordedPath {
         RecordedPath::within(path, libc::PATH_MAX as usize)
     }
 
-    /// It keeps the last `most` bytes.
-    pub fn within(path: &[u8], most: usize) -> RecordedPath {
+    fn within(path: &[u8], most: usize) -> RecordedPath {
         if path.len() <= most {
             return RecordedPath(text::escape_for_json(path));
         }
         RecordedPath(format!("{}{}", RecordedPath::CUT, text::escape_for_json(&path[path.len() - most..])))
+    }
+
+    /// It keeps the last `most` bytes.
+    pub fn cut_to(&mut self, most: usize) {
+        *self = RecordedPath::within(&self.bytes(), most);
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -264,6 +281,18 @@ impl Event {
             }
             Event::Unlink { remains } => Some(remains),
             _ => None,
+        }
+    }
+
+    pub fn other_paths_mut(&mut self) -> &mut [RecordedPath] {
+        match self {
+            Event::Link { to }
+            | Event::Rename { to }
+            | Event::Retire { to, .. }
+            | Event::Roll { to, .. }
+            | Event::Unlink { remains: to } => std::slice::from_mut(to),
+            Event::Digest { other_names, .. } => other_names,
+            _ => &mut [],
         }
     }
 

@@ -1,323 +1,286 @@
-//! Replays the history, to learn what a store should hold: where each ledger with a digest is, and what is in it.
+//! Replays the history, to learn what a store should hold: which ledgers, under which names, with which digests.
 
-use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Event, File, Importance, Prefix, Record, RecordedPath, Stop};
-use crate::digest::RunningDigest;
-use crate::ids::{LedgerId, Time};
-use crate::text::MIB;
+use super::tracked::Digest;
+use super::{Event, File, Importance, NumberedRecord, Record, RecordedPath, Tracked};
+use crate::ids::LedgerId;
 
-/// A record, with the number of its line.
-#[derive(Debug)]
-pub struct Noted {
-    pub line: u64,
-    pub record: Record,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Digest {
-    pub line: u64,
-    pub time: Time,
-    pub prefix: Prefix,
-    /// The ledger's size at the time, and why the digest covers less.
-    pub size: u64,
-    pub stopped_at: Option<Stop>,
-}
-
-/// A ledger that has a digest.
-#[derive(Clone, Debug, Default)]
-pub struct Tracked {
-    pub path: Vec<u8>,
-    /// Oldest first. An old one is kept, since a later one could be of bytes that had been altered by then.
-    pub digests: Vec<Digest>,
-    pub predates_history: bool,
-    pub is_protected: bool,
-    /// The size at which it was sealed.
-    pub sealed_at: Option<u64>,
-    /// If it has moved since the first receipt: where it was then, and its latest move.
-    pub moved: Option<(Vec<u8>, Arc<Noted>)>,
-    /// A digest has found it at another path than this one, and no record says why.
-    pub strayed_from: Option<Vec<u8>>,
-    /// Ledgers that were deleted before the first receipt are forgotten.
-    pub deleted: Option<Arc<Noted>>,
-    /// The repair's record of the first bytes that were lost.
-    pub lost: Option<Arc<Noted>>,
-    /// The last line that said anything of it.
-    pub last_line: u64,
-}
-
-/// Why the history may lack a record.
+/// The changes to a tracked ledger that may have no record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Doubt {
-    /// Of a move: it was folded into a count, or its path was too long.
+pub enum Unrecorded {
+    /// They were folded into a count, or their paths were cut.
     Moves,
-    /// Of a deletion too: a full store had no room for it, or a repair found it lost.
+    /// A full store had no room for even that record, or a repair found it lost.
     Deletions,
-}
-
-/// What reading a file has shown.
-#[derive(Debug)]
-pub enum Content {
-    /// Every digest matches.
-    Matches {
-        size: u64,
-    },
-    /// The first `good` bytes match, and those up to the end of this digest do not.
-    Differs {
-        good: u64,
-        digest: Digest,
-    },
-    Short {
-        size: u64,
-        digest: Digest,
-    },
-    GrownAfterSeal {
-        size: u64,
-        sealed_at: u64,
-    },
-    Unreadable(io::Error),
 }
 
 #[derive(Default)]
 pub struct Register {
     pub ledgers: BTreeMap<LedgerId, Tracked>,
     /// The paths that a ledger has left since the first receipt, or at any time if it was protected.
-    pub vacated: BTreeMap<Vec<u8>, (LedgerId, Arc<Noted>)>,
+    pub vacated: BTreeMap<Vec<u8>, (LedgerId, Arc<NumberedRecord>)>,
     /// For those paths, the latest record that brought another file there.
-    pub refilled: BTreeMap<Vec<u8>, Arc<Noted>>,
-    /// The ledgers that have not been deleted.
-    by_path: BTreeMap<Vec<u8>, LedgerId>,
-    living: u64,
-    /// By user, the records that are being counted.
-    folding: BTreeMap<Option<u32>, Doubt>,
-    /// For each kind of doubt, the last line that records may be lacking before.
-    doubted_until: BTreeMap<Doubt, u64>,
+    pub refilled: BTreeMap<Vec<u8>, Arc<NumberedRecord>>,
+    /// The users who have had important records folded.
+    pub noisy_users: BTreeSet<u32>,
+    /// Each name of the ledgers that have not been deleted.
+    by_name: BTreeSet<(Vec<u8>, LedgerId)>,
+    /// How many of those ledgers have a digest.
+    checkable: u64,
+    /// By user, what is being folded now.
+    folding: BTreeMap<Option<u32>, Unrecorded>,
+    /// The last line before which such changes may have no record.
+    unrecorded_before: BTreeMap<Unrecorded, u64>,
     is_past_a_receipt: bool,
 }
 
 impl Register {
-    /// To be called after each line at which a receipt has matched.
+    /// From now on, the ledgers that move or are deleted are remembered as they were.
     pub fn pass_receipt(&mut self) {
         self.is_past_a_receipt = true;
     }
 
     /// How many ledgers have a digest and have not been deleted.
-    pub fn living(&self) -> u64 {
-        self.living
+    pub fn checkable(&self) -> u64 {
+        self.checkable
     }
 
-    /// Which records on `tracked` the history may lack.
-    pub fn doubt_about(&self, tracked: &Tracked) -> Option<Doubt> {
-        let past = self.doubted_until.iter().filter(|(_, line)| **line >= tracked.last_line);
-        let too_long = tracked.path.starts_with(b"/") || tracked.path.len() >= libc::PATH_MAX as usize;
-        let doubts = past.map(|(doubt, _)| *doubt).chain(self.folding.values().copied());
-        doubts.chain(too_long.then_some(Doubt::Moves)).max()
+    pub fn unrecorded_for(&self, tracked: &Tracked) -> Option<Unrecorded> {
+        let past = self.unrecorded_before.iter().filter(|(_, line)| **line >= tracked.located_at_line);
+        let all = past.map(|(unrecorded, _)| *unrecorded).chain(self.folding.values().copied());
+        all.chain(tracked.has_cut_path().then_some(Unrecorded::Moves)).max()
     }
 
-    pub fn apply(&mut self, noted: Noted) {
-        let noted = Arc::new(noted);
-        let Record { event, file, author, .. } = &noted.record;
+    pub fn apply(&mut self, numbered: NumberedRecord) {
+        let numbered = Arc::new(numbered);
+        let Record { event, file, author, .. } = &numbered.record;
         match (event, file) {
             (Event::Folding { up_to }, _) => {
-                self.folding.extend(doubt_of(*up_to).map(|doubt| (author.uid, doubt)))
+                if let Some(unrecorded) = unrecorded_when_folding(*up_to) {
+                    self.folding.insert(author.uid, unrecorded);
+                    self.noisy_users.extend(author.uid);
+                }
             }
             (Event::Folded { up_to, .. }, _) => {
                 self.folding.remove(&author.uid);
-                self.doubted_until.extend(doubt_of(*up_to).map(|doubt| (doubt, noted.line)));
-            }
-            // The next attestation has recorded every digest again.
-            (Event::Repair { lost_records: true, .. }, _) if !self.is_past_a_receipt => {
-                *self = Register::default()
+                if let Some(unrecorded) = unrecorded_when_folding(*up_to) {
+                    self.unrecorded_before.insert(unrecorded, numbered.line);
+                }
             }
             (Event::Repair { lost_records: true, .. }, _) => {
-                self.doubted_until.insert(Doubt::Deletions, noted.line);
+                if self.is_past_a_receipt {
+                    self.unrecorded_before.insert(Unrecorded::Deletions, numbered.line);
+                } else {
+                    // The next attestation has recorded every digest again.
+                    *self = Register::default();
+                }
             }
             (Event::Rename { to }, Some(file)) if file.is_directory() => {
-                self.move_directory(file, to, &noted)
+                self.move_directory(file, to, &numbered)
             }
             (_, Some(file)) => {
                 if let Some(id) = file.ledger {
-                    self.apply_to_ledger(id, file, &noted);
+                    self.apply_to_ledger(id, file, &numbered);
                 }
-                self.note_arrival(file, &noted);
+                self.note_arrival(file, &numbered);
             }
             (_, None) => {}
         }
     }
 
-    fn apply_to_ledger(&mut self, id: LedgerId, file: &File, noted: &Arc<Noted>) {
-        let event = &noted.record.event;
-        if let Event::Digest { .. } = event {
-            return self.add_digest(id, file, noted);
-        }
-        if let Event::Rename { .. } | Event::Retire { .. } = event
-            && file.protected
-        {
-            self.vacate(file.path.bytes(), id, noted);
-        }
-        let Some(tracked) = self.ledgers.get_mut(&id).filter(|tracked| tracked.deleted.is_none()) else {
-            return;
+    fn apply_to_ledger(&mut self, id: LedgerId, file: &File, numbered: &Arc<NumberedRecord>) {
+        let event = &numbered.record.event;
+        let is_digest = matches!(event, Event::Digest { .. });
+        let path = file.path.bytes();
+        let mut tracked = match self.take(id) {
+            Some(tracked) => tracked,
+            None if is_digest || file.protected => new_at(path.clone(), numbered.line),
+            None => return,
         };
-        // Of a file with several names, one is followed.
-        let is_followed_name = file.links.is_none() || tracked.path == file.path.bytes();
+        tracked.is_protected |= file.protected;
         match event {
-            Event::Rename { to } | Event::Unlink { remains: to } if is_followed_name => {
-                self.move_ledger(id, to.bytes(), noted);
+            Event::Digest { .. } => self.add_digest(id, &mut tracked, file, numbered),
+            _ if tracked.deleted.is_some() => {}
+            Event::Link { to } if !to.is_cut() => {
+                tracked.other_names.insert(to.bytes());
             }
-            Event::Retire { to, .. } | Event::Roll { to, .. } => self.move_ledger(id, to.bytes(), noted),
-            Event::Delete => self.delete(id, noted),
-            Event::Seal => tracked.sealed_at = file.size,
+            Event::Rename { to } | Event::Unlink { remains: to } => {
+                // If the ledger has one name, an earlier move of that may have no record.
+                let from = if file.links.is_none() { tracked.path.clone() } else { path };
+                self.rename(id, &mut tracked, from, to.bytes(), numbered);
+                if file.links.is_none() {
+                    tracked.located_at_line = numbered.line;
+                }
+            }
+            Event::Retire { to, successor } | Event::Roll { to, successor } => {
+                tracked.other_names.clear();
+                tracked.located_at_line = numbered.line;
+                let from = tracked.path.clone();
+                self.rename(id, &mut tracked, from, to.bytes(), numbered);
+                if let Some(successor) =
+                    successor.filter(|next| file.protected && !self.ledgers.contains_key(next))
+                {
+                    self.put(successor, Tracked { is_protected: true, ..new_at(path, numbered.line) });
+                }
+            }
+            Event::Delete if !self.is_past_a_receipt || tracked.digests.is_empty() => return,
+            Event::Delete => {
+                self.vacate(tracked.path.clone(), id, numbered);
+                tracked.deleted = Some(numbered.clone());
+            }
+            Event::Seal => tracked.sealed_at = tracked.sealed_at.or(file.size),
             Event::Lost { .. } => {
-                tracked.lost.get_or_insert(noted.clone());
+                tracked.lost.get_or_insert(numbered.clone());
             }
             _ => {}
         }
+        self.put(id, tracked);
     }
 
-    fn add_digest(&mut self, id: LedgerId, file: &File, noted: &Noted) {
-        let Event::Digest { prefix, sealed, predates_history, stopped_at } = noted.record.event else {
+    fn add_digest(
+        &mut self,
+        id: LedgerId,
+        tracked: &mut Tracked,
+        file: &File,
+        numbered: &Arc<NumberedRecord>,
+    ) {
+        let NumberedRecord { line, record } = &**numbered;
+        let Event::Digest { prefix, sealed, predates_history, stopped_at, other_names } = &record.event
+        else {
             return;
         };
-        let path = file.path.bytes();
-        // A file that was deleted while open can come back as a retired one.
-        let earlier = self.ledgers.remove(&id).filter(|earlier| earlier.deleted.is_none());
-        let mut tracked = earlier.unwrap_or_else(|| {
-            self.living += 1;
-            Tracked { path: path.clone(), last_line: noted.line, ..Tracked::default() }
-        });
-        if tracked.path != path && file.links.is_none() && !file.path.is_cut() {
-            self.forget_path(&tracked.path, id);
-            if self.doubt_about(&tracked).is_none() {
-                tracked.strayed_from.get_or_insert(tracked.path.clone());
+        // A file that was deleted while open comes back as a retired one if it is written under `min-age`.
+        let has_come_back = tracked.deleted.take().is_some();
+        let listed: Vec<_> = std::iter::once(&file.path).chain(other_names).collect();
+        let is_whole_list =
+            listed.len() as u32 == file.links.unwrap_or(1) && !listed.iter().any(|name| name.is_cut());
+        let listed: Vec<_> =
+            listed.into_iter().filter(|name| !name.is_cut()).map(RecordedPath::bytes).collect();
+        if is_whole_list {
+            let may_have_moved =
+                has_come_back || tracked.digests.is_empty() || self.unrecorded_for(tracked).is_some();
+            for gone in tracked.names().filter(|name| !listed.contains(name)).cloned().collect::<Vec<_>>() {
+                if !may_have_moved {
+                    tracked.strayed_from.get_or_insert(gone.clone());
+                }
+                self.rename(id, tracked, gone, listed[0].clone(), numbered);
             }
-            tracked.path = path.clone();
+            tracked.located_at_line = *line;
         }
-        if tracked.path == path {
-            tracked.last_line = noted.line;
-        }
+        tracked.other_names.extend(listed.into_iter().filter(|name| *name != tracked.path));
+
         let size = file.size.unwrap_or(prefix.length);
-        tracked.digests.push(Digest { line: noted.line, time: noted.record.time, prefix, size, stopped_at });
-        tracked.predates_history = predates_history;
-        tracked.is_protected = file.protected;
+        tracked.digests.push(Digest {
+            line: *line,
+            time: record.time,
+            prefix: *prefix,
+            size,
+            stopped_at: *stopped_at,
+        });
+        tracked.predates_history = *predates_history;
         tracked.sealed_at = tracked.sealed_at.or(sealed.then_some(size));
-        self.by_path.insert(tracked.path.clone(), id);
-        self.ledgers.insert(id, tracked);
     }
 
-    fn move_directory(&mut self, directory: &File, to: &RecordedPath, noted: &Arc<Noted>) {
+    fn move_directory(&mut self, directory: &File, to: &RecordedPath, numbered: &Arc<NumberedRecord>) {
         if directory.path.is_cut() {
-            self.doubted_until.insert(Doubt::Moves, noted.line);
+            self.unrecorded_before.insert(Unrecorded::Moves, numbered.line);
             return;
         }
         let top = [directory.path.bytes(), b"/".into()].concat();
-        let below = self.by_path.range(top.clone()..).take_while(|(path, _)| path.starts_with(&top));
-        let moves: Vec<_> =
-            below.map(|(path, id)| (*id, [&to.bytes(), &path[top.len() - 1..]].concat())).collect();
-        for (id, path) in moves {
-            // An earlier move of this ledger may be unrecorded, so this one must not end the doubt about that.
-            let last_line = self.ledgers[&id].last_line;
-            self.move_ledger(id, path, noted);
-            self.ledgers.entry(id).and_modify(|tracked| tracked.last_line = last_line);
+        let later = self.by_name.range((top.clone(), LedgerId(0))..);
+        let below: Vec<_> = later.take_while(|(name, _)| name.starts_with(&top)).cloned().collect();
+        for (name, id) in below {
+            let Some(mut tracked) = self.take(id) else { continue };
+            let new_name = [&to.bytes(), &name[top.len() - 1..]].concat();
+            self.rename(id, &mut tracked, name, new_name, numbered);
+            self.put(id, tracked);
         }
     }
 
-    fn move_ledger(&mut self, id: LedgerId, to: Vec<u8>, noted: &Arc<Noted>) {
-        let Some(tracked) = self.ledgers.get_mut(&id) else { return };
-        let from = std::mem::replace(&mut tracked.path, to.clone());
-        tracked.last_line = noted.line;
-        if self.is_past_a_receipt {
-            let origin = tracked.moved.take().map_or(from.clone(), |(origin, _)| origin);
-            tracked.moved = Some((origin, noted.clone()));
+    /// Has the name `to`, which the ledger may have already, take the place of `from`.
+    fn rename(
+        &mut self,
+        id: LedgerId,
+        tracked: &mut Tracked,
+        from: Vec<u8>,
+        to: Vec<u8>,
+        numbered: &Arc<NumberedRecord>,
+    ) {
+        // A new file at the path is what the operator has asked for by a roll, and by letting a file be truncated.
+        let is_expected = match numbered.record.event {
+            Event::Roll { .. } => true,
+            Event::Retire { successor: Some(_), .. } => !tracked.is_protected,
+            _ => false,
+        };
+        if !is_expected && (self.is_past_a_receipt && !tracked.digests.is_empty() || tracked.is_protected) {
+            self.vacate(from.clone(), id, numbered);
         }
-        // After a roll, a new file at the path is what the operator has asked for.
-        let is_roll = matches!(noted.record.event, Event::Roll { .. });
-        if !is_roll && (self.is_past_a_receipt || tracked.is_protected) {
-            self.vacate(from.clone(), id, noted);
+        tracked.version += 1;
+        if from != tracked.path {
+            tracked.other_names.remove(&from);
+            if to != tracked.path && !to.starts_with(b"/") {
+                tracked.other_names.insert(to);
+            }
+            return;
         }
-        self.forget_path(&from, id);
-        self.by_path.insert(to, id);
+        tracked.other_names.remove(&to);
+        if self.is_past_a_receipt && !tracked.digests.is_empty() && !tracked.has_cut_path() {
+            let origin = tracked.moved.take().map_or(from, |(origin, _)| origin);
+            tracked.moved = Some((origin, numbered.clone()));
+        }
+        tracked.path = to;
     }
 
-    fn delete(&mut self, id: LedgerId, noted: &Arc<Noted>) {
-        let Some(tracked) = self.ledgers.remove(&id) else { return };
-        self.living -= 1;
-        self.forget_path(&tracked.path, id);
-        if self.is_past_a_receipt {
-            self.vacate(tracked.path.clone(), id, noted);
-            self.ledgers
-                .insert(id, Tracked { deleted: Some(noted.clone()), last_line: noted.line, ..tracked });
+    /// Takes a ledger out, with its names, so that it can be changed.
+    fn take(&mut self, id: LedgerId) -> Option<Tracked> {
+        let tracked = self.ledgers.remove(&id)?;
+        for name in tracked.names() {
+            self.by_name.remove(&(name.clone(), id));
         }
+        self.checkable -= u64::from(tracked.is_checkable());
+        Some(tracked)
     }
 
-    /// After a move that has no record, another ledger may have come to the path since.
-    fn forget_path(&mut self, path: &[u8], id: LedgerId) {
-        if self.by_path.get(path) == Some(&id) {
-            self.by_path.remove(path);
+    fn put(&mut self, id: LedgerId, tracked: Tracked) {
+        // A forged line can make a ledger its own successor.
+        self.take(id);
+        if tracked.deleted.is_none() {
+            self.by_name.extend(tracked.names().map(|name| (name.clone(), id)));
         }
+        self.checkable += u64::from(tracked.is_checkable());
+        self.ledgers.insert(id, tracked);
     }
 
-    fn vacate(&mut self, path: Vec<u8>, id: LedgerId, noted: &Arc<Noted>) {
+    fn vacate(&mut self, path: Vec<u8>, id: LedgerId, numbered: &Arc<NumberedRecord>) {
         self.refilled.remove(&path);
-        self.vacated.insert(path, (id, noted.clone()));
+        self.vacated.insert(path, (id, numbered.clone()));
     }
 
-    fn note_arrival(&mut self, file: &File, noted: &Arc<Noted>) {
-        let path = match &noted.record.event {
+    fn note_arrival(&mut self, file: &File, numbered: &Arc<NumberedRecord>) {
+        let path = match &numbered.record.event {
             Event::Create => file.path.bytes(),
             Event::Link { to } | Event::Rename { to } => to.bytes(),
             _ => return,
         };
-        match self.vacated.get(&path) {
-            Some((id, _)) if Some(*id) == file.ledger => drop(self.vacated.remove(&path)),
-            Some(_) => drop(self.refilled.insert(path, noted.clone())),
-            None => {}
+        let Some((earlier, _)) = self.vacated.get(&path) else { return };
+        if Some(*earlier) == file.ledger {
+            self.vacated.remove(&path);
+        } else {
+            self.refilled.insert(path, numbered.clone());
         }
     }
 }
 
-fn doubt_of(folded_up_to: Importance) -> Option<Doubt> {
-    match folded_up_to {
+fn new_at(path: Vec<u8>, line: u64) -> Tracked {
+    Tracked { path, located_at_line: line, ..Tracked::default() }
+}
+
+fn unrecorded_when_folding(up_to: Importance) -> Option<Unrecorded> {
+    match up_to {
         Importance::Ordinary => None,
-        Importance::Important => Some(Doubt::Moves),
-        Importance::Vital => Some(Doubt::Deletions),
-    }
-}
-
-impl Tracked {
-    /// How many of its bytes have a digest.
-    pub fn covered(&self) -> u64 {
-        self.digests.iter().map(|digest| digest.prefix.length).max().unwrap_or(0)
-    }
-
-    /// Reads a file of `size` bytes once, and compares it with each digest. `advance` is told of the bytes read.
-    pub fn compare(&self, file: impl Read, size: u64, advance: impl Fn(u64)) -> Content {
-        let mut digests = self.digests.clone();
-        digests.sort_by_key(|digest| digest.prefix.length);
-        let covered = self.covered();
-        let mut file = BufReader::with_capacity(covered.min(MIB) as usize, file.take(covered));
-        let mut found = RunningDigest::default();
-        for digest in digests {
-            let good = found.length();
-            while found.length() < digest.prefix.length {
-                let bytes = match file.fill_buf() {
-                    Ok([]) => return Content::Short { size: found.length(), digest },
-                    Ok(bytes) => bytes,
-                    Err(error) => return Content::Unreadable(error),
-                };
-                let len = (digest.prefix.length - found.length()).min(bytes.len() as u64);
-                found.update(&bytes[..len as usize]);
-                file.consume(len as usize);
-                advance(len);
-            }
-            if found.sha256() != digest.prefix.sha256 {
-                return Content::Differs { good, digest };
-            }
-        }
-        match self.sealed_at {
-            Some(sealed_at) if size > sealed_at => Content::GrownAfterSeal { size, sealed_at },
-            _ => Content::Matches { size: size.max(covered) },
-        }
+        Importance::Important => Some(Unrecorded::Moves),
+        Importance::Vital => Some(Unrecorded::Deletions),
     }
 }

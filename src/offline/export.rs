@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-use nix::fcntl::{AtFlags, OFlag, open, openat};
+use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{FchmodatFlags, Mode, SFlag, UtimensatFlags, fchmodat, mkdirat, mknodat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{fchownat, linkat, mkfifoat, symlinkat};
@@ -18,6 +18,7 @@ use super::{Progress, Survey};
 use crate::catalog::{ACCESS_ACL, Body, DEFAULT_ACL, Inode, Xattr, is_acl};
 use crate::error::{Action, During, Result};
 use crate::ids::{Ino, LedgerId, Time};
+use crate::long_path::open_parent;
 use crate::{sparse, text};
 
 impl Survey {
@@ -187,20 +188,6 @@ impl Survey {
 
 fn create_private_dirs(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).during(Action::Create, path)
-}
-
-/// The directory that has `path`, and its name there. A tree can be deeper than PATH_MAX, so the way
-/// to it is taken in steps.
-fn open_parent(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
-    const NAMES_PER_STEP: usize = libc::PATH_MAX as usize / 256 - 1;
-    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-    let mut names: Vec<_> = path.iter().collect();
-    let name = names.pop().unwrap_or_default();
-    let mut dir = open(if path.is_absolute() { "/" } else { "." }, flags, Mode::empty())?;
-    for step in names.chunks(NAMES_PER_STEP) {
-        dir = openat(dir, &PathBuf::from_iter(step), flags, Mode::empty())?;
-    }
-    Ok((dir, name))
 }
 
 fn link(first: &Path, path: &Path) -> io::Result<()> {

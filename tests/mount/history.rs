@@ -114,6 +114,9 @@ fn each_kind_of_change_has_its_record() {
         s.sh("bookiefs history m/.bookie/retired --json | grep -c '\"digest\"' || :").parse::<u32>().unwrap()
     };
     wait_for("the digests of the three ledgers that have ended", || hashed() >= 3);
+    assert!(
+        s.sh("mkdir -p m/p/q; touch m/p/q/f; mv m/p m/z; bookiefs history m/z/q/f").contains("created p/q/f")
+    );
     assert!(s.sh("bookiefs history m/r").contains(", because of roll-keep=1"));
 }
 

@@ -53,7 +53,7 @@ fn each_file_gets_its_verdict_and_what_came_after_the_receipt_is_marked() {
         "swapped* audit/pay",
     ];
     let (code, found) = verify(&s, "m");
-    // Either name of the linked file may be the one that was followed.
+    // The report goes by either name of the linked file.
     let found: Vec<_> = found.iter().map(|line| line.replace("intact other", "moved* linked")).collect();
     assert_eq!((code, sorted(found)), (0, sorted(expected.map(str::to_owned).into())));
     assert!(s.sh("bookiefs verify m/goes --receipt receipt").contains(" with rm (pid "));
@@ -65,6 +65,53 @@ fn each_file_gets_its_verdict_and_what_came_after_the_receipt_is_marked() {
     let on_the_mount = verify(&s, "m");
     s.sh("bookiefs unmount m; bookiefs check store; bookiefs export store out");
     assert_eq!(verify(&s, "out"), on_the_mount);
+}
+
+#[test]
+fn a_swap_under_min_age_shows_however_it_is_hidden() {
+    let s = scratch!("root", "setpriv");
+    s.mount_with_config("history-max-size = '256KiB'\n[[rule]]\npath = 'audit/'\nmin-age = '1y'");
+    s.sh(&format!("cp {BINARY} .; mkdir -m 777 m/audit m/app"));
+    let as_owner = |script: &str| s.sh(&format!("cd m; {NOBODY} bash -ec '{script}'"));
+    as_owner(
+        "mkdir audit/sub; echo paid > audit/sub/early; mv audit/sub app/sub; mkdir audit/sub; echo forged > audit/sub/early",
+    );
+    as_owner("echo paid > audit/pay");
+    s.sh("bookiefs attest m > receipt; touch m/victim; rm m/victim");
+    // Neither long paths nor seals take more than the allowance.
+    as_owner(
+        "cd app; for n in {1..15}; do mkdir $(printf %0250d 0); cd 0*; done
+              for n in {1..150}; do echo x > f; $D/bookiefs seal f > /dev/null 2>&1; rm f; done",
+    );
+    as_owner("for n in {1..30}; do mv app/sub app/d; mv app/d app/sub; done; for n in {1..9}; do mv audit/pay app/x; mv app/x audit/pay; done
+              mv audit/pay app/.x; echo forged > audit/pay");
+    assert!(s.sh("bookiefs history m/victim").contains("deleted victim"));
+    for _ in 0..2 {
+        let (code, found) = verify(&s, "m");
+        let swapped: Vec<_> = found.iter().filter(|line| line.starts_with("swapped")).collect();
+        assert_eq!(
+            (code, format!("{swapped:?}")),
+            (0, r#"["swapped audit/pay", "swapped audit/sub/early"]"#.into())
+        );
+        s.sh("bookiefs verify m --receipt receipt | grep 'audit/pay.*only counted.*uid 65534'");
+        s.sh("echo more >> m/app/.x; bookiefs attest m > receipt");
+    }
+}
+
+#[test]
+fn a_copy_of_a_mount_and_a_very_deep_file_raise_no_alarm() {
+    let s = scratch!();
+    s.mount("on-truncate=retire");
+    s.sh("cd m; echo a > a; mkdir deep; (cd deep; for n in {1..20}; do mkdir $(printf %0250d 0); cd 0*; done; echo x > f)
+          bookiefs attest . > ../receipt; echo b > a");
+    let (code, found) = verify(&s, "m");
+    assert_eq!(
+        (code, &found[0][..12], &found[1..]),
+        (0, "intact deep/", &["new a".to_owned(), "moved* a".to_owned()][..])
+    );
+    s.sh("mkdir copy; cp -a m/a m/.bookie copy");
+    s.fails("bookiefs verify copy/a --receipt receipt >&2", "lacks .bookie/retired/");
+    s.sh("cp -a m/.bookie/retired copy/.bookie; bookiefs verify copy/a --receipt receipt");
 }
 
 fn sorted(mut lines: Vec<String>) -> Vec<String> {
@@ -123,8 +170,6 @@ fn regular_receipts_go_to_the_log_and_are_read_from_there_as_people_save_them() 
     s.fails("head -c 100 one | bookiefs verify m --receipt -", "has no whole receipt");
     s.sh("sed -E 's/\"store\":\"......../\"store\":\"00000000/; s/\"sha256\":\"......../\"sha256\":\"00000000/' one > receipt");
     assert_eq!(verify(&s, "m"), (2, vec!["unknown .bookie/history".into()]));
-    s.sh("cat one >> receipt");
-    assert_eq!(verify(&s, "m"), (0, vec!["intact f".into()]));
 }
 
 #[test]
@@ -141,12 +186,13 @@ fn a_trimmed_history_and_a_huge_gap_cannot_be_told_and_raise_no_alarm() {
     s.fails("bookiefs verify m --receipt first >&2", "it has been trimmed beyond the receipt");
     s.fails(
         "bookiefs verify m --receipt second >&2",
-        "the digests of 1 files of that time have been trimmed",
+        "the digests of 1 files that a receipt covers have been trimmed",
     );
     s.sh("cat first second > receipt");
     assert_eq!(verify(&s, "m").0, 2);
-    s.sh("bookiefs attest m >> receipt");
-    assert_eq!(verify(&s, "m"), (0, vec!["intact old".into()]));
+    let since = s.sh("sleep 0.01; date -Ins | tr , .; sleep 0.01; bookiefs attest m >> receipt");
+    assert_eq!(verify(&s, "m").0, 2);
+    assert!(s.sh(&format!("bookiefs verify m --receipt receipt --since {since}")).contains("intact    old"));
 
     s.sh("echo start > m/huge; truncate -s 1P m/huge; bookiefs attest m > receipt");
     assert_eq!(verify(&s, "m"), (2, vec!["intact old".into(), "unknown huge".into()]));

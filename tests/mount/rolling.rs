@@ -223,3 +223,20 @@ fn bad_settings_for_rolls_are_refused_by_name() {
         s.fails("bookiefs mount store m --config config.toml", why);
     }
 }
+
+#[test]
+fn a_file_that_is_renamed_onto_a_log_just_after_its_roll_never_shows_under_the_rolled_name() {
+    let s = scratch!();
+    s.mount_with_config("[[rule]]\npath = 'log'\nroll-size = 2\nroll-to = 'beside'");
+    for round in 0..20 {
+        let dir = s.path(&format!("m/{round}"));
+        std::fs::create_dir(&dir).unwrap();
+        std::fs::write(dir.join("other"), "other").unwrap();
+        std::fs::write(dir.join("log"), "rolled\n").unwrap();
+        std::fs::rename(dir.join("other"), dir.join("log")).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(120));
+        // A listing would have the kernel look at the name again.
+        let rolled = s.sh(&format!("grep -o '{round}/log\\.[^ ]*' m/.bookie/ledgers | tail -n 1"));
+        assert_eq!(std::fs::read_to_string(s.path("m").join(rolled)).unwrap(), "rolled\n");
+    }
+}

@@ -56,7 +56,7 @@ fn each_kind_of_tampering_with_a_store_is_caught() {
     s.sh("bookiefs check store");
     assert_verdicts(&s, 1, &["intact b", "missing a"]);
     forgery::set_names(&s, [("a", Some(b)), ("b", Some(a))]);
-    assert_verdicts(&s, 1, &["missing a", "missing b"]);
+    assert_verdicts(&s, 1, &["swapped a", "swapped b", "missing a", "missing b"]);
 
     s.sh("rm -r store; cp -a older store");
     assert_verdicts(&s, 1, &["altered .bookie/history"]);
@@ -97,10 +97,37 @@ fn a_later_receipt_launders_nothing() {
 }
 
 #[test]
-fn tampering_with_an_export_is_caught() {
+fn a_receipt_that_cannot_be_checked_is_not_made_up_for_by_a_later_one() {
     let s = scratch!();
     attested_store(&s);
-    s.sh("bookiefs export store whole");
+    for (replacement, options) in [(":", ""), ("cp -a older store", "history-max-age=1s")] {
+        s.sh(&format!("rm -r store; {replacement}"));
+        s.mount(options);
+        s.sh("echo forged >> m/a");
+        let is_trimmed = || {
+            let first_segment = s.sh("head -n 1 m/.bookie/history | cut -d, -f1 | cut -d: -f2 || :");
+            first_segment.parse().is_ok_and(|segment: u32| segment >= 5)
+        };
+        wait_for("a trim", || options.is_empty() || is_trimmed());
+        s.sh("bookiefs attest m > later");
+        assert_eq!(s.run("bookiefs verify m --receipt receipt --receipt later").status.code(), Some(2));
+        s.unmount();
+    }
+}
+
+#[test]
+fn tampering_with_an_export_is_caught() {
+    let s = scratch!();
+    let [a, _] = attested_store(&s);
+    s.mount(OPTIONS);
+    s.sh("ln m/b m/second; bookiefs attest m > receipt; bookiefs unmount m; bookiefs export store whole");
+    let segment = s.sh("grep -oP 'segment\":\\K\\d+' receipt");
+    let append = |fields: &str| {
+        format!(r#"echo '{{"segment":{segment},"time":"2030-01-01T00:00:00Z",{fields}}}' >> .bookie/history"#)
+    };
+    let delete = format!(r#""event":"delete","path":"a","ledger":{a}"#);
+    let forged = s.sh("echo forged | sha256sum | cut -c -64");
+    let digest = format!(r#""event":"digest","length":7,"sha256":"{forged}","path":"a","ledger":{a}"#);
     for (tampering, expected) in [
         ("mv a ../elsewhere; ln -s ../elsewhere a", "missing a"),
         ("rm a; mkfifo a", "missing a"),
@@ -109,11 +136,21 @@ fn tampering_with_an_export_is_caught() {
         ("sed -i '/\"segment\":1,/d' .bookie/history", "altered .bookie/history"),
         ("sed -i '$d' .bookie/history", "altered .bookie/history"),
         (": > .bookie/history", "altered .bookie/history"),
+        ("rm second; echo forged > second", "altered second"),
+        (&format!("echo forged > a; {}; {}", append(&delete), append(&digest)), "altered a"),
+        (
+            &format!("sed -i '$s/uid/gid/' .bookie/history; {}", append(r#""event":"trim","dropped":99"#)),
+            "altered .bookie/history",
+        ),
     ] {
         s.sh(&format!("rm -rf out; cp -a whole out; cd out; {tampering}"));
         let (code, found) = verify(&s, "out");
         assert_eq!((code, found.last().unwrap().as_str()), (1, expected), "{tampering}");
     }
+    // No receipt vouches for a repair that would explain a break.
+    let repair = append(r#""event":"repair","findings":1,"lost_records":true"#);
+    s.sh(&format!("rm -rf out; cp -a whole out; cd out; sed -i /doomed/d .bookie/history; {repair}"));
+    assert_eq!(verify(&s, "out").0, 2);
 }
 
 #[test]
@@ -127,8 +164,7 @@ fn damage_is_never_a_pass_and_after_a_repair_the_next_receipt_covers_the_rest() 
         assert!(said.contains(before_repair) && said.ends_with("\n2"), "{said}");
         s.sh("bookiefs unmount m; bookiefs check --repair store || [ $? = 1 ]; bookiefs check store; rm -r pristine; cp -a store pristine");
         if victim == "doomed" {
-            // The receipt's own segment is whole, and has the digests.
-            assert_verdicts(&s, 0, &["intact a", "intact b"]);
+            assert_verdicts(&s, 2, &["intact a", "intact b", "unknown .bookie/history"]);
         } else {
             assert_verdicts(&s, 2, &["intact b", "unknown* a"]);
         }
@@ -147,8 +183,8 @@ fn a_store_that_has_lost_its_catalog_and_journal_keeps_its_history() {
     s.mount(OPTIONS);
     assert!(s.sh("bookiefs history m/doomed").contains("deleted doomed"));
     assert_eq!(verify(&s, "m").0, 2);
-    s.sh("bookiefs attest m >> receipt");
-    assert_eq!(verify(&s, "m").0, 0);
+    s.sh("bookiefs attest m | tee -a receipt > later; bookiefs verify m --receipt later");
+    assert_eq!(verify(&s, "m").0, 2);
 }
 
 #[test]

@@ -3,14 +3,14 @@
 mod place;
 mod words;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufWriter, Write, stdout};
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use self::place::is_at_or_below;
-pub use self::place::{Lines, Place};
+pub use self::place::{HistoryFile, Place};
 pub use self::words::Words;
 use crate::history::{Event, File, Record};
 use crate::ids::{LedgerId, Time};
@@ -77,21 +77,53 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The ledgers that any record has at or below the path.
-fn ledgers_seen_at(place: &Place, lines: &mut Lines) -> Result<BTreeSet<LedgerId>> {
+/// The ledgers that any record has at or below the path, or at a path that a directory's rename has turned into that.
+fn ledgers_seen_at(place: &Place, lines: &mut HistoryFile) -> Result<BTreeSet<LedgerId>> {
     let mut ledgers = BTreeSet::new();
     if place.below.is_empty() {
         return Ok(ledgers);
     }
+    let former_paths = former_paths(place, lines)?;
+    let mut number = 0;
     while let Some(line) = lines.next()? {
+        number += 1;
+        let is_wanted = |path: Vec<u8>| {
+            place.includes(&path)
+                || former_paths.iter().any(|(top, until)| number < *until && is_at_or_below(&path, top))
+        };
         if let Some(Record { event, file: Some(file), .. }) = Record::parse(line)
-            && paths_of(&event, &file).any(|path| place.includes(&path))
+            && paths_of(&event, &file).any(is_wanted)
         {
             ledgers.extend(file.ledger);
         }
     }
     lines.rewind()?;
     Ok(ledgers)
+}
+
+/// What the path was called before the directories on its way were renamed, each with the number of that line.
+fn former_paths(place: &Place, lines: &mut HistoryFile) -> Result<BTreeMap<Vec<u8>, u64>> {
+    let mut renames = Vec::new();
+    let mut number = 0;
+    while let Some(line) = lines.next()? {
+        number += 1;
+        if memchr::memmem::find(line, File::DIRECTORY.as_bytes()).is_some()
+            && let Some(Record { event: Event::Rename { to }, file: Some(file), .. }) = Record::parse(line)
+            && file.is_directory()
+        {
+            renames.push((number, file.path.bytes(), to.bytes()));
+        }
+    }
+    lines.rewind()?;
+    let mut path = place.below.clone();
+    let mut former_paths = BTreeMap::new();
+    for (number, from, to) in renames.into_iter().rev() {
+        if is_at_or_below(&path, &to) {
+            path = [&from, &path[to.len()..]].concat();
+            former_paths.entry(path.clone()).or_insert(number);
+        }
+    }
+    Ok(former_paths)
 }
 
 fn is_about(place: &Place, ledgers: &BTreeSet<LedgerId>, record: &Record) -> bool {

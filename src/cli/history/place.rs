@@ -55,7 +55,7 @@ impl Place {
         self.below.is_empty() || is_at_or_below(path, &self.below)
     }
 
-    pub fn open_history(&self) -> Result<Lines> {
+    pub fn open_history(&self) -> Result<HistoryFile> {
         let path = self.root.join(crate::history::PATH);
         let file = File::open(&path).map_err(|error| {
             let advice = match error.kind() {
@@ -69,7 +69,7 @@ impl Place {
             };
             anyhow!("cannot read {}: {error}; {advice}", text::path(&path))
         })?;
-        Ok(Lines { file: BufReader::with_capacity(MIB as usize / 2, file), line: Vec::new() })
+        Ok(HistoryFile { file: BufReader::with_capacity(MIB as usize / 2, file), line: Vec::new() })
     }
 }
 
@@ -78,12 +78,12 @@ pub fn is_at_or_below(path: &[u8], top: &[u8]) -> bool {
 }
 
 /// The history's lines. At the end of a mount's, there may be more at the next try.
-pub struct Lines {
+pub struct HistoryFile {
     file: BufReader<File>,
     line: Vec<u8>,
 }
 
-impl Lines {
+impl HistoryFile {
     /// With its newline.
     pub fn next(&mut self) -> Result<Option<&[u8]>> {
         self.line.clear();

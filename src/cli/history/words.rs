@@ -51,7 +51,7 @@ impl Words {
         }
     }
 
-    fn user(&self, uid: u32) -> String {
+    pub fn user(&self, uid: u32) -> String {
         let look_up = || User::from_uid(uid.into()).ok().flatten().map(|user| user.name);
         let name = self
             .user_names

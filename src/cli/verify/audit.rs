@@ -1,25 +1,28 @@
 //! Reads the history, and judges it against the receipts.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::report::{Report, Verdict};
-use crate::cli::history::{Lines, Place};
+use super::report::{Conclusion, Report, Verdict};
+use crate::cli::history::{HistoryFile, Place};
 use crate::cli::time::show_to_the_second;
-use crate::history::{Chain, Event, Noted, Receipt, ReceiptStatus, Register};
+use crate::history::{Chain, Event, NumberedRecord, Receipt, ReceiptStatus, Register, Uncovered};
 
 /// A follower learns of the latest entries a moment after their holder, and must not be taken for an older copy.
 const FOLLOWERS_DELAY: Duration = Duration::from_secs(2);
 
+const LEAVE_OUT: &str = "--since leaves out the earlier receipts";
+
 pub struct Audit {
-    lines: Lines,
+    lines: HistoryFile,
     chain: Chain,
     pub register: Register,
-    /// Of the files that the last matching receipt is about, those whose digests have been trimmed, and those
-    /// that a full store left out.
+    /// Of the files that a matching receipt is about, the most whose digests have been trimmed.
     trimmed_files: u64,
-    left_out_files: u64,
+    /// By the last matching receipt.
+    uncovered: Uncovered,
 }
 
 impl Audit {
@@ -29,7 +32,7 @@ impl Audit {
             chain: Chain::new(receipts),
             register: Register::default(),
             trimmed_files: 0,
-            left_out_files: 0,
+            uncovered: Uncovered::default(),
         };
         audit.read_on()?;
         let is_short =
@@ -48,12 +51,13 @@ impl Audit {
             let line = self.chain.lines();
             if line == self.chain.vouched_lines() {
                 self.register.pass_receipt();
-                if let Event::Attest { files, left_out } = record.event {
-                    self.trimmed_files = files.saturating_sub(self.register.living());
-                    self.left_out_files = left_out;
+                if let Event::Attest { files, uncovered } = record.event {
+                    self.trimmed_files =
+                        self.trimmed_files.max(files.saturating_sub(self.register.checkable()));
+                    self.uncovered = uncovered;
                 }
             }
-            self.register.apply(Noted { line, record });
+            self.register.apply(NumberedRecord { line, record });
         }
         Ok(())
     }
@@ -67,54 +71,64 @@ impl Audit {
         line > self.chain.vouched_lines()
     }
 
-    pub fn judge_history(&self, report: &mut Report) {
-        let mut add = |verdict, detail: String| {
-            report.add(verdict, crate::history::PATH.as_bytes(), None, detail, false)
+    /// A receipt that cannot be checked is never made up for by a later one: the tampering may have come between them.
+    pub fn report_on_history(&self, report: &mut Report) {
+        let mut add = |verdict, detail| {
+            report.add(crate::history::PATH.as_bytes(), None, Conclusion::new(verdict, detail))
         };
-        let with = |wanted: fn(&ReceiptStatus) -> bool| -> Vec<_> {
-            self.chain.receipts().filter(|(_, status)| wanted(status)).collect()
-        };
-        let matching = with(|status| *status == ReceiptStatus::Matches);
-        let failing = with(|status| matches!(status, ReceiptStatus::Rewritten | ReceiptStatus::RolledBack));
-        let unusable = with(|status| {
-            matches!(
-                status,
-                ReceiptStatus::OfAnotherStore | ReceiptStatus::Trimmed | ReceiptStatus::LostInRepair(_)
-            )
-        });
-        let is_foreign = unusable.iter().all(|(_, status)| *status == ReceiptStatus::OfAnotherStore);
-        let broken =
-            self.chain.first_break().filter(|_| !(is_foreign && matching.is_empty() && failing.is_empty()));
-
-        if let Some(found) = broken {
+        let mut by_status = BTreeMap::<_, Vec<_>>::new();
+        for (receipt, status) in self.chain.receipts() {
+            by_status.entry(status).or_default().push(receipt);
+        }
+        for (status, receipts) in by_status {
+            let (verdict, shown) = match status {
+                ReceiptStatus::Matches => (Verdict::Note, receipts[receipts.len() - 1]),
+                ReceiptStatus::Rewritten | ReceiptStatus::RolledBack => (Verdict::Altered, receipts[0]),
+                _ => (Verdict::Unknown, receipts[receipts.len() - 1]),
+            };
+            let others = if receipts.len() > 1 {
+                format!(" ({} such receipts)", receipts.len())
+            } else {
+                String::new()
+            };
+            add(verdict, self.explain(&shown, status) + &others);
+        }
+        if let Some(found) = self.chain.first_break() {
             add(Verdict::Altered, found.to_string());
         }
-        if let Some((receipt, status)) = failing.first() {
-            add(Verdict::Altered, self.explain(receipt, *status) + &and_more(failing.len()));
-        }
-        if let Some((receipt, status)) = unusable.last() {
-            // A receipt that matches proves all that an older one would have.
-            let is_superseded = matching.last().is_some_and(|(last, _)| last.time > receipt.time);
-            let is_harmless = is_superseded || is_foreign && !(matching.is_empty() && failing.is_empty());
-            let verdict = if is_harmless { Verdict::Note } else { Verdict::Unknown };
-            add(verdict, self.explain(receipt, *status) + &and_more(unusable.len()));
-        }
-        if let Some((receipt, status)) = matching.last().filter(|_| broken.is_none()) {
-            add(Verdict::Note, self.explain(receipt, *status) + &and_more(matching.len()));
+        if let Some((found, time)) = self.chain.excused_break() {
+            let time = show_to_the_second(time);
+            add(
+                Verdict::Unknown,
+                format!("{found}, and it says that a repair at {time} found records lost; {LEAVE_OUT}"),
+            );
+        } else if let Some(time) = self.chain.repaired().map(show_to_the_second) {
+            add(
+                Verdict::Note,
+                format!(
+                    "a repair at {time} found records lost, so later receipts prove nothing of earlier times"
+                ),
+            );
         }
         if self.trimmed_files > 0 {
-            let detail = format!(
-                "the digests of {} files of that time have been trimmed from the history since; use a later receipt",
-                self.trimmed_files
+            let files = self.trimmed_files;
+            add(
+                Verdict::Unknown,
+                format!("the digests of {files} files that a receipt covers have been trimmed; {LEAVE_OUT}"),
             );
-            add(Verdict::Unknown, detail);
         }
-        if self.left_out_files > 0 {
+        let Uncovered { left_out, withheld } = self.uncovered;
+        if left_out > 0 {
             let detail = format!(
-                "the store was full, so the receipt does not cover what {} files had gained; use a later receipt",
-                self.left_out_files
+                "the store was full, so the last receipt does not cover what {left_out} files had gained"
             );
-            add(Verdict::Unknown, detail);
+            add(Verdict::Unknown, detail + "; attest again");
+        }
+        if withheld > 0 {
+            add(
+                Verdict::Note,
+                format!("{withheld} new files got no digest, as their owners were past their allowance"),
+            );
         }
     }
 
@@ -129,21 +143,17 @@ impl Audit {
                 format!("it ends before {receipt_of}, so it has been cut, or the store is an older copy")
             }
             ReceiptStatus::Trimmed => format!(
-                "it has been trimmed beyond {receipt_of}, by history-max-age or history-max-size; use a later receipt"
+                "it has been trimmed beyond {receipt_of}, by history-max-age or history-max-size; {LEAVE_OUT}"
             ),
             ReceiptStatus::LostInRepair(time) => format!(
-                "it does not match {receipt_of}, and says that a repair at {} found records lost; use a later receipt",
+                "it does not match {receipt_of}, and says that a repair at {} found records lost; {LEAVE_OUT}",
                 show_to_the_second(time)
             ),
             ReceiptStatus::OfAnotherStore => format!(
-                "{receipt_of} is for the store {}, and this is {}; the receipt is the wrong one, or the store has been replaced",
+                "{receipt_of} is for the store {}, and this is {}; the store has been replaced, or else give only this store's receipts",
                 receipt.store,
                 self.chain.store().unwrap_or_default()
             ),
         }
     }
-}
-
-fn and_more(receipts: usize) -> String {
-    if receipts > 1 { format!(" ({receipts} receipts in all)") } else { String::new() }
 }

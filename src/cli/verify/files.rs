@@ -5,18 +5,21 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
 
 use super::audit::Audit;
 use crate::cli::bulk::pool;
 use crate::cli::history::Place;
-use crate::history::{Content, Tracked};
+use crate::history::{Content, Register, Tracked};
 use crate::ids::LedgerId;
+use crate::long_path::open_parent;
 use crate::text;
 
 /// How often a file is looked for again because it has moved meanwhile.
@@ -27,10 +30,12 @@ pub struct Checked {
     pub content: Option<Content>,
     /// Where it is, if the history has it elsewhere.
     pub found_at: Option<Vec<u8>>,
+    /// The further name that `content` is about, if one does not lead to what the first does.
+    pub bad_name: Option<Vec<u8>>,
     /// The history had more to say of it each time that it was read.
     pub keeps_moving: bool,
-    /// Where the history had it when it was read, and its last line about it.
-    expected: (Vec<u8>, u64),
+    /// That of its names when it was read.
+    version: u64,
 }
 
 impl Checked {
@@ -45,17 +50,15 @@ pub fn check_all(place: &Place, audit: &mut Audit) -> Result<BTreeMap<LedgerId, 
     let mut checked = BTreeMap::<LedgerId, Checked>::new();
     for round in 1..=ROUNDS {
         let is_due = |(id, tracked): &(&LedgerId, &Tracked)| match checked.get(id) {
-            Some(earlier) => {
-                !earlier.matches() && earlier.expected != (tracked.path.clone(), tracked.last_line)
-            }
+            Some(earlier) => !earlier.matches() && earlier.version != tracked.version,
             None => round == 1 && is_wanted(place, tracked),
         };
-        let living = audit.register.ledgers.iter().filter(|(_, tracked)| tracked.deleted.is_none());
+        let living = audit.register.ledgers.iter().filter(|(_, tracked)| tracked.is_checkable());
         let due: Vec<_> = living.filter(is_due).map(|(id, tracked)| (*id, tracked)).collect();
         if due.is_empty() {
             break;
         }
-        let mut results = check_in_parallel(&place.root, &due);
+        let mut results = check_in_parallel(&place.root, &audit.register, &due);
         if results.iter().any(|(_, result)| !result.matches()) {
             look_elsewhere(place, audit, &mut results);
         }
@@ -68,7 +71,7 @@ pub fn check_all(place: &Place, audit: &mut Audit) -> Result<BTreeMap<LedgerId, 
     }
     for (id, result) in &mut checked {
         let Some(tracked) = audit.register.ledgers.get(id) else { continue };
-        let has_moved_since = result.expected != (tracked.path.clone(), tracked.last_line);
+        let has_moved_since = result.version != tracked.version;
         result.keeps_moving = has_moved_since && !result.matches();
         if has_moved_since {
             result.found_at = None;
@@ -80,23 +83,24 @@ pub fn check_all(place: &Place, audit: &mut Audit) -> Result<BTreeMap<LedgerId, 
 /// Whether it is in the part that was asked about, or has been since the first receipt.
 pub fn is_wanted(place: &Place, tracked: &Tracked) -> bool {
     let origin = tracked.moved.as_ref().map(|(origin, _)| origin);
-    [Some(&tracked.path), origin, tracked.strayed_from.as_ref()]
-        .into_iter()
-        .flatten()
-        .any(|path| place.includes(path))
+    tracked.names().chain(origin).chain(&tracked.strayed_from).any(|path| place.includes(path))
 }
 
-fn check_in_parallel(root: &Path, due: &[(LedgerId, &Tracked)]) -> Vec<(LedgerId, Checked)> {
+fn check_in_parallel(
+    root: &Path,
+    register: &Register,
+    due: &[(LedgerId, &Tracked)],
+) -> Vec<(LedgerId, Checked)> {
     let total = due.iter().map(|(_, tracked)| tracked.covered()).fold(0, u64::saturating_add);
     let done = AtomicU64::new(0);
     let next = AtomicUsize::new(0);
     let work = || {
         let mut results = Vec::new();
         while let Some((id, tracked)) = due.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let content =
-                read(root, &tracked.path, tracked, |bytes| _ = done.fetch_add(bytes, Ordering::Relaxed));
-            let expected = (tracked.path.clone(), tracked.last_line);
-            results.push((*id, Checked { content, found_at: None, keeps_moving: false, expected }));
+            let advance = |bytes| {
+                done.fetch_add(bytes, Ordering::Relaxed);
+            };
+            results.push((*id, check(root, register, tracked, advance)));
         }
         results
     };
@@ -119,14 +123,44 @@ fn check_in_parallel(root: &Path, due: &[(LedgerId, &Tracked)]) -> Vec<(LedgerId
     })
 }
 
+fn check(root: &Path, register: &Register, tracked: &Tracked, advance: impl Fn(u64)) -> Checked {
+    let content = read(root, &tracked.path, tracked, advance);
+    let first =
+        Checked { content, found_at: None, bad_name: None, keeps_moving: false, version: tracked.version };
+    if !first.matches() || register.unrecorded_for(tracked).is_some() {
+        return first;
+    }
+    // A copy of the tree may have a file of its own for each name.
+    for name in tracked.other_names.iter().filter(|name| !is_same_file(root, name, &tracked.path)) {
+        let content = read(root, name, tracked, |_| {});
+        if !matches!(content, Some(Content::Matches { .. })) {
+            return Checked { content, bad_name: Some(name.clone()), ..first };
+        }
+    }
+    first
+}
+
+pub fn is_same_file(root: &Path, one: &[u8], other: &[u8]) -> bool {
+    let inode_at = |path| root.join(OsStr::from_bytes(path)).symlink_metadata().ok().map(|file| file.ino());
+    one == other || inode_at(one) == inode_at(other)
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    if path.as_os_str().len() < libc::PATH_MAX as usize {
+        return Ok(nix::fcntl::open(path, flags, Mode::empty())?.into());
+    }
+    let (dir, name) = open_parent(path)?;
+    Ok(openat(dir, name, flags, Mode::empty())?.into())
+}
+
 /// `None` if no regular file is at `path`.
 fn read(root: &Path, path: &[u8], tracked: &Tracked, advance: impl Fn(u64)) -> Option<Content> {
     // A path that was cut short starts with a slash, and a forged one could lead anywhere.
     if path.split(|byte| *byte == b'/').any(|name| matches!(name, b"" | b"..")) {
         return None;
     }
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    let opened = File::options().read(true).custom_flags(flags).open(root.join(OsStr::from_bytes(path)));
+    let opened = open(&root.join(OsStr::from_bytes(path)));
     match opened.and_then(|file| Ok((file.metadata()?, file))) {
         Ok((metadata, file)) => metadata.is_file().then(|| tracked.compare(file, metadata.len(), advance)),
         Err(error) if is_absence(&error) => None,
@@ -153,7 +187,9 @@ fn look_elsewhere(place: &Place, audit: &Audit, results: &mut [(LedgerId, Checke
         ))
     };
     let paths: BTreeMap<_, _> = rows.filter_map(row_of).collect();
-    for (id, result) in results.iter_mut().filter(|(_, result)| !result.matches()) {
+    for (id, result) in
+        results.iter_mut().filter(|(_, result)| !result.matches() && result.bad_name.is_none())
+    {
         let tracked = &audit.register.ledgers[id];
         if let Some(path) = paths.get(id).filter(|path| **path != tracked.path)
             && let Some(content) = read(&place.root, path, tracked, |_| {})
@@ -190,7 +226,9 @@ pub fn walk(place: &Place, mut on_failure: impl FnMut(&[u8], io::Error)) -> BTre
             let path = if dir.is_empty() { name } else { [&dir[..], &name].join(&b'/') };
             match entry.file_type() {
                 Ok(kind) if kind.is_dir() && path != b".bookie" => pending.push(path),
-                Ok(kind) if kind.is_file() => drop(files.insert(path)),
+                Ok(kind) if kind.is_file() => {
+                    files.insert(path);
+                }
                 _ => {}
             }
         }

@@ -16,6 +16,7 @@ use self::audit::Audit;
 use self::report::Report;
 use super::history::Place;
 use crate::history::Receipt;
+use crate::ids::Time;
 use crate::text::{self, MIB};
 
 pub const CANNOT_TELL: u8 = 2;
@@ -40,6 +41,9 @@ pub struct Args {
     /// Any text that has receipts of `bookiefs attest` in it, or - for stdin
     #[arg(long, value_name = "FILE", required = true)]
     receipt: Vec<PathBuf>,
+    /// Leave out the receipts from before this time, such as those that the history no longer reaches back to
+    #[arg(long, value_name = "TIME", value_parser = super::time::argument, allow_hyphen_values = true)]
+    since: Option<Time>,
     /// Leave out the files that are intact, grown or new
     #[arg(short, long)]
     quiet: bool,
@@ -53,14 +57,16 @@ pub fn run(args: Args) -> Result<u8> {
     for path in &args.receipt {
         receipts.extend(read_receipts(path)?);
     }
+    receipts.retain(|receipt| args.since.is_none_or(|since| receipt.time >= since));
+    ensure!(!receipts.is_empty(), "no receipt is as late as --since");
     let place = Place::at_or_around(&args.place)?;
     let mut audit = Audit::read(&place, receipts)?;
     let mut report = Report::default();
     if audit.has_matched_a_receipt() {
         let checked = files::check_all(&place, &mut audit)?;
-        verdicts::judge_files(&place, &audit, &checked, &mut report)?;
+        verdicts::report_on_files(&place, &audit, &checked, &mut report)?;
     }
-    audit.judge_history(&mut report);
+    audit.report_on_history(&mut report);
     // The exit code matters even if nobody reads on.
     let _ = report.print(args.json, args.quiet);
     Ok(report.exit_code())

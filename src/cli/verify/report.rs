@@ -32,6 +32,20 @@ impl Verdict {
     }
 }
 
+pub struct Conclusion {
+    pub verdict: Verdict,
+    pub detail: String,
+    /// It rests on a record that no receipt vouches for.
+    pub is_after_receipt: bool,
+}
+
+impl Conclusion {
+    pub fn new(verdict: Verdict, detail: impl Into<String>) -> Conclusion {
+        Conclusion { verdict, detail: detail.into(), is_after_receipt: false }
+    }
+}
+
+/// The fields are in the order by which findings are sorted.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Finding {
     verdict: Verdict,
@@ -54,15 +68,8 @@ struct JsonLine<'a> {
 pub struct Report(Vec<Finding>);
 
 impl Report {
-    /// `is_after_receipt` says that it rests on a record that no receipt vouches for.
-    pub fn add(
-        &mut self,
-        verdict: Verdict,
-        path: &[u8],
-        ledger: Option<LedgerId>,
-        detail: String,
-        is_after_receipt: bool,
-    ) {
+    pub fn add(&mut self, path: &[u8], ledger: Option<LedgerId>, conclusion: Conclusion) {
+        let Conclusion { verdict, detail, is_after_receipt } = conclusion;
         self.0.push(Finding { verdict, path: path.into(), ledger, detail, is_after_receipt });
     }
 

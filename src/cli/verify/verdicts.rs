@@ -1,65 +1,70 @@
 //! Decides what to say of each file.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 
 use super::audit::Audit;
-use super::files::{self, Checked};
-use super::report::{Report, Verdict};
+use super::files::{self, Checked, is_same_file};
+use super::report::{Conclusion, Report, Verdict};
 use crate::cli::history::{Place, Words};
 use crate::cli::time::show_to_the_second;
-use crate::history::{Content, Doubt, Event, Noted, Stop, Tracked};
+use crate::history::{Content, Event, NumberedRecord, Stop, Tracked, Unrecorded};
 use crate::ids::LedgerId;
 use crate::text::{self, escape};
 
-/// A verdict, why, and the latest line of the history that it rests on.
-type Judgement = (Verdict, String, u64);
+const RETIRED: &str = ".bookie/retired";
 
-struct Judge<'a> {
+/// What a conclusion is drawn from, besides the file.
+struct Evidence<'a> {
+    place: &'a Place,
     audit: &'a Audit,
     words: Words,
 }
 
-pub fn judge_files(
+pub fn report_on_files(
     place: &Place,
     audit: &Audit,
     checked: &BTreeMap<LedgerId, Checked>,
     report: &mut Report,
 ) -> Result<()> {
-    let judge = Judge { audit, words: Words::new(place.is_mount) };
+    let evidence = Evidence { place, audit, words: Words::new(place.is_mount) };
     let present = files::walk(place, |dir, error| {
-        report.add(Verdict::Note, dir, None, format!("it cannot be searched for new files: {error}"), false);
+        report.add(
+            dir,
+            None,
+            Conclusion::new(Verdict::Note, format!("it cannot be searched for new files: {error}")),
+        );
     });
     let mut accounted_for = BTreeSet::new();
     for (id, tracked) in audit.register.ledgers.iter().filter(|(_, tracked)| files::is_wanted(place, tracked))
     {
-        let (verdict, detail, line) = match (&tracked.deleted, checked.get(id)) {
-            (Some(deletion), _) => (Verdict::Deleted, judge.deletion(tracked, deletion), deletion.line),
-            (None, Some(checked)) => judge.living(tracked, checked),
-            // It got its first digest while the others were being read.
-            (None, None) => continue,
-        };
         let origin = tracked.moved.as_ref().map_or(&tracked.path, |(origin, _)| origin);
-        report.add(verdict, origin, Some(*id), detail, audit.is_after_receipt(line));
-        if tracked.deleted.is_none() {
-            accounted_for.insert(checked[id].found_at.as_ref().unwrap_or(&tracked.path));
+        if let Some(deletion) = &tracked.deleted {
+            report.add(origin, Some(*id), evidence.on_deleted(tracked, deletion));
+        } else if let Some(checked) = checked.get(id) {
+            let whole_path = checked.found_at.as_ref().filter(|_| origin.starts_with(b"/"));
+            let path = checked.bad_name.as_ref().or(whole_path).unwrap_or(origin);
+            report.add(path, Some(*id), evidence.on_existing(tracked, checked));
+            accounted_for.insert(checked.found_at.as_ref().unwrap_or(&tracked.path));
+            accounted_for.extend(&tracked.other_names);
+            if checked.found_at.is_some() && present.contains(&tracked.path) {
+                let detail = "another file is here, and the earlier one has left with no record of its own";
+                report.add(&tracked.path, Some(*id), Conclusion::new(Verdict::Swapped, detail));
+            }
         }
     }
     for (path, (id, departure)) in &audit.register.vacated {
         let Some(tracked) = audit.register.ledgers.get(id) else { continue };
-        if present.contains(path) && (tracked.deleted.is_some() || !is_same_file(place, path, &tracked.path))
+        if present.contains(path)
+            && (tracked.deleted.is_some() || !is_same_file(&place.root, path, &tracked.path))
         {
-            let (detail, line) = judge.swap(path, departure);
-            report.add(Verdict::Swapped, path, Some(*id), detail, audit.is_after_receipt(line));
+            report.add(path, Some(*id), evidence.on_swapped(path, departure));
         }
     }
     for path in present.iter().filter(|path| !accounted_for.contains(path)) {
-        let detail = "no digest covers it: it is newer than the receipt, an in-place file, or a further name of a file";
-        report.add(Verdict::New, path, None, detail.into(), false);
+        let detail = "no digest covers it, as for a file that is newer than the receipt, or an in-place file";
+        report.add(path, None, Conclusion::new(Verdict::New, detail));
     }
     ensure!(
         place.below.is_empty() || !report.is_empty(),
@@ -69,64 +74,66 @@ pub fn judge_files(
     Ok(())
 }
 
-fn is_same_file(place: &Place, one: &[u8], other: &[u8]) -> bool {
-    let inode_at =
-        |path| place.root.join(OsStr::from_bytes(path)).symlink_metadata().ok().map(|file| file.ino());
-    one == other || inode_at(one) == inode_at(other)
-}
-
-impl Judge<'_> {
-    fn deletion(&self, tracked: &Tracked, deletion: &Noted) -> String {
-        let by_and_when = self.words.by_and_when(&deletion.record);
-        match tracked.moved {
-            Some(_) => format!("as {}, {by_and_when}", escape(&tracked.path)),
-            None => by_and_when,
-        }
+impl Evidence<'_> {
+    /// A conclusion that rests on the history's line `line`.
+    fn by_line(&self, line: u64, verdict: Verdict, detail: impl Into<String>) -> Conclusion {
+        Conclusion { is_after_receipt: self.audit.is_after_receipt(line), ..Conclusion::new(verdict, detail) }
     }
 
-    fn living(&self, tracked: &Tracked, checked: &Checked) -> Judgement {
-        let doubt = self.audit.register.doubt_about(tracked);
-        let (verdict, mut detail, line) = match &checked.content {
-            _ if checked.keeps_moving => {
-                (Verdict::Unknown, "it moved each time that it was read; try again".into(), 0)
-            }
-            Some(Content::Matches { size }) => return self.matching(tracked, checked, *size),
-            Some(content) => match &tracked.lost {
-                Some(loss) if explains(loss, content) => self.loss(loss),
-                _ => mismatch(content),
-            },
-            None if doubt == Some(Doubt::Deletions) => {
-                let detail = "it is gone, and the record of that may have been lost in a repair, or only counted in a full store";
-                (Verdict::Unknown, detail.into(), 0)
-            }
-            None => (Verdict::Missing, "it is gone, and no record says why".into(), 0),
-        };
-        if let Some(path) = checked.found_at.as_ref().or(tracked.moved.as_ref().map(|_| &tracked.path)) {
-            detail += &format!("; it was looked for at {}", escape(path));
+    fn on_deleted(&self, tracked: &Tracked, deletion: &NumberedRecord) -> Conclusion {
+        let mut detail = self.words.by_and_when(&deletion.record);
+        if tracked.moved.is_some() {
+            detail = format!("as {}, {detail}", escape(&tracked.path));
         }
-        (verdict, detail, line)
+        self.by_line(deletion.line, Verdict::Deleted, detail)
+    }
+
+    fn on_existing(&self, tracked: &Tracked, checked: &Checked) -> Conclusion {
+        let mut conclusion = match &checked.content {
+            _ if checked.keeps_moving => {
+                Conclusion::new(Verdict::Unknown, "it moved each time that it was read; try again")
+            }
+            Some(Content::Matches { size }) => return self.on_matching(tracked, checked, *size),
+            Some(content) => self.on_loss(tracked, content).unwrap_or_else(|| self.on_mismatch(content)),
+            None => self.on_absent(tracked),
+        };
+        let elsewhere = checked.found_at.as_ref().or(tracked.moved.as_ref().map(|_| &tracked.path));
+        if let Some(path) = elsewhere.filter(|_| checked.bad_name.is_none()) {
+            conclusion.detail += &format!("; it was looked for at {}", escape(path));
+        }
+        conclusion
+    }
+
+    fn on_absent(&self, tracked: &Tracked) -> Conclusion {
+        let has = |path: &str| self.place.root.join(path).exists();
+        if tracked.path.starts_with(RETIRED.as_bytes()) && has(".bookie/status") && !has(RETIRED) {
+            let detail = "this copy of a mount lacks .bookie/retired/, which is not listed; copy that by name, or export the store";
+            return Conclusion::new(Verdict::Unknown, detail);
+        }
+        if self.audit.register.unrecorded_for(tracked) == Some(Unrecorded::Deletions) {
+            let detail = "it is gone, and the record of that may have been lost in a repair, or only counted in a full store";
+            return Conclusion::new(Verdict::Unknown, detail);
+        }
+        Conclusion::new(Verdict::Missing, "it is gone, and no record says why")
     }
 
     /// For a file of `size` bytes that matches all its digests.
-    fn matching(&self, tracked: &Tracked, checked: &Checked, size: u64) -> Judgement {
-        let is_vouched_for = |line| !self.audit.is_after_receipt(line);
-        let vouched = tracked.digests.iter().rfind(|digest| is_vouched_for(digest.line));
-        let has_moves_in_doubt = self.audit.register.doubt_about(tracked).is_some();
+    fn on_matching(&self, tracked: &Tracked, checked: &Checked, size: u64) -> Conclusion {
         if let Some(from) = &tracked.strayed_from {
             let detail =
-                format!("it has come from {}, and no record says why; its bytes are intact", escape(from));
-            return (Verdict::Altered, detail, 0);
+                format!("it has left {}, and no record says why; its bytes are intact", escape(from));
+            return Conclusion::new(Verdict::Altered, detail);
         }
-        if let Some(path) = checked.found_at.as_ref().filter(|_| !has_moves_in_doubt) {
-            return (
-                Verdict::Missing,
-                format!("it is at {}, and no record says why; its bytes are intact", escape(path)),
-                0,
-            );
+        if let Some(path) = &checked.found_at
+            && self.audit.register.unrecorded_for(tracked).is_none()
+        {
+            let detail = format!("it is at {}, and no record says why; its bytes are intact", escape(path));
+            return Conclusion::new(Verdict::Missing, detail);
         }
-        let Some(vouched) = vouched else {
-            let detail = "its first digest is later than the receipt, and it matches that".into();
-            return (Verdict::New, detail, tracked.digests[0].line);
+        let Some(vouched) = tracked.digests.iter().rfind(|digest| !self.audit.is_after_receipt(digest.line))
+        else {
+            let detail = "its first digest is later than the receipt, and it matches that";
+            return self.by_line(tracked.digests[0].line, Verdict::New, detail);
         };
         let proved = vouched.prefix.length;
         if let Some(stop) = vouched.stopped_at {
@@ -134,11 +141,8 @@ impl Judge<'_> {
                 Stop::Gap => "a gap follows that is too large to hash; copy what matters to a new file",
                 Stop::Damage => "what follows could not be read for the digest",
             };
-            return (
-                Verdict::Unknown,
-                format!("its first {proved} of {} bytes are intact, but {why}", vouched.size),
-                0,
-            );
+            let detail = format!("its first {proved} of {} bytes are intact, but {why}", vouched.size);
+            return Conclusion::new(Verdict::Unknown, detail);
         }
         let mut content = if size > proved {
             format!(
@@ -155,81 +159,100 @@ impl Judge<'_> {
                 "; it is older than the history, so this shows only that it has not changed since {since}"
             );
         }
-        match (&checked.found_at, &tracked.moved) {
-            (Some(path), _) => {
-                let detail =
-                    format!("to {}, by a change that has no record of its own; {content}", escape(path));
-                (Verdict::Moved, detail, u64::MAX)
-            }
-            (None, Some((origin, last_move))) if *origin != tracked.path => {
-                let by_and_when = self.words.by_and_when(&last_move.record);
-                (
-                    Verdict::Moved,
-                    format!("to {} {by_and_when}; {content}", escape(&tracked.path)),
-                    last_move.line,
-                )
-            }
-            _ => (if size > proved { Verdict::Grown } else { Verdict::Intact }, content, 0),
+        match self.on_moved(tracked, checked) {
+            Some(moved) => Conclusion { detail: format!("{}; {content}", moved.detail), ..moved },
+            None => Conclusion::new(if size > proved { Verdict::Grown } else { Verdict::Intact }, content),
         }
     }
 
-    fn loss(&self, loss: &Noted) -> Judgement {
-        let Event::Lost { start, .. } = loss.record.event else {
-            unreachable!("the register has put it there")
-        };
-        let detail =
-            format!("a repair {} found bytes lost, from {start} on", self.words.by_and_when(&loss.record));
-        (Verdict::Unknown, detail, loss.line)
+    fn on_moved(&self, tracked: &Tracked, checked: &Checked) -> Option<Conclusion> {
+        if let Some(path) = checked.found_at.as_ref().filter(|_| !tracked.has_cut_path()) {
+            return Some(Conclusion::new(
+                Verdict::Moved,
+                format!("to {} {}", escape(path), self.with_no_record()),
+            ));
+        }
+        let (_, last_move) = tracked.moved.as_ref().filter(|(origin, _)| *origin != tracked.path)?;
+        let path = escape(checked.found_at.as_ref().unwrap_or(&tracked.path));
+        Some(self.by_line(
+            last_move.line,
+            Verdict::Moved,
+            format!("to {path} {}", self.how_it_left(last_move)),
+        ))
     }
 
-    /// Returns the latest line that it rests on, too.
-    fn swap(&self, path: &[u8], departure: &Noted) -> (String, u64) {
+    /// A move that has no record of its own shows in the next digest.
+    fn how_it_left(&self, departure: &NumberedRecord) -> String {
+        match departure.record.event {
+            Event::Digest { .. } => self.with_no_record(),
+            _ => self.words.by_and_when(&departure.record),
+        }
+    }
+
+    fn with_no_record(&self) -> String {
+        let users: Vec<_> = self.audit.register.noisy_users.iter().map(|uid| self.words.user(*uid)).collect();
+        let whose = if users.is_empty() {
+            String::new()
+        } else {
+            format!(", as were some of {}", users.join(" and "))
+        };
+        format!("by a change that was only counted{whose}")
+    }
+
+    /// `None` unless the first digest that has failed reaches into what a repair found lost.
+    fn on_loss(&self, tracked: &Tracked, content: &Content) -> Option<Conclusion> {
+        let loss = tracked.lost.as_ref()?;
+        let Event::Lost { start, .. } = loss.record.event else { return None };
+        let is_explained = match content {
+            Content::Differs { digest, .. } => digest.prefix.length > start,
+            other => matches!(other, Content::Unreadable(_)),
+        };
+        let detail =
+            format!("a repair found bytes lost from {start} on, {}", self.words.by_and_when(&loss.record));
+        is_explained.then(|| self.by_line(loss.line, Verdict::Unknown, detail))
+    }
+
+    fn on_mismatch(&self, content: &Content) -> Conclusion {
+        match content {
+            Content::Differs { good, digest } => {
+                let (end, time) = (digest.prefix.length.saturating_sub(1), show_to_the_second(digest.time));
+                self.by_line(
+                    digest.line,
+                    Verdict::Altered,
+                    format!("bytes {good} to {end} do not match its digest of {time}"),
+                )
+            }
+            Content::Short { size, digest } => {
+                let (length, time) = (digest.prefix.length, show_to_the_second(digest.time));
+                self.by_line(
+                    digest.line,
+                    Verdict::Altered,
+                    format!("it has {size} bytes, and had {length} at {time}"),
+                )
+            }
+            Content::GrownAfterSeal { size, sealed_at } => Conclusion::new(
+                Verdict::Altered,
+                format!("it has {size} bytes, and was sealed at {sealed_at}"),
+            ),
+            Content::Unreadable(error) => {
+                Conclusion::new(Verdict::Unknown, format!("it cannot be read: {error}"))
+            }
+            Content::Matches { .. } => unreachable!("the caller has seen to that"),
+        }
+    }
+
+    fn on_swapped(&self, path: &[u8], departure: &NumberedRecord) -> Conclusion {
         let how = match departure.record.event {
-            Event::Delete => "deleted",
+            Event::Delete | Event::Unlink { .. } => "deleted",
             Event::Retire { .. } => "retired",
             _ => "moved away",
         };
-        let mut detail = format!(
-            "another file is here: the earlier one was {how} {}",
-            self.words.by_and_when(&departure.record)
-        );
-        let mut line = departure.line;
-        if let Some(arrival) = self.audit.register.refilled.get(path) {
+        let mut detail =
+            format!("another file is here: the earlier one was {how} {}", self.how_it_left(departure));
+        let arrival = self.audit.register.refilled.get(path);
+        if let Some(arrival) = arrival {
             detail += &format!(", and this one came {}", self.words.by_and_when(&arrival.record));
-            line = arrival.line;
         }
-        (detail, line)
-    }
-}
-
-/// Whether the first digest that has failed reaches into what was lost.
-fn explains(loss: &Noted, content: &Content) -> bool {
-    let Event::Lost { start, .. } = loss.record.event else { return false };
-    match content {
-        Content::Differs { digest, .. } => digest.prefix.length > start,
-        Content::Unreadable(_) => true,
-        _ => false,
-    }
-}
-
-fn mismatch(content: &Content) -> Judgement {
-    match content {
-        Content::Differs { good, digest } => {
-            let (end, time) = (digest.prefix.length.saturating_sub(1), show_to_the_second(digest.time));
-            (
-                Verdict::Altered,
-                format!("bytes {good} to {end} do not match its digest of {time}"),
-                digest.line,
-            )
-        }
-        Content::Short { size, digest } => {
-            let (length, time) = (digest.prefix.length, show_to_the_second(digest.time));
-            (Verdict::Altered, format!("it has {size} bytes, and had {length} at {time}"), digest.line)
-        }
-        Content::GrownAfterSeal { size, sealed_at } => {
-            (Verdict::Altered, format!("it has {size} bytes, and was sealed at {sealed_at}"), 0)
-        }
-        Content::Unreadable(error) => (Verdict::Unknown, format!("it cannot be read: {error}"), 0),
-        Content::Matches { .. } => unreachable!("the caller has seen to that"),
+        self.by_line(arrival.map_or(departure.line, |arrival| arrival.line), Verdict::Swapped, detail)
     }
 }

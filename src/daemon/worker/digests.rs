@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::config::show_time;
-use crate::fs::{Fs, Zeros};
+use crate::fs::{Fs, GapBudget};
 use crate::history::Author;
 use crate::ids::Time;
 
@@ -40,9 +40,9 @@ fn is_due(fs: &Fs, interval: Duration) -> bool {
 
 /// What fails here is left to the next attestation.
 fn digest_ended_ledgers(fs: &Fs) {
-    let mut zeros = Zeros::default();
+    let mut gap_budget = GapBudget::default();
     for id in fs.take_ended_ledgers() {
-        if let Ok(hashed) = fs.hash_ledger(id, &mut zeros, |_| {}) {
+        if let Ok(hashed) = fs.hash_ledger(id, &mut gap_budget, |_| {}) {
             let _ = fs.until_done(|| fs.record_final_digest(&hashed, Time::now()));
         }
     }

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Draft;
-use super::digests::{Hashed, Zeros};
+use super::digests::{GapBudget, Hashed, Occasion, Recorded};
 use crate::catalog::Head;
 use crate::fs::op::Op;
 use crate::fs::{Call, Error, Fs, Result};
-use crate::history::{Author, Event, Prefix, Receipt};
+use crate::history::{Author, Event, Prefix, Receipt, Uncovered};
 use crate::ids::{LedgerId, Time};
 use crate::space::{Access, Refusal, Shortage};
 
@@ -24,9 +24,8 @@ pub struct Attestation {
     pub total_bytes: u64,
     hashed: Option<Hashed>,
     /// By the files' owner, so that one user's gaps keep no other's from being hashed.
-    zeros: BTreeMap<u32, Zeros>,
-    /// The ledgers for whose digests a full store had no room.
-    pub left_out: u64,
+    gap_budgets: BTreeMap<u32, GapBudget>,
+    pub uncovered: Uncovered,
 }
 
 impl Attestation {
@@ -55,8 +54,8 @@ impl Attestation {
             digests_from,
             total_bytes,
             hashed: None,
-            zeros: BTreeMap::new(),
-            left_out: 0,
+            gap_budgets: BTreeMap::new(),
+            uncovered: Uncovered::default(),
         }
     }
 
@@ -77,11 +76,11 @@ impl Attestation {
         if let Some(hashed) = &self.hashed {
             let record = |op: &mut Op| {
                 op.leave_damaged_segment()?;
-                op.record_digest(hashed, self.digests_from)
+                op.record_digest(hashed, Occasion::Attestation { digests_from: self.digests_from })
             };
             match fs.with_op(&Call::internal(now()), record) {
-                Err(Error::Refused(Refusal::NoSpace(_))) => self.left_out += 1,
-                outcome => outcome?,
+                Err(Error::Refused(Refusal::NoSpace(_))) => self.uncovered.left_out += 1,
+                outcome => self.uncovered.withheld += u64::from(outcome? == Recorded::Withheld),
             }
         }
         self.hashed = None;
@@ -94,7 +93,7 @@ impl Attestation {
         let catalog = &fs.bookie.catalog;
         let inode = catalog.ledger(id).and_then(|ledger| catalog.inode(ledger.inode));
         let Some(inode) = inode.filter(|inode| inode.links > 0) else { return Ok(None) };
-        match fs.hash_ledger(id, self.zeros.entry(inode.uid).or_default(), advance) {
+        match fs.hash_ledger(id, self.gap_budgets.entry(inode.uid).or_default(), advance) {
             Err(Error::Stale) => Ok(None),
             hashed => hashed.map(Some),
         }
@@ -109,10 +108,10 @@ impl Attestation {
         }
         op.store_held_records()?;
         let time = op.call.now;
-        let event = Event::Attest { files: op.catalog.totals().digested_ledgers, left_out: self.left_out };
+        let event = Event::Attest { files: op.catalog.totals().digested_ledgers, uncovered: self.uncovered };
         op.commit_making_room(Access::Alter, &Draft::of_store(event, self.author.clone()), |mut head| {
             head.last_receipt = Some(time);
-            if self.left_out == 0 {
+            if self.uncovered.left_out == 0 {
                 head.digests_from = head.digests_from.max(self.digests_from.min(head.segment));
             }
             vec![head.row()]

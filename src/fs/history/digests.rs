@@ -3,26 +3,31 @@
 //! Hashing goes on from where it last stopped, so each byte is read once. Bytes that are altered after that never
 //! get into a digest.
 
-use super::{Draft, History};
+use std::cmp::Ordering;
+
+use super::{Draft, History, NOISY_PATH, Standing};
 use crate::bookie::{ReadError, ReadPolicy};
-use crate::catalog::{Change, Digested, Ledger};
+use crate::catalog::{Change, Digested};
 use crate::digest::RunningDigest;
+use crate::fs::call::account_of;
 use crate::fs::op::Op;
 use crate::fs::{Call, Error, Fs, Result};
-use crate::history::{Author, Event, Importance, Prefix, Stop};
-use crate::ids::{LedgerId, Time};
+use crate::history::{Author, Event, Importance, Prefix, RecordedPath, Stop};
+use crate::ids::{LedgerId, OPERATORS, Time};
 use crate::space::{Access, Refusal, Shortage};
 use crate::text::MIB;
 
 /// Beyond so many, a ledger that ends gets its digest at the next attestation.
 const MOST_ENDED: usize = 65536;
+/// A digest lists a file's further names as long as they take no more than this together.
+const OTHER_NAMES_BYTES: usize = 1024;
 
 /// How many more bytes of gaps may be hashed. Gaps cost their maker nothing, and hashing them takes a thread for long.
-pub struct Zeros(pub u64);
+pub struct GapBudget(pub u64);
 
-impl Default for Zeros {
-    fn default() -> Zeros {
-        Zeros(1024 * MIB)
+impl Default for GapBudget {
+    fn default() -> GapBudget {
+        GapBudget(1024 * MIB)
     }
 }
 
@@ -35,6 +40,36 @@ pub struct Hashed {
     pub digest: RunningDigest,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Occasion {
+    LedgerEnded,
+    /// It records a digest again if that was last done before the segment `digests_from`.
+    Attestation {
+        digests_from: u64,
+    },
+}
+
+#[derive(PartialEq)]
+pub(super) enum Recorded {
+    /// Or there is no need.
+    Yes,
+    /// It would be the first digest of an unprotected file, whose owner has exhausted the allowance.
+    Withheld,
+}
+
+impl Hashed {
+    /// Whether a record of it would tell more than that of `earlier`. A seal may have got further meanwhile.
+    fn adds_to(&self, earlier: &Digested, occasion: Occasion) -> bool {
+        let is_too_old =
+            matches!(occasion, Occasion::Attestation { digests_from } if earlier.segment < digests_from);
+        match self.digest.length().cmp(&earlier.digest.length()) {
+            Ordering::Greater => true,
+            Ordering::Equal => self.size > earlier.size || is_too_old,
+            Ordering::Less => false,
+        }
+    }
+}
+
 impl History {
     pub(super) fn note_if_ended(&mut self, draft: &Draft) {
         if matches!(draft.event, Event::Retire { .. } | Event::Roll { .. }) && self.ended.len() < MOST_ENDED {
@@ -45,7 +80,12 @@ impl History {
 
 impl Fs {
     /// Hashes what a ledger has gained since its last digest. `advance` is told of the bytes. It waits for storage.
-    pub fn hash_ledger(&self, id: LedgerId, zeros: &mut Zeros, advance: impl Fn(u64)) -> Result<Hashed> {
+    pub fn hash_ledger(
+        &self,
+        id: LedgerId,
+        gap_budget: &mut GapBudget,
+        advance: impl Fn(u64),
+    ) -> Result<Hashed> {
         let catalog = &self.bookie.catalog;
         let digest = catalog.digested(id).unwrap_or_default().digest;
         let size = catalog.ledger(id).ok_or(Error::Stale)?.size;
@@ -58,12 +98,12 @@ impl Fs {
             if gap.lost || len == 0 {
                 break;
             }
-            if len > zeros.0 {
+            if len > gap_budget.0 {
                 end = from;
                 hashed.stopped_at = Some(Stop::Gap);
                 break;
             }
-            zeros.0 -= len;
+            gap_budget.0 -= len;
         }
         while hashed.digest.length() < end {
             let offset = hashed.digest.length();
@@ -107,55 +147,69 @@ impl Fs {
 
     /// Records the digest of a ledger that has ended. If this fails, the next attestation sees to it.
     pub fn record_final_digest(&self, hashed: &Hashed, now: Time) -> Result<()> {
-        self.with_op(&Call::internal(now), |op| op.record_digest(hashed, 0))
+        self.with_op(&Call::internal(now), |op| op.record_digest(hashed, Occasion::LedgerEnded).map(drop))
     }
 }
 
 impl Op<'_> {
-    /// A digest that has been recorded is recorded again if that was before the segment `from`.
-    pub(super) fn record_digest(&self, hashed: &Hashed, from: u64) -> Result<()> {
-        let Hashed { id, size, stopped_at, ref digest } = *hashed;
-        let Some((ledger, path)) = self.ledger_with_path(id) else { return Ok(()) };
-        let earlier = self.catalog.digested(id);
-        if let Some(earlier) = &earlier
-            && (earlier.digest.length() > digest.length()
-                || earlier.digest.length() == digest.length()
-                    && earlier.size >= size
-                    && earlier.segment >= from)
-        {
-            return Ok(());
+    pub(super) fn record_digest(&self, hashed: &Hashed, occasion: Occasion) -> Result<Recorded> {
+        let earlier = self.catalog.digested(hashed.id);
+        if earlier.as_ref().is_some_and(|earlier| !hashed.adds_to(earlier, occasion)) {
+            return Ok(Recorded::Yes);
         }
-        // A full store's allowance is for rotating logs.
+        // A first digest adds a row, and the last room in a full store's catalog is for rotating logs.
         let has_room = earlier.is_some() || self.fs.bookie.committer.has_room_for_rows();
         if !has_room || !self.begin_history()? {
             return Err(Refusal::NoSpace(Shortage::HistoryFull).into());
         }
         self.store_held_records()?;
-        let head = self.catalog.history_head().ok_or(Error::Io)?;
+        let Some((mut draft, owner)) = self.draft_of_digest(hashed) else { return Ok(Recorded::Yes) };
+
+        // The operators choose when to attest, and must get a receipt for all of their own files.
+        let is_exempt = owner == OPERATORS && matches!(occasion, Occasion::Attestation { .. });
+        let is_charged = earlier.is_none() && !is_exempt;
+        let limits = self.fs.history_limits(&self.settings);
+        let standing = self.fs.history.lock().allowances.account(owner, limits, self.call.now).standing();
+        if is_charged && standing == Standing::Exhausted && !draft.is_established {
+            return Ok(Recorded::Withheld);
+        }
+        if standing != Standing::Within {
+            draft.cut_paths(NOISY_PATH);
+        }
+        // In a full store, the records of changes need the room more.
+        draft.importance = Importance::Ordinary;
+        self.commit_making_room(Access::Alter, &draft, |head| {
+            let row = Digested { segment: head.segment, size: hashed.size, digest: hashed.digest.clone() };
+            vec![Change::digested(hashed.id, Some(&row))]
+        })?;
+        if is_charged {
+            let bytes = self.next_lines(&[]).line_of(&draft).len() as u64;
+            self.fs.history.lock().allowances.account(owner, limits, self.call.now).charge(bytes);
+        }
+        Ok(Recorded::Yes)
+    }
+
+    /// With the account of the file's owner. `None` once the file has been deleted, even if it is still open.
+    fn draft_of_digest(&self, hashed: &Hashed) -> Option<(Draft, u32)> {
+        let ledger = self.catalog.ledger(hashed.id)?;
+        let names = self.catalog.names_of(ledger.inode);
+        let mut paths = names.iter().map(|(dir, name)| self.catalog.path_in(*dir, name));
+        let path = paths.next()?;
+        let mut bytes = 0;
+        let fits = |other: &Vec<u8>| {
+            bytes += other.len() + 1;
+            bytes <= OTHER_NAMES_BYTES
+        };
         let event = Event::Digest {
-            prefix: Prefix::from(digest),
-            sealed: ledger.is_sealed() && size == ledger.size,
-            predates_history: ledger.entries() > 0 && ledger.first_time < head.since,
-            stopped_at,
+            prefix: Prefix::from(&hashed.digest),
+            sealed: ledger.is_sealed() && hashed.size == ledger.size,
+            predates_history: ledger.entries() > 0 && ledger.first_time < self.catalog.history_head()?.since,
+            stopped_at: hashed.stopped_at,
+            other_names: paths.take_while(fits).map(|other| RecordedPath::new(&other)).collect(),
         };
         let mut draft = self.draft(event, ledger.inode, &path);
         draft.author = Some(Author::default());
-        draft.importance = Importance::Ordinary;
-        if let Some(file) = &mut draft.file {
-            file.size = Some(size);
-        }
-        self.commit_making_room(Access::Alter, &draft, |head| {
-            vec![Change::digested(
-                id,
-                Some(&Digested { segment: head.segment, size, digest: digest.clone() }),
-            )]
-        })
-    }
-
-    /// `None` once it has been deleted, even if it is still open.
-    fn ledger_with_path(&self, id: LedgerId) -> Option<(Ledger, Vec<u8>)> {
-        let ledger = self.catalog.ledger(id)?;
-        let path = self.catalog.path(ledger.inode)?;
-        Some((ledger, path))
+        draft.file.as_mut()?.size = Some(hashed.size);
+        Some((draft, account_of(self.catalog.inode(ledger.inode)?.uid)))
     }
 }

@@ -13,8 +13,8 @@ pub struct Draft {
     /// If it is absent, the caller is the author.
     pub(super) author: Option<Author>,
     pub(super) importance: Importance,
-    /// The file has a digest, or entries that `min-age` protects. Unlike others, such files cannot be had in
-    /// any number by making and deleting them.
+    /// The file has entries that `min-age` protects, which keeps it in being, or a digest, which has been charged to
+    /// its owner. Either way, nobody gets any number of such files by making and deleting them.
     pub(super) is_established: bool,
 }
 
@@ -33,6 +33,14 @@ impl Draft {
     pub fn caused_by(&mut self, cause: impl ToString) -> &mut Draft {
         self.author = Some(Author::of_cause(cause));
         self
+    }
+
+    /// Leaves each path its last `most` bytes.
+    pub(super) fn cut_paths(&mut self, most: usize) {
+        let own = self.file.as_mut().map(|file| &mut file.path);
+        for path in own.into_iter().chain(self.event.other_paths_mut()) {
+            path.cut_to(most);
+        }
     }
 
     /// For a change that comes with an entry of `bytes`.

@@ -14,6 +14,7 @@ mod allowance;
 mod attestation;
 mod digests;
 mod draft;
+mod new_lines;
 mod read;
 mod receipts;
 mod segments;
@@ -21,22 +22,25 @@ mod store_events;
 
 use std::collections::VecDeque;
 
-use self::allowance::Allowances;
+use self::allowance::{Allowances, Standing};
 pub(super) use self::attestation::Attestation;
-pub use self::digests::Zeros;
+pub use self::digests::GapBudget;
 pub(super) use self::draft::Draft;
+use self::new_lines::{NewLines, eighths_of_room_for};
 pub use self::receipts::Receipts;
 use self::store_events::Held;
 use super::op::Op;
 use super::{Error, Result};
 use crate::catalog::{Change, Folded, Head};
-use crate::history::{Author, Event, Importance, Record, RecordedPath, pack, pack_loosely};
-use crate::ids::{LedgerId, OPERATORS, Time};
+use crate::history::{Author, Event, Importance};
+use crate::ids::{LedgerId, OPERATORS};
 use crate::process::ProgramNames;
-use crate::space::{Access, RecordRoom, Refusal, Shortage};
+use crate::space::{Access, Refusal, Shortage};
 
 /// In a full store, a path is cut to so many bytes if its record fits no other way.
 const SHORT_PATH: usize = 32;
+/// Past a user's allowance, to so many, or long paths would multiply what each record takes.
+const NOISY_PATH: usize = 255;
 
 /// What the history keeps in memory. A new worker starts without it.
 #[derive(Default)]
@@ -47,48 +51,6 @@ pub(super) struct History {
     held: VecDeque<Held>,
     /// The ledgers that have ended and await their digests.
     ended: VecDeque<LedgerId>,
-}
-
-/// Turns the records of one commit into rows.
-struct Lines {
-    segment: u64,
-    /// The position at which the next line starts.
-    end: u64,
-    time: Time,
-    room: RecordRoom,
-    rows: Vec<Change>,
-}
-
-impl Lines {
-    fn line_of(&self, draft: &Draft) -> Vec<u8> {
-        let Draft { event, file, author, .. } = draft.clone();
-        Record { segment: self.segment, time: self.time, event, file, author: author.unwrap_or_default() }
-            .to_line()
-    }
-
-    /// Adds the line, if there is room for one of its importance. The less important leave some to the others.
-    fn add_if_it_fits(&mut self, line: &[u8], importance: Importance) -> bool {
-        let eighths = match importance {
-            Importance::Ordinary => 4,
-            Importance::Important => 6,
-            Importance::Vital => 7,
-        };
-        let packed = if self.room.is_ample_for(line.len() as u64) { pack_loosely(line) } else { pack(line) };
-        let row = Change::waiting_line(self.end + line.len() as u64, Some(packed));
-        let fits = self.room.take(row.footprint(), eighths);
-        if fits {
-            self.end += line.len() as u64;
-            self.rows.push(row);
-        }
-        fits
-    }
-
-    /// For the few lines that the catalog's overhead has room for.
-    fn add(&mut self, draft: &Draft) {
-        let line = self.line_of(draft);
-        self.end += line.len() as u64;
-        self.rows.push(Change::waiting_line(self.end, Some(pack(&line))));
-    }
 }
 
 impl Op<'_> {
@@ -107,16 +69,27 @@ impl Op<'_> {
         let history = &mut *self.fs.history.lock();
         for mut draft in drafts {
             draft.author.get_or_insert_with(|| self.call.author(&mut history.programs));
-            let line = lines.line_of(&draft);
-            if !history.allowances.spend(user, &draft, line.len() as u64, limits, lines.time) {
+            let account = history.allowances.account(user, limits, lines.time);
+            if !account.admits(&draft) {
                 folded.push(draft);
-            } else if lines.add_if_it_fits(&line, draft.importance) {
-                history.note_if_ended(&draft);
-            } else if must_wait_for_room {
-                return Err(Error::Wait);
-            } else if !lines.add_if_it_fits(&lines.line_of(&shortened(draft.clone())), draft.importance) {
-                folded.push(draft);
+                continue;
             }
+            if account.standing() != Standing::Within {
+                draft.cut_paths(NOISY_PATH);
+            }
+            let start = lines.end;
+            if !lines.add_if_it_fits(&draft) {
+                if must_wait_for_room {
+                    return Err(Error::Wait);
+                }
+                draft.cut_paths(SHORT_PATH);
+                if !lines.add_if_it_fits(&draft) {
+                    folded.push(draft);
+                    continue;
+                }
+            }
+            account.charge(lines.end - start);
+            history.note_if_ended(&draft);
         }
         self.fold(&folded, &mut lines);
         changes.append(&mut lines.rows);
@@ -124,9 +97,9 @@ impl Op<'_> {
     }
 
     /// For the lines that go with `changes`.
-    fn next_lines(&self, changes: &[Change]) -> Lines {
+    fn next_lines(&self, changes: &[Change]) -> NewLines {
         let (segment, waiting) = self.catalog.waiting_part().unwrap_or((1, 0..0));
-        Lines {
+        NewLines {
             segment,
             end: waiting.end,
             time: self.call.real_time(),
@@ -136,13 +109,19 @@ impl Op<'_> {
     }
 
     /// Counts `drafts` in the caller's row, or in the one that all share if there is no room for that.
-    fn fold(&self, drafts: &[Draft], lines: &mut Lines) {
+    fn fold(&self, drafts: &[Draft], lines: &mut NewLines) {
         /// No row of counts takes more, with its three `folding` lines.
         const LARGEST: u64 = 512;
 
         let Some(importance) = drafts.iter().map(|draft| draft.importance).max() else { return };
         let own = Some(self.call.caller.uid);
-        let uid = if self.catalog.folded(own).is_some() || lines.room.take(LARGEST, 7) { own } else { None };
+        let uid = if self.catalog.folded(own).is_some()
+            || lines.room.take(LARGEST, eighths_of_room_for(Importance::Vital))
+        {
+            own
+        } else {
+            None
+        };
         let earlier = self.catalog.folded(uid);
         if earlier.as_ref().is_none_or(|earlier| earlier.up_to < importance) {
             let author = Author { uid, ..Author::default() };
@@ -179,17 +158,10 @@ impl Op<'_> {
     /// Commits `changes` with a record that is the reason for them, and so is never folded. It leaves what is staged.
     fn commit_recorded(&self, access: Access, mut changes: Vec<Change>, draft: &Draft) -> Result<()> {
         let mut lines = self.next_lines(&changes);
-        if !lines.add_if_it_fits(&lines.line_of(draft), draft.importance) {
+        if !lines.add_if_it_fits(draft) {
             return Err(Refusal::NoSpace(Shortage::HistoryFull).into());
         }
         changes.append(&mut lines.rows);
         Ok(self.fs.bookie.committer.commit(access, OPERATORS, changes, None)?)
     }
-}
-
-fn shortened(mut draft: Draft) -> Draft {
-    if let Some(file) = &mut draft.file {
-        file.path = RecordedPath::within(&file.path.bytes(), SHORT_PATH);
-    }
-    draft
 }

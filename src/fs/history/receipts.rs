@@ -13,7 +13,7 @@ use crate::events::Kind;
 use crate::fs::op::Subject;
 use crate::fs::stream::protocol::Response;
 use crate::fs::{Call, Error, Forbidden, Fs, Result};
-use crate::history::{Author, Receipt};
+use crate::history::{Author, Receipt, Uncovered};
 use crate::ids::{Ino, Time};
 use crate::locks::{Mutex, Rank};
 use crate::space::Access;
@@ -31,8 +31,8 @@ struct State {
     began: Duration,
     done_bytes: u64,
     total_bytes: u64,
-    /// When the last one to end had begun, and its receipt with the ledgers that it has left out.
-    last: Option<(Duration, Result<(Receipt, u64)>)>,
+    /// When the last one to end had begun, and what it came to.
+    last: Option<(Duration, Result<(Receipt, Uncovered)>)>,
 }
 
 impl Default for Receipts {
@@ -68,7 +68,7 @@ impl Fs {
         {
             return outcome
                 .clone()
-                .map(|(receipt, left_out)| Response::Receipt { line: receipt.to_string(), left_out });
+                .map(|(receipt, uncovered)| Response::Receipt { line: receipt.to_string(), uncovered });
         }
         if state.began < asked {
             state.asker = Some(author);
@@ -96,7 +96,7 @@ impl Fs {
         self.receipts.state.lock().last = Some((began, outcome));
     }
 
-    fn run_attestation(&self, author: Author) -> Result<(Receipt, u64)> {
+    fn run_attestation(&self, author: Author) -> Result<(Receipt, Uncovered)> {
         let mut attestation = Attestation::begin(self, author, Time::now());
         self.receipts.state.lock().total_bytes = attestation.total_bytes;
         let advance = |bytes| self.receipts.state.lock().done_bytes += bytes;
@@ -104,7 +104,7 @@ impl Fs {
             if let Some(receipt) = self.until_done(|| attestation.step(self, Time::now, advance))? {
                 // A receipt for lines that a power cut could take back would raise a false alarm.
                 self.bookie.committer.wait_for_sync().map_err(|_| Error::Io)?;
-                return Ok((receipt, attestation.left_out));
+                return Ok((receipt, attestation.uncovered));
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Draft, Lines};
+use super::{Draft, NewLines};
 use crate::bookie::Append;
 use crate::catalog::{Change, Head};
 use crate::config::{Settings, show_size, show_time};
@@ -68,7 +68,7 @@ impl Op<'_> {
     }
 
     fn commit_first_line(&self, access: Access, head: &Head, previous: Option<Prefix>) -> Result<()> {
-        let mut lines = Lines { segment: head.segment, ..self.next_lines(&[]) };
+        let mut lines = NewLines { segment: head.segment, ..self.next_lines(&[]) };
         lines.add(&Draft::of_store(Event::Segment { store: head.store, previous }, Author::default()));
         lines.rows.push(head.row());
         Ok(self.fs.bookie.committer.commit(access, OPERATORS, lines.rows, None)?)

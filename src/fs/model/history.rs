@@ -7,8 +7,10 @@ use super::world::{Milestone, World};
 use super::{READ_WRITE, Verdict};
 use crate::bookie::{Piece, ReadPolicy};
 use crate::fs::history::Attestation;
-use crate::fs::{Caller, Error, Fs, NewNode, Result, SetAttr, Zeros};
-use crate::history::{Author, Chain, Content, Doubt, Event, Noted, ReceiptStatus, Record, Register};
+use crate::fs::{Caller, Error, Fs, GapBudget, NewNode, Result, SetAttr};
+use crate::history::{
+    Author, Chain, Content, Event, NumberedRecord, ReceiptStatus, Record, Register, Unrecorded,
+};
 use crate::ids::{Ino, LedgerId};
 use crate::medium::Medium;
 use crate::text::KIB;
@@ -24,7 +26,7 @@ impl World {
         let now = self.now();
         let _ = self.fs.tend_history(now);
         for id in self.fs.take_ended_ledgers() {
-            if let Ok(hashed) = self.fs.hash_ledger(id, &mut Zeros::default(), |_| {}) {
+            if let Ok(hashed) = self.fs.hash_ledger(id, &mut GapBudget::default(), |_| {}) {
                 let _ = self.fs.record_final_digest(&hashed, now);
             }
         }
@@ -67,7 +69,7 @@ impl World {
                 _ => {}
             }
             names = names.and_then(|names| replay(names, &record, chain.lines()));
-            register.apply(Noted { line: chain.lines(), record });
+            register.apply(NumberedRecord { line: chain.lines(), record });
         }
         if let Some(found) = chain.first_break() {
             return Err(found.to_string());
@@ -132,16 +134,16 @@ fn replay(mut names: Tree, record: &Record, line: u64) -> Option<Tree> {
 
 fn check_ledgers(fs: &Fs, register: &Register) -> Verdict {
     let catalog = &fs.bookie.catalog;
-    for (id, tracked) in &register.ledgers {
-        let doubt = register.doubt_about(tracked);
+    for (id, tracked) in register.ledgers.iter().filter(|(_, tracked)| tracked.is_checkable()) {
+        let unrecorded = register.unrecorded_for(tracked);
         let Some(ledger) = catalog.ledger(*id).filter(|ledger| !catalog.is_orphan(ledger.inode)) else {
-            if doubt == Some(Doubt::Deletions) {
+            if unrecorded == Some(Unrecorded::Deletions) {
                 continue;
             }
             return Err(format!("ledger {id} is missing with no record"));
         };
-        let is_in_its_place = catalog.at_path(&tracked.path) == Some(ledger.inode);
-        if tracked.strayed_from.is_some() || !is_in_its_place && doubt.is_none() {
+        let is_in_its_place = tracked.names().all(|name| catalog.at_path(name) == Some(ledger.inode));
+        if tracked.strayed_from.is_some() || !is_in_its_place && unrecorded.is_none() {
             return Err(format!("ledger {id} has moved with no record: {tracked:?}"));
         }
         let mut pieces = Vec::new();

@@ -3,7 +3,7 @@
 use super::protocol::LedgerInfo;
 use crate::fs::op::Subject;
 use crate::fs::table::HandleFlags;
-use crate::fs::{Call, Error, Forbidden, Fs, Result, Zeros};
+use crate::fs::{Call, Error, Forbidden, Fs, GapBudget, Result};
 use crate::history::Event;
 use crate::ids::{Ino, LedgerId};
 use crate::space::Access;
@@ -28,7 +28,7 @@ impl Fs {
         if info.digest.is_some() {
             return Ok(info);
         }
-        let hashed = self.hash_ledger(info.id, &mut Zeros(MAX_GAP_BYTES), |_| {})?;
+        let hashed = self.hash_ledger(info.id, &mut GapBudget(MAX_GAP_BYTES), |_| {})?;
         if hashed.stopped_at.is_some() {
             return Err(Error::Io);
         }

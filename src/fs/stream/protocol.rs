@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::{Cursor, LedgerState, NameCursor};
 use crate::filter::terms::Sieve;
 use crate::fs::RefusedWrites;
+use crate::history::Uncovered;
 use crate::ids::{EntryId, Ino, LedgerId, Time};
 
 /// The most that an ioctl's number can ask the kernel to copy.
@@ -292,10 +293,9 @@ pub enum Response {
         done_bytes: u64,
         total_bytes: u64,
     },
-    /// A full store has had no room for the digests of `left_out` ledgers.
     Receipt {
         line: String,
-        left_out: u64,
+        uncovered: Uncovered,
     },
 }
 
