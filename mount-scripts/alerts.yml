@@ -60,3 +60,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The worker of {{ or $labels.mount \"the mount\" }} keeps dying and being replaced. The log says why."
+      - alert: BookiefsWorkerHung
+        expr: increase(bookiefs_worker_hangs_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A worker of {{ or $labels.mount \"the mount\" }} hung, and held up all writers until it was replaced. The log says how."

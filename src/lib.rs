@@ -47,6 +47,7 @@ mod process;
 mod progress;
 mod sparse;
 mod sys;
+mod tasks;
 mod test_hooks;
 mod text;
 mod threads;

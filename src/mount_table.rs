@@ -15,6 +15,8 @@ pub struct Entry {
     pub mountpoint: PathBuf,
     pub fs_type: String,
     pub source: PathBuf,
+    /// For FUSE, the mounting user.
+    pub owner: Option<u32>,
 }
 
 /// Those on top come last.
@@ -41,6 +43,7 @@ pub fn parse(table: &[u8]) -> Vec<Entry> {
     let table = String::from_utf8_lossy(table);
     let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
     let entries = mounts.map(|info| Entry {
+        owner: info.super_options.get("user_id").and_then(|uid| uid.as_ref()?.parse().ok()),
         device: info.majmin,
         root: unescape(info.root.as_bytes()),
         mountpoint: unescape(info.mount_point.as_os_str().as_bytes()),

@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use procfs::FromRead;
-use procfs::process::{FDTarget, MMapPath, Process, Status};
+use procfs::process::{FDTarget, MMapPath, ProcState, Process, Status, Syscall, Task};
 
 use crate::text;
 
@@ -85,6 +85,68 @@ pub fn holds_own_executable(supervisor_pid: u32) -> bool {
         .flatten()
         .filter_map(|descriptor| fs::metadata(descriptor.path()).ok())
         .any(|held| held.dev() == own.dev() && held.ino() == own.ino())
+}
+
+/// The file in memory that `pid` has made under this name.
+pub fn open_memory_file(pid: u32, name: &str) -> Option<fs::File> {
+    let wanted = format!("/memfd:{name} (deleted)");
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?;
+    let mut links = descriptors.flatten().map(|descriptor| descriptor.path());
+    let link = links.find(|link| fs::read_link(link).is_ok_and(|target| target == Path::new(&wanted)))?;
+    fs::File::open(link).ok()
+}
+
+/// The effective user of `pid`.
+pub fn user_of(pid: u32) -> Option<u32> {
+    status(pid).map(|status| status.euid)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ThreadState {
+    Running,
+    WaitingForDisk,
+    Stopped,
+    /// It waits for anything else: a lock, a timer, a socket.
+    Asleep,
+}
+
+/// A wait for a block device or for NFS has a state of its own. One for FUSE or for a lease shows only by the call.
+const FILE_CALLS: [libc::c_long; 14] = [
+    libc::SYS_pread64,
+    libc::SYS_pwrite64,
+    libc::SYS_pwritev,
+    libc::SYS_fsync,
+    libc::SYS_fdatasync,
+    libc::SYS_syncfs,
+    libc::SYS_fallocate,
+    libc::SYS_ftruncate,
+    libc::SYS_openat,
+    libc::SYS_renameat,
+    libc::SYS_unlinkat,
+    libc::SYS_getdents64,
+    libc::SYS_statx,
+    libc::SYS_statfs,
+];
+
+/// What each thread of `pid` is doing at this instant, but for the one named `except`.
+pub fn thread_states(pid: u32, except: &str) -> Vec<ThreadState> {
+    let Ok(threads) = Process::new(pid as i32).and_then(|process| process.tasks()) else { return Vec::new() };
+    let is_in_file_call = |thread: &Task| match thread.syscall() {
+        Ok(Syscall::Blocked { syscall_number, .. }) => FILE_CALLS.contains(&(syscall_number as libc::c_long)),
+        _ => false,
+    };
+    let mut states = Vec::new();
+    for thread in threads.flatten() {
+        let Some(stat) = thread.stat().ok().filter(|stat| stat.comm != except) else { continue };
+        states.push(match stat.state() {
+            Ok(ProcState::Running) => ThreadState::Running,
+            Ok(ProcState::Stopped | ProcState::Tracing) => ThreadState::Stopped,
+            Ok(ProcState::Waiting) => ThreadState::WaitingForDisk,
+            _ if is_in_file_call(&thread) => ThreadState::WaitingForDisk,
+            _ => ThreadState::Asleep,
+        });
+    }
+    states
 }
 
 /// The processes that have a file, a mapping or their directory at or below `dir`.

@@ -15,6 +15,13 @@ pub fn panic_if_asked(input: &[u8]) {
     }
 }
 
+/// Stands in for a deadlock that one write runs into.
+pub fn hang_if_asked(data: &[u8]) {
+    while are_on() && data == b"test-hang" {
+        std::thread::park();
+    }
+}
+
 /// Dies as of `kill -9`, if `BOOKIEFS_TEST_HOOKS` is the name of this step.
 pub fn die_if_asked(step: &str) {
     if are_on() && std::env::var("BOOKIEFS_TEST_HOOKS").is_ok_and(|asked| asked == step) {

@@ -64,6 +64,7 @@ impl ZkSession {
     }
 
     pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        let _waiting = crate::tasks::Task::Cluster.begin();
         self.runtime.block_on(future)
     }
 

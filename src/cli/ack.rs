@@ -14,8 +14,14 @@ const BATCH: usize = 500;
 const NEEDS_LEDGER: &str =
     "each file of a log numbers its own entries, so by name write LEDGER:ENTRY, as `read --json` gives them";
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs ack /var/log/app.log --cursor shipper 17 18 21
+  bookiefs ack /var/log/app.log --cursor shipper --through 4000";
+
 /// Acknowledge entries, so that `read --cursor` does not deliver them again
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     file: PathBuf,
     #[arg(long, value_name = "NAME")]

@@ -16,8 +16,14 @@ const DAMAGED: u8 = 4;
 pub const FAILED: u8 = 8;
 pub const USAGE: u8 = 16;
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs check /var/lib/bookiefs/apps
+  bookiefs check /var/lib/bookiefs/apps --repair";
+
 /// Verify a store that is not mounted; exits 0 if sound, 1 if repaired, 4 if damaged, 8 if it cannot tell
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     store: StoreArgs,

@@ -11,8 +11,15 @@ use crate::fs::stream::protocol::{CursorAction, CursorInfo, NameCursorAction};
 use crate::ids::{EntryId, Time};
 use crate::text;
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs cursor /var/log/app.log
+  bookiefs cursor /var/log/app.log shipper --to-time -1h
+  bookiefs cursor /var/log/app.log shipper --remove";
+
 /// List a file's cursors, or move or remove one
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 #[command(group = clap::ArgGroup::new("action").requires("name"))]
 pub struct Args {
     file: PathBuf,

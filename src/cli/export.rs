@@ -8,8 +8,13 @@ use crate::daemon::resolve;
 use crate::medium::Intent;
 use crate::text;
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs export /var/lib/bookiefs/apps /tmp/apps";
+
 /// Copy every ledger of a store that is not mounted to plain files; needs no FUSE, and writes nothing to the store
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     store: super::check::StoreArgs,

@@ -4,21 +4,25 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
+
+use super::reports::Reports;
+
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs gc /var/log";
 
 /// Collect and compact now, and say what that freed
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     mountpoint: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let reports = super::Reports::of(&args.mountpoint)?;
-    let control = std::fs::File::options().write(true).open(reports.0.join("control"));
-    let mut control = control.context(
-        "cannot open .bookie/control, which takes the mounting user or root, and a mount that is not ro",
-    )?;
-    let collection = std::thread::spawn(move || control.write_all(b"gc\n"));
+    let reports = Reports::of(&args.mountpoint)?;
+    let control = reports.open_control()?;
+    let collection = std::thread::spawn(move || control.run("gc"));
     let bar = crate::progress::bar("compacting");
     while !collection.is_finished() {
         let progress = reports.snapshot()?.gc;

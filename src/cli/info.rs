@@ -12,8 +12,13 @@ use crate::fs::stream::protocol::{LedgerInfo, Request, Response};
 use crate::ids::{LedgerId, Time};
 use crate::text;
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs info /var/log/app.log";
+
 /// Show a file's ledger, and the ledgers that it had before
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     file: PathBuf,
     #[arg(long)]

@@ -6,11 +6,14 @@ mod attest;
 mod bulk;
 mod check;
 mod cursor;
+mod events;
 mod export;
 mod gc;
 mod grep;
+mod help;
 mod history;
 mod info;
+mod inquiry;
 mod json;
 mod log;
 mod ls;
@@ -18,10 +21,12 @@ mod manual;
 mod mount;
 mod pipe;
 mod read;
+mod reports;
 mod restart;
 mod rules;
 mod seal;
 mod search;
+mod set;
 mod status;
 mod stream;
 mod time;
@@ -35,12 +40,12 @@ mod volume;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[cfg(any(test, fuzzing))]
 pub use self::{
@@ -48,7 +53,6 @@ pub use self::{
     time::parse as parse_time,
 };
 use crate::daemon::{self, mounts};
-use crate::report::Snapshot;
 use crate::{text, threads};
 
 const EXAMPLES: &str = "\
@@ -56,7 +60,9 @@ Examples:
   bookiefs mount ~/store ~/logs -o capacity=64MiB
   echo hello >> ~/logs/app.log
   cat ~/logs/.bookie/status
-  bookiefs unmount ~/logs";
+  bookiefs unmount ~/logs
+
+`bookiefs COMMAND --help` has examples of each command.";
 
 /// A filesystem in which every file is an append-only ledger
 #[derive(Parser)]
@@ -73,8 +79,10 @@ enum Command {
     Adopt(adopt::Args),
     Restart(restart::Args),
     Status(status::Args),
+    Events(events::Args),
     Top(top::Args),
     Rules(rules::Args),
+    Set(set::Args),
     Gc(gc::Args),
     Ls(ls::Args),
     Info(info::Args),
@@ -83,10 +91,13 @@ enum Command {
     Ack(ack::Args),
     Cursor(cursor::Args),
     /// End a file's ledger for good, and print its SHA-256
+    #[command(after_help = seal::SEAL_EXAMPLES)]
     Seal(seal::Args),
     /// Shut out everyone who has a file open for writing now; new writers carry on
+    #[command(after_help = seal::FENCE_EXAMPLES)]
     Fence(seal::Args),
     /// Move a file's ledger to .bookie/retired/, and give the file a new one
+    #[command(after_help = seal::RETIRE_EXAMPLES)]
     Retire(seal::Args),
     Unprotect(unprotect::Args),
     History(history::Args),
@@ -98,6 +109,8 @@ enum Command {
     Volume(volume::Args),
     #[command(hide = true)]
     Manual(manual::Args),
+    #[command(hide = true)]
+    Inquire(inquiry::Args),
     #[command(hide = true)]
     Worker,
     #[command(hide = true)]
@@ -128,6 +141,9 @@ impl Command {
             Command::Adopt(args) => adopt::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
             Command::Restart(args) => restart::run(args)?,
+            Command::Events(args) => events::run(args)?,
+            Command::Set(args) => set::run(args)?,
+            Command::Inquire(args) => inquiry::run(args)?,
             Command::Top(args) => top::run(args)?,
             Command::Rules(args) => rules::run(args)?,
             Command::Gc(args) => gc::run(args)?,
@@ -153,7 +169,9 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Cli::try_parse_from(arguments()).unwrap_or_else(|error| exit_with_usage(&error)).command;
+    let matches = help::with_groups(Cli::command()).try_get_matches_from(arguments());
+    let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
+    let command = parsed.unwrap_or_else(|error| exit_with_usage(&error)).command;
     let failure_code = command.failure_code();
     let stop_code = if let Command::Mount(args) = &command { Some(args.stop_exit_code) } else { None };
     match command.run() {
@@ -220,30 +238,4 @@ fn find_mount(mountpoint: &Path) -> Result<mounts::Mount> {
     let mountpoint = daemon::resolve(mountpoint)?;
     mounts::at(&mountpoint)?
         .with_context(|| format!("{} is not a bookiefs mount point", text::path(&mountpoint)))
-}
-
-/// The `.bookie` of a mount.
-struct Reports(PathBuf);
-
-impl Reports {
-    fn of(mountpoint: &Path) -> Result<Reports> {
-        Ok(Reports(find_mount(mountpoint)?.mountpoint.join(".bookie")))
-    }
-
-    fn read(&self, name: &str) -> Result<String> {
-        let path = self.0.join(name);
-        // A read that a change of workers cuts short works the second time.
-        let read = std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(&path));
-        let advice = match read.as_ref().map_err(std::io::Error::raw_os_error) {
-            Err(Some(libc::ENFILE)) => "close some of the files in .bookie that you have open",
-            Err(Some(libc::EACCES)) => "only root and the mounting user may",
-            Err(Some(libc::ENOENT)) => "the mount is of an older version, so run `bookiefs restart`",
-            _ => "if its daemon has died, mount it again",
-        };
-        read.with_context(|| format!("cannot read {}; {advice}", text::path(&path)))
-    }
-
-    fn snapshot(&self) -> Result<Snapshot> {
-        serde_json::from_str(&self.read("status.json")?).context("status.json is not as expected")
-    }
 }

@@ -7,24 +7,29 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::log::Log;
 use crate::config::{ConfigFile, NameKind, Sources, Tree, show_size};
-use crate::daemon::mounts::{self, Mount};
-use crate::daemon::resolve;
+use crate::daemon::{mounts, resolve};
 use crate::fs::stream::protocol::Hold;
 use crate::text;
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs rules /var/log/nginx/access.log
+  bookiefs rules /var/log/audit/";
+
 /// Show each setting in force for a path, and the rule that it comes from
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A file or a directory on a mount. It need not exist
     path: PathBuf,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (mount, mut path) = locate(&resolve(&args.path)?)?;
+    let (mount, mut path) = mounts::locate(&resolve(&args.path)?)?;
     ensure!(
         !path.starts_with(".bookie"),
         "no rule applies in .bookie; a retired ledger follows the rules of the path that it had, so name that"
@@ -90,30 +95,6 @@ fn min_age_left(path: &Path) -> Option<Duration> {
         .holds
         .into_iter()
         .find_map(|hold| if let Hold::MinAge { left } = hold { Some(left) } else { None })
-}
-
-/// A mount of the whole tree that `path` is in, and the path below its root.
-fn locate(path: &Path) -> Result<(Mount, PathBuf)> {
-    let shown = text::path(path);
-    let nearest = path.ancestors().find_map(|ancestor| fs::metadata(ancestor).ok());
-    let mounts: Vec<_> = mounts::all()?
-        .into_iter()
-        .filter(|mount| nearest.as_ref().is_some_and(|it| mount.holds(it)))
-        .collect();
-    // `path` may lead through a bind mount of a part of the tree.
-    let below_root = mounts
-        .iter()
-        .rev()
-        .find_map(|mount| Some(mount.root.join(path.strip_prefix(&mount.mountpoint).ok()?)))
-        .with_context(|| {
-            format!("{shown} is not on a bookiefs mount that you can reach; name a path on one")
-        })?;
-    let whole = mounts.into_iter().find(|mount| mount.root == Path::new("/")).with_context(|| {
-        format!(
-            "{shown} is on a part of a mount whose .bookie is out of sight; run this where it was mounted"
-        )
-    })?;
-    Ok((whole, below_root.components().skip(1).collect()))
 }
 
 /// The mount, of which only the file that was asked about and its directories are listed.

@@ -8,6 +8,18 @@ use anyhow::Result;
 use super::stream::{Stream, last_entry, unexpected};
 use crate::fs::stream::protocol::Request;
 
+pub const SEAL_EXAMPLES: &str = "\
+Examples:
+  bookiefs seal /var/log/audit/2026-12.log > 2026-12.sha256";
+
+pub const FENCE_EXAMPLES: &str = "\
+Examples:
+  bookiefs fence /var/log/app.log";
+
+pub const RETIRE_EXAMPLES: &str = "\
+Examples:
+  bookiefs retire /var/log/app.log";
+
 #[derive(clap::Args)]
 pub struct Args {
     file: PathBuf,

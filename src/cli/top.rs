@@ -88,7 +88,7 @@ pub fn run(args: Args) -> Result<()> {
         Some(path) => path.clone(),
         None => only_mount()?,
     };
-    let reports = super::Reports::of(&mountpoint)?;
+    let reports = super::reports::Reports::of(&mountpoint)?;
     let mut terminal = Term::stdout();
     let is_live = terminal.is_term() && !args.once && !args.json;
     loop {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 
+use super::reports::Reports;
 use crate::daemon::OutcomeFile;
 use crate::daemon::mounts::Mount;
 use crate::medium::StoreLock;
@@ -15,8 +16,13 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
 /// After this long, the command says what it is waiting for.
 const SILENT_WAIT: Duration = Duration::from_secs(2);
 
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs unmount /var/log/apps";
+
 /// Unmount, and wait until the store is closed
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     mountpoint: PathBuf,
     /// Leave the tree now and return; the store closes when its last open file does
@@ -45,7 +51,7 @@ pub(super) fn unmount_and_wait(mount: &Mount) -> Result<()> {
 }
 
 fn open_outcome(mount: &Mount) -> Option<OutcomeFile> {
-    let snapshot = super::Reports::of(&mount.mountpoint).and_then(|reports| reports.snapshot()).ok()?;
+    let snapshot = Reports { mount: mount.clone() }.snapshot().ok()?;
     OutcomeFile::open(mount, snapshot.supervision.supervisor_pid?)
 }
 

@@ -94,6 +94,7 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Live, "history-max-age", history_max_age, at_least_a_second, show_time),
     key!(Live, "history-max-size", history_max_size or "auto", |text| size(text, 64 * KIB, MAX_SIZE), show_size),
     key!(Live, "attest-interval", attest_interval or "none", at_least_a_second, show_time),
+    key!(Live, "hang-timeout", hang_timeout or "none", |text| time(text, Duration::from_secs(2)), show_time),
     key!(Live, "max-files-per-user", max_files_per_user or "none", count, show),
     key!(Live, "hide-bookie", hide_bookie, flag, show),
     key!(Live, "metrics-label", metrics_label or "none", label, show),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Settings;
 use super::keys::{KEYS, PATH_KEYS, Scope};
+use crate::text;
 
 /// The first release refuses these, so they are comments while they have their defaults.
 const NEWER_KEYS: &[&str] = &[
@@ -11,9 +12,13 @@ const NEWER_KEYS: &[&str] = &[
     "history-max-age",
     "history-max-size",
     "attest-interval",
+    "hang-timeout",
     "max-files-per-user",
     "metrics-label",
 ];
+
+/// With any of these left out, a mount fills the disk or deletes what the last one would not have.
+const GUARDING_KEYS: [&str; 2] = ["capacity", "min-age"];
 
 type Table = BTreeMap<String, String>;
 
@@ -54,13 +59,41 @@ impl Settings {
             table.insert(key.name.to_owned(), key.value_in(&self.policy));
         }
         for (number, rule) in (1..).zip(&self.rules) {
-            let mut text = format!("path={}", rule.pattern.as_str());
+            let mut text = format!("path={}", rule.pattern);
             for setting in &rule.settings {
                 text += &format!(" {}={}", setting.key.name, setting.value);
             }
             table.insert(format!("rule {number}"), text);
         }
         table
+    }
+
+    /// A warning if these settings have none of some limits or rules that are in `last`: the last mount's
+    /// [`Settings::to_table`], less the defaults. A limit with another value, or an edited rule, is taken to be meant.
+    pub fn lacks_of(&self, last: &Table) -> Option<String> {
+        if self.read_only {
+            return None;
+        }
+        let own = self.to_table();
+        let has_path_of = |text: &str| {
+            self.rules.iter().any(|rule| format!("{text} ").starts_with(&format!("path={} ", rule.pattern)))
+        };
+        let mut lacking = Vec::new();
+        for name in GUARDING_KEYS.into_iter().filter(|name| own[*name] == "none") {
+            lacking.extend(last.get(name).map(|value| format!("{name}={value}")));
+        }
+        let last_rules = last.iter().filter(|(name, _)| name.starts_with("rule ")).map(|(_, text)| text);
+        let rules: Vec<_> = last_rules.filter(|text| !has_path_of(text)).collect();
+        lacking
+            .extend(rules.first().map(|first| text::first_of(&format!("the rule {first:?}"), rules.len())));
+        if lacking.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "this mount lacks what the last one had: {}; if that is not meant, unmount, and mount it with the same \
+             --config and -o as before. `bookiefs history MOUNTPOINT` lists all that has changed",
+            lacking.join(" and ")
+        ))
     }
 
     /// The name, the old value and the new of all that differs between two results of [`Settings::to_table`].

@@ -1,6 +1,7 @@
 //! The processes behind a mount. A supervisor holds the mount and the store's lock, and a worker,
 //! its child, does everything else and can be replaced while the mount stays up.
 
+mod bulletin;
 mod detach;
 pub mod logging;
 pub mod mounts;
@@ -8,13 +9,16 @@ pub mod notifier;
 mod outcome;
 mod preflight;
 mod protocol;
+mod pulse;
 mod supervisor;
+mod watchdog;
 pub mod worker;
 
 use std::path::Path;
 
 use anyhow::Result;
 
+pub use bulletin::Bulletin;
 pub use outcome::OutcomeFile;
 pub use preflight::resolve;
 pub use supervisor::StoppedWhenFull;

@@ -34,6 +34,9 @@ pub struct Mount {
     /// The directory of the tree that is mounted here: `/`, unless this is a bind mount of a part.
     #[serde(default)]
     pub root: PathBuf,
+    /// The mounting user.
+    #[serde(default)]
+    pub(super) owner: Option<u32>,
 }
 
 /// The mounts of bookiefs, those on top last.
@@ -48,12 +51,44 @@ fn ours(table: Vec<mount_table::Entry>) -> Vec<Mount> {
         mountpoint: entry.mountpoint,
         store: entry.source,
         root: entry.root,
+        owner: entry.owner,
     });
     mounts.collect()
 }
 
 pub fn at(mountpoint: &Path) -> Result<Option<Mount>> {
     Ok(all()?.into_iter().rfind(|mount| mount.mountpoint == mountpoint))
+}
+
+/// One mount of each tree that is mounted whole.
+pub fn whole_trees() -> Result<Vec<Mount>> {
+    let mut trees: Vec<Mount> = Vec::new();
+    for mount in all()? {
+        if mount.root == Path::new("/") && !trees.iter().any(|tree| tree.shares_daemon_with(&mount)) {
+            trees.push(mount);
+        }
+    }
+    Ok(trees)
+}
+
+/// A mount of the whole tree that `path` is in, and the path below its root. It touches no mount, so `path` must be
+/// absolute and have no symbolic links.
+pub fn locate(path: &Path) -> Result<(Mount, PathBuf)> {
+    let shown = text::path(path);
+    let Some(mount) = ours(vec![mount_table::holding(path)?]).pop() else {
+        bail!("{shown} is not on a bookiefs mount; name a path on one");
+    };
+    let below_root = mount.root.join(path.strip_prefix(&mount.mountpoint)?).components().skip(1).collect();
+    if mount.root == Path::new("/") {
+        return Ok((mount, below_root));
+    }
+    let whole = whole_trees()?.into_iter().find(|whole| whole.shares_daemon_with(&mount));
+    let whole = whole.with_context(|| {
+        format!(
+            "{shown} is on a part of a mount whose .bookie is out of sight; run this where it was mounted"
+        )
+    })?;
+    Ok((whole, below_root))
 }
 
 /// Mounts, and returns the connection. `device` is a newly opened `/dev/fuse`.
@@ -209,6 +244,7 @@ mod tests {
             22 1 0:45 / /my\\040logs\\134 rw,nosuid shared:7 master:2 - fuse.bookiefs /a\\012b rw,user_id=0\n\
             23 1 0:46 / /other rw - fuse.sshfs fuse.bookiefs rw\n";
         let expected = Mount {
+            owner: Some(0),
             device: "0:45".into(),
             mountpoint: "/my logs\\".into(),
             store: "/a\nb".into(),

@@ -3,9 +3,8 @@
 //! By then the mount is gone, and the store's disk may take no more writes. So the supervisor leaves
 //! the outcome in a file in memory, which the command has opened beforehand through `/proc`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -36,11 +35,7 @@ impl OutcomeFile {
 
     /// `None` if the supervisor is out of this process's sight, or is of a version that has no such file.
     pub fn open(mount: &Mount, supervisor_pid: u32) -> Option<OutcomeFile> {
-        let wanted = format!("/memfd:{} (deleted)", name(mount));
-        let descriptors = fs::read_dir(format!("/proc/{supervisor_pid}/fd")).ok()?;
-        let mut links = descriptors.flatten().map(|descriptor| descriptor.path());
-        let link = links.find(|link| fs::read_link(link).is_ok_and(|target| target == Path::new(&wanted)))?;
-        File::open(link).ok().map(OutcomeFile)
+        crate::process::open_memory_file(supervisor_pid, &name(mount)).map(OutcomeFile)
     }
 
     pub fn read(self) -> Result<()> {

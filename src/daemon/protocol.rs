@@ -6,6 +6,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,9 @@ pub struct Plan {
     pub foreground: bool,
     pub device: RawFd,
     pub table: RawFd,
+    /// The socket for the pulse. A supervisor of the first release has none.
+    #[serde(default)]
+    pub pulse: Option<RawFd>,
     pub handshake: Option<Handshake>,
     pub failure: Option<String>,
     pub supervision: Supervision,
@@ -62,6 +66,8 @@ pub enum News {
     Handshake(Handshake),
     Ready,
     Sources(Sources),
+    /// It comes with `Sources`, which may have settings that the supervisor does not know.
+    HangTimeout(Option<Duration>),
     /// The store has turned read-only after an I/O error.
     Failure(String),
     /// The worker asks for the mount to end, with an error if there is one.

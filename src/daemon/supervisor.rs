@@ -15,10 +15,13 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR2};
 
+use super::bulletin::{Bulletin, BulletinFile};
 use super::detach::WaitingParent;
 use super::outcome::OutcomeFile;
 use super::preflight::Mounted;
 use super::protocol::{self, News, Order, Plan};
+use super::pulse;
+use super::watchdog::{Health, TICK, Watchdog};
 use crate::config::Sources;
 use crate::fs::Table;
 use crate::report::Supervision;
@@ -34,7 +37,10 @@ const BACKOFF_STEP: Duration = Duration::from_millis(50);
 /// How long a probe may take, and a worker whose socket has closed may take to be gone.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a worker may take to close the store, or to open it after `restart`, before it is killed.
+/// In a restart, the time that it waits for storage does not count.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(120);
+/// What `hang-timeout` is for a worker that the operator has asked to replace.
+const HANG_TIMEOUT_IN_RESTART: Duration = Duration::from_secs(3);
 
 /// The mount has ended as its settings say, so a service manager should not start it again.
 #[derive(Debug, thiserror::Error)]
@@ -47,12 +53,7 @@ enum Event {
     WorkerGone,
 }
 
-/// The present worker has been told to stop.
-struct Stopping {
-    reason: StopReason,
-    since: Instant,
-}
-
+/// Why the present worker has been told to stop.
 enum StopReason {
     /// The mount ends. There is a reason if `when-full=stop` ends it.
     Unmount(Option<String>),
@@ -63,7 +64,7 @@ enum StopReason {
 enum Exit {
     MountEnded(Result<()>),
     /// It made way for a worker of the installed binary.
-    Restarting,
+    Restarting(String),
     Died(Death),
 }
 
@@ -82,6 +83,10 @@ struct Worker {
     error: Option<String>,
     /// It has reported that it closed the store, or that it could not.
     has_closed: bool,
+    /// How much of [`HANDOVER_TIMEOUT`] it has used.
+    handover_time: Duration,
+    /// Why the supervisor has killed it.
+    killed_for: Option<String>,
 }
 
 struct Supervisor {
@@ -94,7 +99,13 @@ struct Supervisor {
     fallback_binary: File,
     event_sender: Sender<Event>,
     events: Receiver<Event>,
-    stopping: Option<Stopping>,
+    watchdog: Watchdog,
+    hang_timeout: Option<Duration>,
+    bulletin: BulletinFile,
+    table: Table,
+    /// The request on which a worker last hung.
+    last_hang: Option<u64>,
+    stopping: Option<StopReason>,
     /// The present worker is of the installed binary, and has yet to show that it serves.
     is_trying_installed: bool,
     parent: Option<WaitingParent>,
@@ -107,8 +118,8 @@ struct Supervisor {
 /// Returns when the mount has ended. `parent` is absent in the foreground.
 pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParent>) -> Result<()> {
     let foreground = parent.is_none();
-    super::logging::init(&mounted.mount.store, &sources.settings()?, foreground)
-        .inspect_err(|_| mounted.undo())?;
+    let settings = sources.settings()?;
+    super::logging::init(&mounted.mount.store, &settings, foreground).inspect_err(|_| mounted.undo())?;
     // A daemon must not keep the directory that it was started in from being unmounted.
     std::env::set_current_dir("/")?;
     let warnings: Vec<_> = mounted.warnings.iter().map(ToString::to_string).collect();
@@ -117,7 +128,8 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
     }
     let outcome_file = OutcomeFile::create(&mounted.mount)?;
     let table = Table::create()?;
-    for inherited in [mounted.device.as_fd(), mounted.lock.as_fd(), table.as_fd()] {
+    let (pulses, pulse_sender) = pulse::sockets()?;
+    for inherited in [mounted.device.as_fd(), mounted.lock.as_fd(), table.as_fd(), pulse_sender.as_fd()] {
         fcntl(inherited, FcntlArg::F_SETFD(FdFlag::empty()))?;
     }
     let plan = Plan {
@@ -127,6 +139,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
         foreground,
         device: mounted.device.as_raw_fd(),
         table: table.as_raw_fd(),
+        pulse: Some(pulse_sender.as_raw_fd()),
         handshake: None,
         failure: None,
         supervision: Supervision { supervisor_pid: Some(std::process::id()), ..Supervision::default() },
@@ -134,6 +147,11 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
     };
     let (event_sender, events) = channel();
     let mut supervisor = Supervisor {
+        watchdog: Watchdog::new(pulses),
+        hang_timeout: settings.hang_timeout,
+        bulletin: BulletinFile::create(&mounted.mount)?,
+        table: Table::map(&table)?,
+        last_hang: None,
         mounted,
         plan,
         installed_binary: std::env::current_exe()?,
@@ -192,7 +210,24 @@ impl Worker {
         drop(command);
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         protocol::send(&socket, order);
-        Ok(Worker { child, socket, started: Instant::now(), is_ready: false, error: None, has_closed: false })
+        Ok(Worker {
+            child,
+            socket,
+            started: Instant::now(),
+            is_ready: false,
+            error: None,
+            has_closed: false,
+            handover_time: Duration::ZERO,
+            killed_for: None,
+        })
+    }
+
+    fn kill(&mut self, why: String) {
+        log::error!("killing the worker (pid {}): {why}", self.child.id());
+        self.killed_for = Some(why);
+        let _ = self.child.kill();
+        // This ends its listener even if the process lingers in the kernel.
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 
     /// A process that is stuck in a dead disk may never go, so the wait is bounded.
@@ -220,9 +255,9 @@ impl Supervisor {
         loop {
             match self.run_worker()? {
                 Exit::MountEnded(outcome) => return outcome,
-                Exit::Restarting => {
+                Exit::Restarting(cause) => {
                     self.is_trying_installed = true;
-                    self.plan.predecessor = Some("it was restarted".into());
+                    self.plan.predecessor = Some(cause);
                 }
                 Exit::Died(death) => self.record_death(death)?,
             }
@@ -241,11 +276,13 @@ impl Supervisor {
         };
         self.handle_events(&mut worker);
         let status = worker.reap()?;
+        self.blame_request();
         Ok(self.classify_exit(worker, status))
     }
 
     fn start_worker(&mut self) -> Result<Worker> {
         notify(&[NotifyState::Status("replaying the journal")]);
+        self.watchdog.reset();
         let mut plan = self.plan.clone();
         let binary = if self.is_trying_installed {
             // If this worker comes to serve its status, the restart has ended.
@@ -268,40 +305,63 @@ impl Supervisor {
 
     /// Returns when the worker is gone.
     fn handle_events(&mut self, worker: &mut Worker) {
-        while let Some(event) = self.next_event(worker) {
-            match event {
-                Event::WorkerGone => return,
-                Event::Signal(SIGHUP) => {
+        self.post_bulletin(worker);
+        let mut last_tick = Instant::now();
+        loop {
+            match self.events.recv_timeout(TICK.saturating_sub(last_tick.elapsed())) {
+                Ok(Event::WorkerGone) => return,
+                Ok(Event::Signal(SIGHUP)) => {
                     protocol::send(&worker.socket, &Order::Reload);
                 }
-                Event::Signal(SIGUSR2) => self.restart(worker),
-                Event::Signal(_) => self.unmount(worker, None),
-                Event::News(news) => self.handle_news(worker, news),
+                Ok(Event::Signal(SIGUSR2)) => self.restart(worker),
+                Ok(Event::Signal(_)) => self.unmount(worker, None),
+                Ok(Event::News(news)) => self.handle_news(worker, news),
+                Err(_) => {
+                    self.watchdog.tick(worker.child.id());
+                    self.kill_if_overdue(worker);
+                    last_tick = Instant::now();
+                }
             }
+            self.post_bulletin(worker);
         }
-        self.kill_unresponsive(worker);
     }
 
-    /// `None` if the worker has overrun the time that it has to stop, or to take over.
-    fn next_event(&self, worker: &Worker) -> Option<Event> {
-        let waiting_since = match &self.stopping {
-            Some(stopping) => stopping.since,
-            None if self.is_trying_installed => worker.started,
-            None => return self.events.recv().ok(),
+    /// To be called after each tick of the watchdog.
+    fn kill_if_overdue(&mut self, worker: &mut Worker) {
+        let Watchdog { health, hung_for, .. } = self.watchdog;
+        let (hang_timeout, is_handing_over) = match self.stopping {
+            Some(StopReason::Restart) => (Some(HANG_TIMEOUT_IN_RESTART), !health.waits_for_storage()),
+            Some(StopReason::Unmount(_)) => (self.hang_timeout, true),
+            None => (self.hang_timeout, self.is_trying_installed && !health.waits_for_storage()),
         };
-        self.events.recv_timeout(HANDOVER_TIMEOUT.saturating_sub(waiting_since.elapsed())).ok()
+        worker.handover_time = if is_handing_over { worker.handover_time + TICK } else { Duration::ZERO };
+        if hang_timeout.is_some_and(|timeout| hung_for >= timeout) {
+            self.plan.supervision.worker_hangs += 1;
+            worker.kill(format!("it has made no progress for {} s, and {health}", hung_for.as_secs()));
+        } else if worker.handover_time >= HANDOVER_TIMEOUT {
+            worker.kill(format!("it did not respond within {} s", HANDOVER_TIMEOUT.as_secs()));
+        }
     }
 
-    fn kill_unresponsive(&self, worker: &mut Worker) {
-        worker.error = Some(format!("it did not respond within {} s", HANDOVER_TIMEOUT.as_secs()));
-        let _ = worker.child.kill();
-        // This worker's events are drained, or they would be taken for the next one's.
-        let _ = worker.socket.shutdown(Shutdown::Both);
-        for event in &self.events {
-            if matches!(event, Event::WorkerGone) {
-                break;
-            }
+    /// Has the next worker fail a request on which two in a row have hung. The first time, the request may only have
+    /// met a deadlock of other threads, and failing it would lose a line.
+    fn blame_request(&mut self) {
+        if let Health::StuckOnRequest(request) = self.watchdog.health
+            && self.last_hang.replace(request) == Some(request)
+        {
+            self.table.note_panic(request);
         }
+    }
+
+    fn post_bulletin(&self, worker: &Worker) {
+        self.bulletin.post(&Bulletin {
+            supervisor_pid: std::process::id(),
+            worker_pid: worker.child.id(),
+            restarts: self.plan.supervision.restarts,
+            health: self.watchdog.health,
+            since: self.watchdog.hung_for.max(self.watchdog.waiting_for),
+            hang_timeout: self.hang_timeout,
+        });
     }
 
     fn handle_news(&mut self, worker: &mut Worker, news: News) {
@@ -310,6 +370,7 @@ impl Supervisor {
                 self.plan.handshake.get_or_insert(handshake);
             }
             News::Sources(sources) => self.plan.sources = sources,
+            News::HangTimeout(timeout) => self.hang_timeout = timeout,
             News::Failure(failure) => self.plan.failure = Some(failure),
             News::Unmount(error) => self.unmount(worker, error),
             News::Fatal(error) => worker.error = Some(error),
@@ -345,7 +406,7 @@ impl Supervisor {
     }
 
     fn unmount(&mut self, worker: &Worker, error: Option<String>) {
-        if matches!(self.stopping, Some(Stopping { reason: StopReason::Unmount(_), .. })) {
+        if matches!(self.stopping, Some(StopReason::Unmount(_))) {
             return;
         }
         notify(&[NotifyState::Stopping, NotifyState::Status("closing the store")]);
@@ -377,7 +438,7 @@ impl Supervisor {
     fn stop_worker(&mut self, worker: &Worker, reason: StopReason) {
         let for_good = matches!(reason, StopReason::Unmount(_));
         protocol::send(&worker.socket, &Order::Stop { for_good });
-        self.stopping = Some(Stopping { reason, since: Instant::now() });
+        self.stopping = Some(reason);
     }
 
     fn probe(&self) -> Result<()> {
@@ -399,9 +460,11 @@ impl Supervisor {
             Some(error) => Exit::MountEnded(Err(anyhow!(error))),
             None => Exit::MountEnded(Ok(())),
         };
-        let cause = worker.error.clone().unwrap_or_else(|| format!("the worker ended with {status}"));
-        match self.stopping.take().map(|stopping| stopping.reason) {
-            Some(StopReason::Restart) => Exit::Restarting,
+        let killed_for = worker.killed_for.as_ref().map(|why| format!("the worker was killed: {why}"));
+        let cause = killed_for.clone().or(worker.error.clone());
+        let cause = cause.unwrap_or_else(|| format!("the worker ended with {status}"));
+        match self.stopping.take() {
+            Some(StopReason::Restart) => Exit::Restarting(killed_for.unwrap_or("it was restarted".into())),
             Some(StopReason::Unmount(Some(why))) => Exit::MountEnded(Err(StoppedWhenFull(why).into())),
             _ if worker.has_closed => end_mount(worker.error),
             Some(StopReason::Unmount(None)) => end_mount(Some(cause)),

@@ -18,6 +18,7 @@ use crate::config::MAX_ENTRY;
 use crate::events::Kind;
 use crate::fs::{self, Call, HandleId, InPlaceWrite, NewNode, SetAttr, Unsupported};
 use crate::ids::Ino;
+use crate::tasks;
 use crate::threads::while_serving;
 
 impl Adapter {
@@ -25,13 +26,18 @@ impl Adapter {
         let call = convert::call(request);
         if call.resent && self.fs.table.has_panicked_on(call.request) {
             let topic = format!("EIO: a request by {}", call.caller.program());
-            let text =
-                format!("{topic} ({}) made the last worker panic, and is not tried again", call.caller);
+            let text = format!(
+                "{topic} ({}) made the last worker panic or hang, and is not tried again",
+                call.caller
+            );
             self.fs.bookie.context.events.fold(Kind::Refused, topic, text);
             // The handler owns the reply, and fuser answers EIO for one that is dropped.
             return drop(handler);
         }
-        if while_serving(Some(call.request), || handler(call)) == Handled::Answered {
+        let under_way = tasks::begin_request(call.request);
+        let handled = while_serving(Some(call.request), || handler(call));
+        drop(under_way);
+        if handled == Handled::Answered {
             self.linger.for_next_request();
         }
         drain::stop_reading_if_wanted();
@@ -76,7 +82,8 @@ impl Filesystem for Adapter {
         self.serve(request, |call| self.on_lookup(&call, ino(dir), name.as_bytes(), reply));
     }
 
-    fn forget(&self, _: &Request, number: INodeNo, _: u64) {
+    fn forget(&self, request: &Request, number: INodeNo, _: u64) {
+        let _under_way = tasks::begin_request(convert::call(request).request);
         self.fs.forget(ino(number));
     }
 

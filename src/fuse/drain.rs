@@ -3,8 +3,10 @@
 //! It is for a kernel that cannot resend requests. Those that have not been read wait for the next worker.
 //! A process serves one connection, so the state is the process's.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use crate::tasks::Task;
 
 /// The thread that reads requests can stop only after one. `bookiefs restart` sends one every few milliseconds,
 /// and a mount that gets none for this long is taken for idle.
@@ -14,23 +16,6 @@ const WAIT_FOR_ANSWERS: Duration = Duration::from_secs(10);
 
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
 static HAS_STOPPED_READING: AtomicBool = AtomicBool::new(false);
-static UNANSWERED: AtomicUsize = AtomicUsize::new(0);
-
-/// Goes with a request to the thread that will answer it, and is dropped once that has.
-pub(super) struct Unanswered(());
-
-impl Unanswered {
-    pub fn new() -> Unanswered {
-        UNANSWERED.fetch_add(1, Ordering::AcqRel);
-        Unanswered(())
-    }
-}
-
-impl Drop for Unanswered {
-    fn drop(&mut self) {
-        UNANSWERED.fetch_sub(1, Ordering::AcqRel);
-    }
-}
 
 /// For the thread that reads requests, between two of them. Once a drain has begun, it does not return.
 pub(super) fn stop_reading_if_wanted() {
@@ -43,10 +28,14 @@ pub(super) fn stop_reading_if_wanted() {
 pub fn drain() {
     IS_WANTED.store(true, Ordering::Release);
     wait_until(WAIT_FOR_A_REQUEST, || HAS_STOPPED_READING.load(Ordering::Acquire));
-    wait_until(WAIT_FOR_ANSWERS, || UNANSWERED.load(Ordering::Acquire) == 0);
-    if let calls @ 1.. = UNANSWERED.load(Ordering::Acquire) {
+    wait_until(WAIT_FOR_ANSWERS, || unanswered() == 0);
+    if let calls @ 1.. = unanswered() {
         log::warn!("{calls} calls have not ended in time for the restart, and fail with ECONNABORTED");
     }
+}
+
+fn unanswered() -> u64 {
+    Task::DEFERRED.iter().map(|task| task.tally().under_way).sum()
 }
 
 fn wait_until(limit: Duration, condition: impl Fn() -> bool) {

@@ -10,8 +10,8 @@ use parking_lot::{Condvar, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::Handled;
-use super::drain::Unanswered;
 use crate::ids::OPERATORS;
+use crate::tasks::Task;
 use crate::threads::{current_request, spawn, while_serving};
 
 pub struct Lanes {
@@ -35,13 +35,13 @@ pub struct Lanes {
 impl Lanes {
     pub fn start() -> Lanes {
         Lanes {
-            parked: Lane::start("parked", Limits { threads: 1, per_user: 1 }),
-            quick: Lane::start("quick", Limits { threads: 3, per_user: 2 }),
-            reads: Lane::start("reader", Limits { threads: 6, per_user: 4 }),
-            in_place: Lane::start("in-place", Limits { threads: 4, per_user: 2 }),
-            seals: Lane::start("sealer", Limits { threads: 4, per_user: 1 }),
-            reports: Lane::start("reporter", Limits { threads: 1, per_user: 1 }),
-            control: Lane::start("control", Limits { threads: 1, per_user: 1 }),
+            parked: Lane::start("parked", Task::Parked, Limits { threads: 1, per_user: 1 }),
+            quick: Lane::start("quick", Task::Quick, Limits { threads: 3, per_user: 2 }),
+            reads: Lane::start("reader", Task::Read, Limits { threads: 6, per_user: 4 }),
+            in_place: Lane::start("in-place", Task::InPlace, Limits { threads: 4, per_user: 2 }),
+            seals: Lane::start("sealer", Task::Lengthy, Limits { threads: 4, per_user: 1 }),
+            reports: Lane::start("reporter", Task::Report, Limits { threads: 1, per_user: 1 }),
+            control: Lane::start("control", Task::Lengthy, Limits { threads: 1, per_user: 1 }),
         }
     }
 }
@@ -101,11 +101,14 @@ impl Queue {
 }
 
 #[derive(Clone)]
-pub struct Lane(Arc<(Mutex<Queue>, Condvar)>);
+pub struct Lane {
+    task: Task,
+    queue: Arc<(Mutex<Queue>, Condvar)>,
+}
 
 impl Lane {
-    fn start(name: &str, limits: Limits) -> Lane {
-        let lane = Lane(Arc::new((Mutex::new(Queue::new(limits)), Condvar::new())));
+    fn start(name: &str, task: Task, limits: Limits) -> Lane {
+        let lane = Lane { task, queue: Arc::new((Mutex::new(Queue::new(limits)), Condvar::new())) };
         for _ in 0..limits.threads {
             let lane = lane.clone();
             spawn(name, move || lane.serve());
@@ -114,7 +117,7 @@ impl Lane {
     }
 
     fn serve(&self) {
-        let (queue, job_came) = &*self.0;
+        let (queue, job_came) = &*self.queue;
         let mut queue = queue.lock();
         loop {
             let Some((user, job)) = queue.start_next() else {
@@ -133,12 +136,12 @@ impl Lane {
     /// Has `job` finish the request that this thread is serving for `user`, who is a [`crate::fs::Caller::account`].
     pub(super) fn run(&self, user: u32, job: impl FnOnce() + Send + 'static) -> Handled {
         let request = current_request();
-        let unanswered = Unanswered::new();
+        let unanswered = self.task.begin();
         let job = move || {
             while_serving(request, job);
             drop(unanswered);
         };
-        let (queue, job_came) = &*self.0;
+        let (queue, job_came) = &*self.queue;
         queue.lock().waiting.entry(user).or_default().push_back(Box::new(job));
         job_came.notify_one();
         Handled::Deferred

@@ -45,12 +45,18 @@ impl OpenReports {
             return Err(error);
         }
         let text = Arc::new(reports.render(file, call.caller.is_operator()));
+        self.replace(handle, user, text.clone());
+        Ok(text)
+    }
+
+    /// Has `handle` show `text` from now on.
+    fn replace(&self, handle: HandleId, user: u32, text: Arc<String>) {
+        self.close(handle);
         let mut texts = self.0.lock();
-        texts.by_handle.insert(handle, (text.clone(), user));
         let usage = texts.usage_by_user.entry(user).or_default();
         usage.reports += 1;
         usage.bytes += text.len() as u64;
-        Ok(text)
+        texts.by_handle.insert(handle, (text, user));
     }
 
     fn get(&self, handle: HandleId) -> Option<Arc<String>> {
@@ -159,13 +165,29 @@ impl Adapter {
         }
     }
 
-    pub(super) fn write_control(&self, call: Call, data: &[u8], reply: ReplyWrite) -> Handled {
+    /// After a command has failed, a read of the same handle gives the reason.
+    pub(super) fn write_control(
+        &self,
+        call: Call,
+        handle: HandleId,
+        data: &[u8],
+        reply: ReplyWrite,
+    ) -> Handled {
         let reports = self.reports.clone();
+        let open_reports = self.open_reports.clone();
         let commands = data.to_vec();
-        self.lanes.control.run(call.caller.account(), move || {
+        let user = call.caller.account();
+        self.lanes.control.run(user, move || {
             reports.control(&call, &commands, |outcome| match outcome {
                 Ok(()) => reply.written(commands.len() as u32),
-                Err(error) => reply.error(error.into()),
+                Err(error) => {
+                    open_reports.replace(
+                        handle,
+                        user,
+                        Arc::new(format!("{}{error}\n", report::FAILED_COMMAND)),
+                    );
+                    reply.error(error.into());
+                }
             });
         })
     }

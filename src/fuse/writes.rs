@@ -8,11 +8,11 @@ use fuser::{ReplyEmpty, ReplyWrite};
 use nix::fcntl::FallocateFlags;
 
 use super::convert::answer_empty;
-use super::drain::Unanswered;
 use super::{Adapter, FullHook, Handled};
 use crate::fs::{self, Call, Error, Fs, HandleId, Unsupported};
 use crate::ids::Ino;
 use crate::space::Refusal;
+use crate::tasks::Task;
 use crate::{report, test_hooks};
 
 /// A write that has yet to be answered.
@@ -34,9 +34,10 @@ impl Adapter {
         reply: ReplyWrite,
     ) -> Handled {
         if report::owns(ino) {
-            return self.write_control(call, data, reply);
+            return self.write_control(call, write.handle, data, reply);
         }
         test_hooks::panic_if_asked(data);
+        test_hooks::hang_if_asked(data);
         self.has_seen_write.store(true, Ordering::Relaxed);
         let wants_sync = wants_sync || self.fs.bookie.context.settings().sync_interval.is_zero();
         let pending = PendingWrite { call, len: data.len() as u32, wants_sync, reply };
@@ -87,7 +88,7 @@ impl Adapter {
 
 /// Has `answer` called once all that is committed by now is durable.
 fn after_sync(fs: &Fs, answer: impl FnOnce(fs::Result<()>) + Send + 'static) -> Handled {
-    let unanswered = Unanswered::new();
+    let unanswered = Task::Sync.begin();
     fs.bookie.committer.after_sync(move |synced| {
         answer(synced.clone().map_err(|_| Error::Io));
         drop(unanswered);

@@ -5,7 +5,7 @@ use crate::{test_hooks, text};
 
 pub const HELP: &str = "\
 # Write one command a line. The write returns when the command is done. A bad one gives EINVAL,
-# and .bookie/events says why.
+# and .bookie/events says why. So does a read through the same descriptor, and `bookiefs set`.
 #
 #   gc                  collect and compact now
 #   checkpoint          move the cached entries from the journal to entry logs
@@ -20,6 +20,9 @@ pub const HELP: &str = "\
 #
 # A PATH starts at the root of the mount, and may have the \\xNN escapes of .bookie/ledgers.
 ";
+
+/// A descriptor of `control` whose command has failed reads as this, and the reason.
+pub const FAILED_COMMAND: &str = "failed: ";
 
 /// How much of a bad line its error shows.
 const SHOWN_BYTES: usize = 80;

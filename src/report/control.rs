@@ -132,7 +132,7 @@ impl Reports {
         let settings = changed.settings()?;
         context.settings().may_become(&settings)?;
         let text = describe_change(&context.settings(), &settings);
-        (self.on_sources)(&changed);
+        (self.on_sources)(&changed, &settings);
         *sources = changed;
         self.fs.reconfigure(call, settings);
         context.events.fold(Kind::Notice, text.clone(), text);

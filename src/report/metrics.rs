@@ -191,6 +191,7 @@ fn activity(metrics: &mut Metrics, snapshot: &Snapshot, fs: &Fs) {
         "Workers that died and were replaced",
         snapshot.supervision.worker_deaths,
     );
+    metrics.counter("worker_hangs", "Workers that hung and were killed", snapshot.supervision.worker_hangs);
     metrics.counter(
         "dropped_log_lines",
         "Lines of the daemon's own log that were dropped",

@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+pub use command::FAILED_COMMAND;
 #[cfg(any(test, fuzzing))]
 pub use command::parse as parse_control;
 pub use snapshot::Snapshot;
@@ -26,7 +27,7 @@ pub use writers::{Row as WriterRow, Writers};
 
 use self::advice::Advice;
 use crate::catalog::{Body, Inode};
-use crate::config::Sources;
+use crate::config::{Settings, Sources};
 use crate::fs::{Attr, Call, Fs};
 use crate::ids::{Ino, LedgerId, Time};
 
@@ -117,10 +118,15 @@ pub struct Supervision {
     /// Absent once the supervisor has died.
     pub supervisor_pid: Option<u32>,
     pub worker_deaths: u64,
+    /// How many workers were killed because they hung.
+    #[serde(default)]
+    pub worker_hangs: u64,
     /// How many `restart`s have ended, well or not.
     pub restarts: u64,
     pub restart_error: Option<String>,
 }
+
+type SourcesHook = Box<dyn Fn(&Sources, &Settings) + Send + Sync>;
 
 pub struct Reports {
     pub fs: Arc<Fs>,
@@ -128,7 +134,7 @@ pub struct Reports {
     advice: Advice,
     sources: Mutex<Sources>,
     /// Told of each change to the settings, so that the next worker starts with it.
-    on_sources: Box<dyn Fn(&Sources) + Send + Sync>,
+    on_sources: SourcesHook,
     /// The medium has bookies to report on.
     has_bookies: bool,
     /// The mount point and the store.
@@ -142,7 +148,7 @@ impl Reports {
         supervision: Supervision,
         sources: Sources,
         host_paths: [PathBuf; 2],
-        on_sources: impl Fn(&Sources) + Send + Sync + 'static,
+        on_sources: impl Fn(&Sources, &Settings) + Send + Sync + 'static,
     ) -> Reports {
         Reports {
             has_bookies: fs.bookie.context.medium.cluster().is_some(),

@@ -12,6 +12,7 @@ mod by_name;
 mod clocks;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod commands;
 mod compatibility;
 mod damage;
 mod exporting;
@@ -21,6 +22,7 @@ mod floods;
 mod forgery;
 mod full_disk;
 mod grep_oracle;
+mod hangs;
 mod history;
 mod in_place;
 mod installing;

@@ -10,7 +10,7 @@ use crate::fixture::*;
 
 /// Mounts a store with the files `old1` to `old8`, whose index cannot be rebuilt until the process
 /// that is returned has ended.
-fn mount_with_stuck_rebuild(s: &Scratch) -> Pid {
+pub fn mount_with_stuck_rebuild(s: &Scratch) -> Pid {
     s.mount("");
     s.sh("for n in {1..8}; do seq 1000 >> m/old$n; done; bookiefs unmount m; rm -r store/index/sled*");
     // While another process has a lease on the entry log, opening it blocks: for the index's rebuild, and so for readers.

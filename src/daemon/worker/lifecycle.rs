@@ -17,6 +17,7 @@ use crate::fuse::drain::drain;
 use crate::fuse::session::Handshake;
 use crate::ids::Time;
 use crate::report::Reports;
+use crate::tasks::Task;
 use crate::text;
 use crate::threads::spawn;
 
@@ -95,11 +96,14 @@ impl Worker {
         let fs = &self.reports.fs;
         if !for_good {
             // This waits for a rebuild to end, and writers are still there, so it comes while they are served.
+            let closing = Task::Closing.begin();
             self.bookie().index.close();
+            drop(closing);
             if self.handshake.get().is_some_and(|handshake| !handshake.can_resend()) {
                 drain();
             }
         }
+        let _closing = Task::Closing.begin();
         // Closing must not wait for this, so it gets one try.
         let _ = fs.save_refused_writes(true, Time::now());
         let synced = if for_good { fs.close_in_place_files() } else { Ok(()) };

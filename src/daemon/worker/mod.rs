@@ -9,7 +9,7 @@ mod uplink;
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -20,6 +20,7 @@ use signal_hook::iterator::Signals;
 use self::lifecycle::Worker;
 use self::uplink::Uplink;
 use super::protocol::{self, News, Order, Plan};
+use super::pulse;
 use crate::clock::Clock;
 use crate::config::{Settings, Sources};
 use crate::error::Error;
@@ -29,6 +30,7 @@ use crate::history::{Event, bounded};
 use crate::ids::Time;
 use crate::medium::InPlaceDir;
 use crate::report::Reports;
+use crate::tasks::Task;
 use crate::threads::spawn;
 use crate::{fuse, medium, sys, text};
 
@@ -58,6 +60,11 @@ fn probe(plan: &Plan, uplink: &Uplink) -> Result<()> {
 }
 
 fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send + 'static) -> Result<()> {
+    let opening = Task::Opening.begin();
+    if let Some(socket) = plan.pulse {
+        let socket = UnixDatagram::from(sys::adopt(socket)?);
+        spawn(pulse::THREAD, move || pulse::beat(&socket));
+    }
     prepare_process();
     super::logging::init(&plan.mount.store, &plan.sources.settings()?, plan.foreground)?;
     let signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
@@ -79,14 +86,21 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let fs = Arc::new(Fs::new(bookie, table, clock, InPlaceDir::of(&plan.mount.store)?));
     fs.unprotected_log.get_or_init(|| plan.mount.store.join("unprotected.log"));
     fs.prepare(Time::now())?;
+    if !plan.takes_over()
+        && let Some(warning) = fs.bookie.context.settings().lacks_of(&fs.bookie.catalog.recorded_settings())
+    {
+        fs.bookie.context.events.record(Kind::Notice, warning.clone());
+        uplink.send(News::Warning(warning));
+    }
     fs.record_start(&Call::of_this_process(Time::now()), start_event(&plan, &fs.bookie.context.settings()));
     // If this cannot be done now, housekeeping sees to it.
     let _ = fs.delete_orphans(Time::now());
 
     let on_sources = {
         let uplink = uplink.clone();
-        move |sources: &Sources| {
+        move |sources: &Sources, settings: &Settings| {
             uplink.send(News::Sources(sources.clone()));
+            uplink.send(News::HangTimeout(settings.hang_timeout));
         }
     };
     let host_paths = [plan.mount.mountpoint.clone(), plan.mount.store.clone()];
@@ -117,6 +131,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     housekeeping::start(&fs, plan.mount.clone());
     log::info!("serving {} on {}", text::path(&plan.mount.store), text::path(&plan.mount.mountpoint));
     uplink.send(News::Ready);
+    drop(opening);
     session.run().context("the FUSE connection failed")?;
     worker.exit(true)
 }

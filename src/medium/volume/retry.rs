@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::error::{Superseded, Unreachable, Unusable};
 use crate::bookkeeper::{self, ClusterError};
 use crate::error::{Damage, Error, Result};
+use crate::tasks::Task;
 
 const PAUSE: Duration = Duration::from_millis(100);
 
@@ -22,6 +23,7 @@ pub fn for_up_to<T>(
     limit: Duration,
     mut attempt: impl FnMut() -> bookkeeper::Result<T>,
 ) -> bookkeeper::Result<T> {
+    let _waiting = Task::Cluster.begin();
     let started = Instant::now();
     loop {
         match attempt() {
@@ -99,6 +101,7 @@ impl Retry {
     }
 
     pub fn read<T>(&self, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> Result<T> {
+        let _waiting = Task::Cluster.begin();
         let started = Instant::now();
         loop {
             let cause = match attempt() {
@@ -117,6 +120,7 @@ impl Retry {
 
     /// Any error stops all writes.
     pub fn write<T>(&self, mut attempt: impl FnMut() -> bookkeeper::Result<T>) -> Result<T> {
+        let _waiting = Task::Cluster.begin();
         let since = Instant::now();
         let id = self.next_write_id.fetch_add(1, Ordering::Relaxed);
         let may_wait =

@@ -115,6 +115,19 @@ fn a_restart_that_an_outage_overtakes_loses_nothing_and_ends_writable() {
 }
 
 #[test]
+fn a_worker_that_waits_for_the_cluster_is_not_taken_for_hung() {
+    let s = scratch!();
+    s.mount("hang-timeout=2s,cluster-timeout=60s");
+    s.sh("echo first >> m/log; sync m/log");
+    signal("STOP", ALL_BOOKIES);
+    let writer = s.spawn("echo second >> m/log; sync m/log; touch synced");
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    let was_held_up = !s.path("synced").exists();
+    signal("CONT", ALL_BOOKIES);
+    assert_eq!((was_held_up, s.finish(writer, None), s.metric("worker_deaths_total")), (true, Some(0), 0.0));
+}
+
+#[test]
 fn full_bookies_give_enospc_and_deleting_still_works() {
     let s = scratch!("root");
     // It is the bookies that draw the line here, at 97%, and not the mount.
