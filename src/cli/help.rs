@@ -50,7 +50,9 @@ mod tests {
             assert_eq!(GROUPS.iter().filter(|(_, names)| names.contains(&name)).count(), 1, "{name}");
             let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             let is_plain = |line: &&str| !line.contains(['\'', '"', '|', '>', '#', '$']);
-            let mut own = examples.lines().filter(|line| line.starts_with(&format!("  bookiefs {name}")));
+            let own = examples.lines().filter(|line| line.starts_with(&format!("  bookiefs {name}")));
+            // What follows three spaces is a remark.
+            let mut own = own.filter_map(|line| line.split("   ").next());
             assert!(own.clone().next().is_some(), "{name} has no example");
             let bad =
                 own.find(|line| is_plain(line) && Cli::try_parse_from(line.split_whitespace()).is_err());
