@@ -8,6 +8,7 @@
 //! (default: `target/tmp`). `BOOKIEFS_BENCH_BINARY` names another build of bookiefs to measure.
 
 mod appends;
+mod backup;
 mod chart;
 mod cluster;
 mod floor;
@@ -48,6 +49,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("quotas", Group::Whole(quotas::cost)),
     ("names", Group::Whole(proof::names)),
     ("proof", Group::Whole(proof::attest_and_verify)),
+    ("backup", Group::Whole(backup::against_cp)),
     ("space", Group::Whole(footprint::space)),
     ("idle", Group::Whole(footprint::idle)),
     ("ledgers", Group::Whole(footprint::many_ledgers)),

@@ -8,6 +8,7 @@ mod cli;
 mod daemon;
 
 mod adoption;
+mod backup;
 mod fuse;
 
 mod offline;

@@ -30,6 +30,7 @@ impl Bookie {
         run("index", run_indexer);
         run("filters", run_filters);
         run("scrub", run_scrubber);
+        run("scrub", run_requested_scrubs);
         run("upgrade", run_upgrader);
         // Expanding blocks is what limits a cold read, and one core is not enough for it.
         run("read-ahead", run_read_ahead);
@@ -158,6 +159,13 @@ fn run_scrubber(bookie: &Bookie) {
         } else {
             bookie.context.wakeups.scrubber.wait(left);
         }
+    }
+}
+
+fn run_requested_scrubs(bookie: &Bookie) {
+    loop {
+        bookie.context.wakeups.requested_scrub.wait(HOUR);
+        bookie.scrubber.scrub_if_requested();
     }
 }
 

@@ -105,8 +105,11 @@ impl Follower {
         if (reached.segment, reached.offset) >= (position.segment, position.offset) {
             *position = reached;
             let allocation = catalog_file.allocation();
-            self.logs.lock().adopt(catalog_file);
+            // An image takes the file and the cache under this lock, and they must be of one checkpoint.
+            let mut logs = self.logs.lock();
+            logs.adopt(catalog_file);
             self.committer.swap(&mut catalog, &mut cache);
+            drop(logs);
             self.monitor.set_catalog_allocation(allocation);
             self.context.wakeups.indexer.raise();
         }

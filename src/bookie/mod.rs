@@ -16,6 +16,7 @@ mod context;
 mod create;
 mod filters;
 mod follower;
+mod imager;
 mod log_manager;
 mod monitor;
 mod open;
@@ -41,6 +42,7 @@ pub use create::{create, sizes};
 pub use filters::{Round, Sifted};
 pub use open::Options;
 pub use reader::{Piece, ReadError, ReadPolicy, Target};
+pub use scrubber::{ScrubOutcome, ScrubState};
 pub use shared_catalog::SharedCatalog;
 pub use signals::Signal;
 
@@ -51,6 +53,7 @@ use self::compactor::Compactor;
 use self::context::Context;
 use self::filters::Filters;
 use self::follower::Follower;
+use self::imager::Imager;
 use self::monitor::Monitor;
 use self::reader::Reader;
 use self::scrubber::Scrubber;
@@ -72,6 +75,7 @@ pub struct Bookie {
     pub follower: Option<Arc<Follower>>,
     pub reader: Arc<Reader>,
     pub scrubber: Scrubber,
+    pub imager: Imager,
 }
 
 impl Bookie {

@@ -10,6 +10,7 @@ use super::compactor::Compactor;
 use super::context::Context;
 use super::filters::Filters;
 use super::follower::Follower;
+use super::imager::Imager;
 use super::log_manager::LogManager;
 use super::monitor::{FailureHook, Monitor};
 use super::open_logs::OpenLogs;
@@ -133,6 +134,7 @@ impl Bookie {
             follower,
             scrubber: Scrubber::new(&parts, open_logs, reader.clone()),
             reader,
+            imager: Imager::new(&parts),
             context: parts.context,
             catalog: parts.catalog,
             monitor: parts.monitor,

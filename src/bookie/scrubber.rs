@@ -1,6 +1,9 @@
 //! Reads everything back from storage, so that damage is found before the data is needed.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::log_manager::LogManager;
@@ -12,14 +15,39 @@ use super::throttle::Throttle;
 use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::ids::LedgerId;
-use crate::locks::Mutex;
-use crate::text;
+use crate::locks::{Mutex, Rank};
+use crate::{clock, text};
 
-/// Bytes of ledgers.
+/// What a scrub has found. The bytes are those of ledgers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScrubOutcome {
+    pub read_bytes: u64,
+    pub unread_bytes: u64,
+    /// It may be in a table or in the catalog, and then no byte of a ledger need be unread.
+    pub has_damage: bool,
+    /// Why it could not finish.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ScrubState {
+    Running { done_bytes: u64, total_bytes: u64 },
+    Done(ScrubOutcome),
+}
+
+/// The scrubs that commands ask for. The times are [`clock::monotonic`].
 #[derive(Default)]
-struct Tally {
-    read: u64,
-    unread: u64,
+struct Requests {
+    last_asked: Option<Duration>,
+    done_bytes: u64,
+    /// With when it began.
+    last_outcome: Option<(Duration, ScrubOutcome)>,
+}
+
+impl Requests {
+    fn outcome_since(&self, asked: Duration) -> Option<&ScrubOutcome> {
+        self.last_outcome.as_ref().filter(|(began, _)| *began >= asked).map(|(_, outcome)| outcome)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +60,7 @@ pub struct Scrubber {
     logs: Arc<Mutex<LogManager>>,
     open_logs: Arc<OpenLogs>,
     reader: Arc<Reader>,
+    requests: Mutex<Requests>,
 }
 
 impl Scrubber {
@@ -42,30 +71,66 @@ impl Scrubber {
             logs: parts.logs.clone(),
             open_logs,
             reader,
+            requests: Mutex::new(Rank::Leaf, Requests::default()),
         }
+    }
+
+    /// The outcome of a scrub that began at `asked` or later. If there is none, it sees to it that one will.
+    /// So a command that keeps asking gets its answer from whichever worker serves.
+    pub fn ask(&self, asked: Duration) -> ScrubState {
+        let totals = self.catalog.totals();
+        let mut requests = self.requests.lock();
+        if let Some(outcome) = requests.outcome_since(asked) {
+            return ScrubState::Done(outcome.clone());
+        }
+        requests.last_asked = requests.last_asked.max(Some(asked.min(clock::monotonic())));
+        self.context.wakeups.requested_scrub.raise();
+        ScrubState::Running {
+            done_bytes: requests.done_bytes,
+            total_bytes: totals.bytes + totals.history_bytes,
+        }
+    }
+
+    pub(super) fn scrub_if_requested(&self) {
+        let requests = self.requests.lock();
+        if requests.last_asked.is_none_or(|asked| requests.outcome_since(asked).is_some()) {
+            return;
+        }
+        drop(requests);
+        let began = clock::monotonic();
+        let mut found = ScrubOutcome::default();
+        let progress = |bytes| self.requests.lock().done_bytes += bytes;
+        found.error = self.scrub_into(&mut found, &progress).err().map(|error| error.to_string());
+        let mut requests = self.requests.lock();
+        requests.done_bytes = 0;
+        requests.last_outcome = Some((began, found));
     }
 
     /// Each damaged range becomes an event, as it would for a reader. It fails only if the medium is out of reach.
     pub fn scrub(&self) -> Result<()> {
+        self.scrub_into(&mut ScrubOutcome::default(), &|_| {})
+    }
+
+    /// `progress` is told of each block's bytes.
+    fn scrub_into(&self, found: &mut ScrubOutcome, progress: &dyn Fn(u64)) -> Result<()> {
         let damage_before = self.context.stats.damage.get();
-        let mut tally = Tally::default();
-        let mut outcome = self.read_everything(&mut tally);
-        let has_damage = self.context.stats.damage.get() != damage_before;
-        if outcome.is_ok() && tally.unread > 0 && !has_damage {
-            outcome = Err(Error::unreachable(Unread(tally.unread)));
+        let mut outcome = self.read_everything(found, progress);
+        found.has_damage = self.context.stats.damage.get() != damage_before;
+        if outcome.is_ok() && found.unread_bytes > 0 && !found.has_damage {
+            outcome = Err(Error::unreachable(Unread(found.unread_bytes)));
         }
         let verdict = match &outcome {
             Err(error) => format!("could not finish: {error}"),
-            Ok(()) if has_damage => "found damage".into(),
+            Ok(()) if found.has_damage => "found damage".into(),
             Ok(()) => "found no damage".into(),
         };
         self.context
             .events
-            .record(Kind::Notice, format!("a scrub read {} and {verdict}", text::size(tally.read)));
+            .record(Kind::Notice, format!("a scrub read {} and {verdict}", text::size(found.read_bytes)));
         outcome
     }
 
-    fn read_everything(&self, tally: &mut Tally) -> Result<()> {
+    fn read_everything(&self, found: &mut ScrubOutcome, progress: &dyn Fn(u64)) -> Result<()> {
         if let Err(error) = self.verify_catalog() {
             self.context.report_unreadable("catalog".into(), error.to_string(), &error);
             error.only_if_out_of_reach()?;
@@ -81,7 +146,10 @@ impl Scrubber {
         let segments = self.catalog.segments().into_iter();
         let segments = segments.map(|(number, ledger)| (LedgerId::of_segment(number), ledger));
         for (id, ledger) in self.catalog.ledgers().chain(segments) {
-            self.scrub_ledger(id, ledger.size, &mut throttle, tally);
+            self.scrub_ledger(id, ledger.size, found, |bytes| {
+                progress(bytes);
+                throttle.pass(bytes);
+            });
         }
         Ok(())
     }
@@ -95,18 +163,18 @@ impl Scrubber {
         if has_been_merged { Ok(()) } else { outcome }
     }
 
-    fn scrub_ledger(&self, id: LedgerId, size: u64, throttle: &mut Throttle, tally: &mut Tally) {
+    fn scrub_ledger(&self, id: LedgerId, size: u64, found: &mut ScrubOutcome, mut on_block: impl FnMut(u64)) {
         let mut offset = 0;
         loop {
             match self.reader.block_from(id, offset, size, ReadPolicy::BypassCaches) {
                 Ok(Some(block)) => {
-                    tally.read += u64::from(block.span.bytes);
-                    throttle.pass(block.span.bytes.into());
+                    found.read_bytes += u64::from(block.span.bytes);
+                    on_block(block.span.bytes.into());
                     offset = block.span.end();
                 }
                 Err(ReadError::Damaged { until }) => {
                     let next = until.max(offset + 1);
-                    tally.unread += next - offset;
+                    found.unread_bytes += next - offset;
                     offset = next;
                 }
                 Ok(None) | Err(ReadError::Deleted | ReadError::WouldWait) => return,

@@ -88,6 +88,20 @@ struct Generation {
 }
 
 impl Generation {
+    /// The rows that its appends have changed, as they are now, encoded.
+    fn appended_rows(&self, catalog: &Catalog) -> Vec<u8> {
+        let mut rows = Vec::new();
+        for id in self.ledgers.keys() {
+            if let Some(ledger) = catalog.ledger(*id) {
+                encode(&Change::Ledger(*id, Some(ledger.clone())), &mut rows);
+                if let Some(inode) = catalog.inode(ledger.inode) {
+                    encode(&Change::Inode(ledger.inode, Some(inode.clone())), &mut rows);
+                }
+            }
+        }
+        rows
+    }
+
     fn add_later(&mut self, later: Generation) {
         for (id, blocks) in later.ledgers {
             self.ledgers.entry(id).or_default().extend(blocks);
@@ -196,15 +210,14 @@ impl WriteCache {
         assert!(self.frozen.is_none(), "generations are stored in order");
         let mut generation = std::mem::take(&mut self.active);
         let own_changes = generation.changes.len();
-        for id in generation.ledgers.keys() {
-            if let Some(ledger) = catalog.ledger(*id) {
-                encode(&Change::Ledger(*id, Some(ledger.clone())), &mut generation.changes);
-                if let Some(inode) = catalog.inode(ledger.inode) {
-                    encode(&Change::Inode(ledger.inode, Some(inode.clone())), &mut generation.changes);
-                }
-            }
-        }
+        generation.changes.extend(generation.appended_rows(catalog));
         self.frozen.insert(Arc::new(Frozen { generation, own_changes, mark })).clone()
+    }
+
+    /// What brings the stored catalog up to `catalog`, encoded.
+    pub fn unstored_changes(&self, catalog: &Catalog) -> Vec<u8> {
+        let frozen = self.frozen.as_ref().map_or(&[][..], |frozen| frozen.changes());
+        [frozen, &self.active.changes, &self.active.appended_rows(catalog)].concat()
     }
 
     /// Makes the frozen generation the start of the active one again. Stored together, a deletion

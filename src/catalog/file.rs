@@ -150,6 +150,18 @@ impl CatalogFile {
         if end >= self.end { Ok(()) } else { Err(self.damaged(end)) }
     }
 
+    /// All that had been committed when this was cloned, encoded. It fails as [`CatalogFile::verify`] does.
+    pub fn encoded_changes(&self) -> Result<Vec<u8>> {
+        let mut changes = Vec::new();
+        let mut at = 0;
+        while at < self.end {
+            let frame = self.frames().read(at)?.ok_or_else(|| self.damaged(at))?;
+            changes.extend(frame.changes);
+            at = frame.end;
+        }
+        Ok(changes)
+    }
+
     pub fn id(&self) -> SegmentId {
         self.id
     }

@@ -4,8 +4,7 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
-use nix::errno::Errno;
+use anyhow::Result;
 
 use super::log::Log;
 use super::stream::unexpected;
@@ -29,10 +28,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let root = Log::open(&super::find_mount(&args.mountpoint)?.mountpoint)?;
     let (line, Uncovered { left_out, withheld }) =
-        await_receipt(&root).map_err(|error| match error.downcast_ref() {
-            Some(Errno::EINVAL) => anyhow!("the mount is of an older version, so run `bookiefs restart`"),
-            _ => error,
-        })?;
+        await_receipt(&root).map_err(super::explain_older_worker)?;
     writeln!(stdout(), "{line}")?;
     if left_out > 0 {
         super::warn(format!(

@@ -3,6 +3,7 @@
 mod ack;
 mod adopt;
 mod attest;
+mod backup;
 mod bulk;
 mod check;
 mod cursor;
@@ -24,6 +25,7 @@ mod read;
 mod reports;
 mod restart;
 mod rules;
+mod scrub;
 mod seal;
 mod search;
 mod set;
@@ -103,6 +105,8 @@ enum Command {
     History(history::Args),
     Attest(attest::Args),
     Verify(verify::Args),
+    Backup(backup::Args),
+    Scrub(scrub::Args),
     Check(check::Args),
     Export(export::Args),
     #[cfg(feature = "cluster")]
@@ -118,12 +122,13 @@ enum Command {
 }
 
 impl Command {
-    /// The exit code for an error. `status`, `check`, `grep` and `verify` use 1 for a finding.
+    /// The exit code for an error. `status`, `check`, `grep`, `scrub` and `verify` use 1 for a finding.
     fn failure_code(&self) -> u8 {
         match self {
             Command::Status(_) => status::UNKNOWN,
             Command::Check(_) => check::FAILED,
             Command::Grep(_) => grep::TROUBLE,
+            Command::Scrub(_) => scrub::CANNOT_TELL,
             Command::Verify(_) => verify::CANNOT_TELL,
             _ => 1,
         }
@@ -137,6 +142,8 @@ impl Command {
             Command::Read(args) => return read::run(args),
             Command::Grep(args) => return grep::run(args),
             Command::Verify(args) => return verify::run(args),
+            Command::Scrub(args) => return scrub::run(args),
+            Command::Backup(args) => backup::run(args)?,
             Command::Mount(args) => mount::run(args)?,
             Command::Adopt(args) => adopt::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
@@ -238,4 +245,14 @@ fn find_mount(mountpoint: &Path) -> Result<mounts::Mount> {
     let mountpoint = daemon::resolve(mountpoint)?;
     mounts::at(&mountpoint)?
         .with_context(|| format!("{} is not a bookiefs mount point", text::path(&mountpoint)))
+}
+
+/// A worker refuses a request that it does not know with EINVAL.
+fn explain_older_worker(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(nix::errno::Errno::EINVAL) => {
+            anyhow::anyhow!("the mount is of an older version, so run `bookiefs restart`")
+        }
+        _ => error,
+    }
 }

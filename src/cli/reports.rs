@@ -30,12 +30,17 @@ impl Reports {
     }
 
     pub fn read(&self, name: &str) -> Result<String> {
+        Ok(String::from_utf8(self.read_bytes(name)?)?)
+    }
+
+    pub fn read_bytes(&self, name: &str) -> Result<Vec<u8>> {
         let path = self.mount.mountpoint.join(".bookie").join(name);
         // A read that a change of workers cuts short works the second time.
-        let read = std::fs::read_to_string(&path).or_else(|_| std::fs::read_to_string(&path));
+        let read = std::fs::read(&path).or_else(|_| std::fs::read(&path));
         let advice = match read.as_ref().map_err(std::io::Error::raw_os_error) {
             Err(Some(libc::ENFILE)) => "close some of the files in .bookie that you have open",
             Err(Some(libc::EACCES)) => "only root and the mounting user may",
+            Err(Some(libc::EIO)) => "`bookiefs events` says why",
             Err(Some(libc::ENOENT)) => "the mount is of an older version, so run `bookiefs restart`",
             _ => "if its daemon has died, mount it again",
         };

@@ -202,3 +202,8 @@ impl Clock {
         troubles
     }
 }
+
+/// A time that never goes back, and that means the same to the next worker.
+pub fn monotonic() -> std::time::Duration {
+    nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
+}

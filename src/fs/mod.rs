@@ -35,6 +35,7 @@ mod rewriters;
 mod roll;
 pub mod stream;
 mod table;
+mod upkeep;
 mod write_rule;
 mod xattrs;
 
@@ -61,6 +62,7 @@ pub use refused_writes::RefusedWrites;
 pub use rewriters::Rewritten;
 pub use roll::{is_compressed, without_compression};
 pub use table::{HandleId, Table};
+pub use upkeep::{Image, LastBackup};
 pub use xattrs::{Precondition, check_xattrs};
 
 use self::activity::Activity;
@@ -90,6 +92,7 @@ pub struct Fs {
     pub kernel: OnceLock<Arc<dyn Kernel>>,
     /// The mount was made by a bookiefs that had none.
     pub kernel_ignores_acls: AtomicBool,
+    pub last_backup: LastBackup,
     pub notices: Notices,
     pub receipts: Receipts,
     pub refusals: Refusals,
@@ -114,6 +117,7 @@ impl Fs {
             clock,
             kernel: OnceLock::new(),
             kernel_ignores_acls: AtomicBool::new(false),
+            last_backup: LastBackup::default(),
             notices: Notices::default(),
             receipts: Receipts::default(),
             refusals: Refusals::default(),

@@ -24,7 +24,7 @@ pub struct Lanes {
     pub reads: Lane,
     /// For the content of in-place files.
     pub in_place: Lane,
-    /// For sealing, which reads a whole ledger.
+    /// For sealing, which reads a whole ledger, and for images, which read the whole catalog.
     pub seals: Lane,
     /// For reports, so that a slow disk cannot keep `status` from saying so.
     pub reports: Lane,

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::files::{DIRECT, Read};
+use super::lane::Lane;
 use super::{Adapter, Handled};
+use crate::events::Kind;
 use crate::fs::{self, BOOKIE_DIR, Call, Error, Forbidden, HandleId, Limit, Listed, OpenMode};
 use crate::ids::{Ino, OPERATORS};
 use crate::report::{self, File, Reports};
@@ -24,7 +26,7 @@ pub struct OpenReports(Mutex<Texts>);
 #[derive(Default)]
 struct Texts {
     /// Each with its user.
-    by_handle: FxHashMap<HandleId, (Arc<String>, u32)>,
+    by_handle: FxHashMap<HandleId, (Arc<Vec<u8>>, u32)>,
     usage_by_user: FxHashMap<u32, Usage>,
 }
 
@@ -36,7 +38,7 @@ struct Usage {
 
 impl OpenReports {
     /// Makes the text for `handle`, unless its user has too much open.
-    fn open(&self, reports: &Reports, call: &Call, file: File, handle: HandleId) -> fs::Result<Arc<String>> {
+    fn open(&self, reports: &Reports, call: &Call, file: File, handle: HandleId) -> fs::Result<Arc<Vec<u8>>> {
         let user = call.caller.account();
         let usage = self.0.lock().usage_by_user.get(&user).copied().unwrap_or_default();
         if user != OPERATORS && (usage.reports >= REPORTS_PER_USER || usage.bytes >= BYTES_PER_USER) {
@@ -44,13 +46,17 @@ impl OpenReports {
             reports.fs.explain(call, &format!("open .bookie/{}", file.name()), &error);
             return Err(error);
         }
-        let text = Arc::new(reports.render(file, call.caller.is_operator()));
+        let text = Arc::new(reports.render(file, call.caller.is_operator()).map_err(|error| {
+            let text = format!("EIO: .bookie/{} cannot be made: {error}", file.name());
+            reports.fs.bookie.context.events.fold(Kind::Notice, file.name().into(), text);
+            Error::Io
+        })?);
         self.replace(handle, user, text.clone());
         Ok(text)
     }
 
     /// Has `handle` show `text` from now on.
-    fn replace(&self, handle: HandleId, user: u32, text: Arc<String>) {
+    fn replace(&self, handle: HandleId, user: u32, text: Arc<Vec<u8>>) {
         self.close(handle);
         let mut texts = self.0.lock();
         let usage = texts.usage_by_user.entry(user).or_default();
@@ -59,12 +65,12 @@ impl OpenReports {
         texts.by_handle.insert(handle, (text, user));
     }
 
-    fn get(&self, handle: HandleId) -> Option<Arc<String>> {
+    fn get(&self, handle: HandleId) -> Option<Arc<Vec<u8>>> {
         self.0.lock().by_handle.get(&handle).map(|(text, _)| text.clone())
     }
 
     /// Returns the text and its user.
-    fn close(&self, handle: HandleId) -> Option<(Arc<String>, u32)> {
+    fn close(&self, handle: HandleId) -> Option<(Arc<Vec<u8>>, u32)> {
         let mut texts = self.0.lock();
         let (text, user) = texts.by_handle.remove(&handle)?;
         let usage = texts.usage_by_user.entry(user).or_default();
@@ -97,6 +103,11 @@ impl Adapter {
         Ok(())
     }
 
+    /// An image waits for storage, which `status` must not.
+    fn lane_of(&self, file: File) -> &Lane {
+        if file == File::Image { &self.lanes.seals } else { &self.lanes.reports }
+    }
+
     pub(super) fn open_report(&self, call: Call, file: File, mode: OpenMode, reply: ReplyOpen) -> Handled {
         if (mode.write || mode.truncate) && file != File::Control {
             reply.error(self.refuse_change_to_reports(&call).into());
@@ -105,7 +116,7 @@ impl Adapter {
         let reports = self.reports.clone();
         let open_reports = self.open_reports.clone();
         let handle = HandleId(call.request);
-        self.lanes.reports.run(call.caller.account(), move || {
+        self.lane_of(file).run(call.caller.account(), move || {
             match open_reports.open(&reports, &call, file, handle) {
                 Ok(_) => reply.opened(FileHandle(handle.0), DIRECT),
                 Err(error) => reply.error(error.into()),
@@ -116,7 +127,7 @@ impl Adapter {
     pub(super) fn read_report(&self, call: Call, file: File, read: Read, reply: ReplyData) -> Handled {
         let reports = self.reports.clone();
         let open_reports = self.open_reports.clone();
-        self.lanes.reports.run(call.caller.account(), move || {
+        self.lane_of(file).run(call.caller.account(), move || {
             let text = match open_reports.get(read.handle) {
                 Some(text) => Ok(text),
                 None if read.offset == 0 => open_reports.open(&reports, &call, file, read.handle),
@@ -127,7 +138,7 @@ impl Adapter {
                 Ok(text) => text,
                 Err(error) => return reply.error(error.into()),
             };
-            let rest = text.as_bytes().get(read.offset as usize..).unwrap_or_default();
+            let rest = text.get(read.offset as usize..).unwrap_or_default();
             reply.data(&rest[..rest.len().min(read.size as usize)]);
         })
     }
@@ -184,7 +195,7 @@ impl Adapter {
                     open_reports.replace(
                         handle,
                         user,
-                        Arc::new(format!("{}{error}\n", report::FAILED_COMMAND)),
+                        Arc::new(format!("{}{error}\n", report::FAILED_COMMAND).into()),
                     );
                     reply.error(error.into());
                 }

@@ -226,6 +226,7 @@ pub fn catalog(bytes: &[u8]) {
     let raw = Disk::holding(Kind::Catalog, bytes);
     let _ = CatalogFile::load(&raw.sim);
     let _ = CatalogFile::salvage(&raw.sim, Kind::Catalog.id(1), drop);
+    let _ = crate::fs::Image::decode(bytes);
     check_changes(bytes);
     check_frame_round_trip(bytes);
 }

@@ -33,6 +33,9 @@ pub struct Cookie {
     /// In STORE: set until the first journal and catalog are durable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// In STORE: `bookiefs backup` has made it, from the store or volume of the same id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub backup: bool,
     /// In STORE: the volume that has its segments, if they are not in its directories.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub volume: Option<VolumeRef>,
@@ -100,6 +103,7 @@ impl Cookie {
             id,
             role,
             unfinished: false,
+            backup: false,
             volume: None,
             features: Features::default(),
             dirs: Vec::new(),

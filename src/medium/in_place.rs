@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{OFlag, openat};
+use nix::fcntl::{OFlag, openat, renameat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 
@@ -78,15 +78,30 @@ impl InPlaceDir {
 
     /// Its name is durable on return.
     pub fn create(&self, ino: Ino) -> Result<File> {
-        match mkdirat(&self.store, NAME, Mode::S_IRWXU) {
-            Ok(()) => self.store.sync_all().during(Action::Sync, &self.path)?,
-            Err(Errno::EEXIST) => {}
-            Err(errno) => Err(errno).during(Action::Create, &self.path)?,
-        }
+        self.make_dir()?;
         let file = self.open_with(ino, OFlag::O_RDWR | OFlag::O_CREAT)?;
-        let dir = openat(&self.store, NAME, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
-        dir.and_then(nix::unistd::fsync).during(Action::Sync, &self.path)?;
+        self.sync_names()?;
         Ok(file)
+    }
+
+    /// Gives the file of `from` to `to`, in place of any that it had. That is durable on return.
+    pub fn rename(&self, from: Ino, to: Ino) -> Result<()> {
+        let [old, new] = [from, to].map(|ino| format!("{NAME}/{ino}"));
+        renameat(&self.store, &old[..], &self.store, &new[..]).during(Action::Rename, &self.path(from))?;
+        self.sync_names()
+    }
+
+    fn make_dir(&self) -> Result<()> {
+        match mkdirat(&self.store, NAME, Mode::S_IRWXU) {
+            Ok(()) => self.store.sync_all().during(Action::Sync, &self.path),
+            Err(Errno::EEXIST) => Ok(()),
+            Err(errno) => Err(errno).during(Action::Create, &self.path),
+        }
+    }
+
+    fn sync_names(&self) -> Result<()> {
+        let dir = openat(&self.store, NAME, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
+        dir.and_then(nix::unistd::fsync).during(Action::Sync, &self.path)
     }
 
     fn open_with(&self, ino: Ino, flags: OFlag) -> Result<File> {

@@ -1,5 +1,6 @@
 //! Append-only segments: the one way in which the journal, the entry logs and the catalog reach storage.
 
+mod backup_dir;
 mod cookie;
 mod in_place;
 mod layout;
@@ -23,6 +24,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use backup_dir::BackupDir;
 #[cfg(any(test, fuzzing))]
 pub use cookie::Cookie;
 pub use in_place::{Backing, InPlaceDir};
@@ -116,6 +118,9 @@ impl Role {
 }
 
 pub trait Medium: Send + Sync {
+    /// The id of the store, or of the volume.
+    fn store_id(&self) -> uuid::Uuid;
+
     /// Every segment, in order.
     fn list(&self) -> Result<Vec<SegmentId>>;
 

@@ -226,6 +226,10 @@ impl Sim {
 }
 
 impl Medium for Sim {
+    fn store_id(&self) -> uuid::Uuid {
+        uuid::Uuid::nil()
+    }
+
     fn list(&self) -> Result<Vec<SegmentId>> {
         let mut disk = self.disk();
         disk.step(Action::List, "segments", false)?;

@@ -10,6 +10,7 @@ mod filters;
 mod history;
 mod in_place;
 mod mend;
+mod new_logs;
 mod records;
 mod repair;
 
@@ -19,6 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::blocks::Source;
+pub use self::new_logs::NewLogs;
 use crate::catalog::Catalog;
 use crate::config::Settings;
 use crate::error::{Error, Result};

@@ -3,14 +3,14 @@
 
 use super::Survey;
 use super::blocks::Source;
+use super::new_logs::NewLogs;
 use crate::bookie::{self, Bookie, Options};
-use crate::catalog::{CatalogFile, Change, Log};
+use crate::catalog::{CatalogFile, Change};
 use crate::config::{Settings, Sizes};
-use crate::entry_log::{self, Block, Codec, Writer, format};
 use crate::error::Result;
 use crate::ids::{LedgerId, LogId, Seq};
 use crate::journal::Ring;
-use crate::medium::{Kind, Medium, SegmentId};
+use crate::medium::{Kind, SegmentId};
 
 impl Survey {
     /// For a survey that was taken with that intent. Returns where the damaged files have been set aside.
@@ -83,61 +83,6 @@ impl Survey {
                 self.catalog.apply(Change::Log(LogId(id.number), None));
             }
         }
-        Ok(())
-    }
-}
-
-/// The entry logs that a repair writes.
-struct NewLogs<'a> {
-    medium: &'a dyn Medium,
-    log_size: u64,
-    next_log: LogId,
-    current: Option<(SegmentId, Writer)>,
-    /// The catalog's rows for the logs that are finished.
-    rows: Vec<Change>,
-}
-
-impl<'a> NewLogs<'a> {
-    fn new(medium: &'a dyn Medium, log_size: u64, next_log: LogId) -> NewLogs<'a> {
-        NewLogs { medium, log_size, next_log, current: None, rows: Vec::new() }
-    }
-
-    /// Returns the bytes that the block takes.
-    fn add(&mut self, block: &Block) -> Result<u64> {
-        if self.current.as_ref().is_some_and(|(_, writer)| writer.len() >= self.log_size) {
-            self.finish_log()?;
-        }
-        let (id, mut writer) = match self.current.take() {
-            Some(current) => current,
-            None => self.start_log()?,
-        };
-        let log = LogId(id.number);
-        let mut encoded = Vec::new();
-        format::encode_block(log, block, Codec::Zstd, &mut encoded);
-        writer.add(block.span, &encoded, log)?;
-        self.current = Some((id, writer));
-        Ok(encoded.len() as u64)
-    }
-
-    /// Makes all the logs durable, and returns the rows that list them.
-    fn finish(mut self) -> Result<Vec<Change>> {
-        self.finish_log()?;
-        self.rows.push(Change::NextLog(self.next_log));
-        Ok(self.rows)
-    }
-
-    /// The log goes in the ledger directory that has most room.
-    fn start_log(&mut self) -> Result<(SegmentId, Writer)> {
-        let id = entry_log::segment_id(self.next_log, self.medium.roomiest_dir().0);
-        self.next_log.0 += 1;
-        Ok((id, Writer::new(LogId(id.number), self.medium.create(id)?, 0)))
-    }
-
-    fn finish_log(&mut self) -> Result<()> {
-        let Some((id, writer)) = self.current.take() else { return Ok(()) };
-        let len = writer.finish(self.medium.sector())?;
-        self.medium.sync_names(id)?;
-        self.rows.push(Change::Log(LogId(id.number), Some(Log { dir: id.dir, len })));
         Ok(())
     }
 }

@@ -126,6 +126,9 @@ fn space(metrics: &mut Metrics, snapshot: &Snapshot) {
     if let Some(time) = snapshot.history.as_ref().and_then(|history| history.last_receipt) {
         metrics.gauge("last_receipt_timestamp_seconds", "When the last receipt was made", time as f64);
     }
+    if let Some(time) = snapshot.last_backup {
+        metrics.gauge("last_backup_timestamp_seconds", "The instant that the last backup shows", time as f64);
+    }
     let in_logs = bytes.live + bytes.retired + bytes.reclaimable;
     metrics.gauge(
         "space_amplification_ratio",

@@ -51,11 +51,13 @@ pub enum File {
     Bookies,
     Usage,
     Writers,
+    /// It is for `bookiefs backup`, and is not listed.
+    Image,
 }
 
 impl File {
     /// In the order of a listing.
-    const ALL: [File; 13] = [
+    const ALL: [File; 14] = [
         File::State,
         File::Status,
         File::StatusJson,
@@ -69,6 +71,7 @@ impl File {
         File::Usage,
         File::Writers,
         File::Control,
+        File::Image,
     ];
 
     pub fn at(ino: Ino) -> Option<File> {
@@ -94,6 +97,7 @@ impl File {
             File::Usage => "usage",
             File::Writers => "writers.json",
             File::Control => "control",
+            File::Image => "image",
         }
     }
 
@@ -101,7 +105,7 @@ impl File {
     fn mode(self) -> u16 {
         match self {
             File::Control => 0o600,
-            File::Ledgers | File::Events | File::Cursors | File::Usage | File::Writers => 0o400,
+            File::Ledgers | File::Events | File::Cursors | File::Usage | File::Writers | File::Image => 0o400,
             _ => 0o444,
         }
     }
@@ -164,7 +168,8 @@ impl Reports {
 
     /// The names that a listing shows, with their inodes.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, Ino)> {
-        let rendered = File::ALL.into_iter().filter(|file| *file != File::Bookies || self.has_bookies);
+        let is_listed = |file: &File| *file != File::Image && (*file != File::Bookies || self.has_bookies);
+        let rendered = File::ALL.into_iter().filter(is_listed);
         rendered.map(|file| (file.name(), file.ino())).chain([(history::NAME, self.history_ino())])
     }
 
@@ -188,14 +193,16 @@ impl Reports {
         if name == b"retired" {
             return self.fs.attr(&Call::default(), Ino::RETIRED).ok();
         }
-        let (_, ino) = self.files().find(|(other, _)| other.as_bytes() == name)?;
+        let mut files = self.files().chain([(File::Image.name(), File::Image.ino())]);
+        let (_, ino) = files.find(|(other, _)| other.as_bytes() == name)?;
         self.attr(ino)
     }
 
     /// Only an operator's `status` names files and processes.
-    pub fn render(&self, file: File, is_for_operator: bool) -> String {
+    pub fn render(&self, file: File, is_for_operator: bool) -> crate::error::Result<Vec<u8>> {
         let bookie = &self.fs.bookie;
-        match file {
+        let text = match file {
+            File::Image => return self.fs.encode_image(),
             File::State => format!("{}\n", bookie.monitor.state().mode().word()),
             File::Status => status::render(&self.with_writers(is_for_operator), false),
             File::StatusJson => {
@@ -211,7 +218,8 @@ impl Reports {
             File::Usage => tables::usage(&self.fs),
             File::Writers => serde_json::to_string(&writers::take(&self.fs)).unwrap_or_default() + "\n",
             File::Control => command::HELP.into(),
-        }
+        };
+        Ok(text.into_bytes())
     }
 
     fn with_writers(&self, is_for_operator: bool) -> Snapshot {
@@ -234,6 +242,7 @@ impl Reports {
         let supervision = self.supervision.lock().clone();
         let mut snapshot = Snapshot::take(&self.fs.bookie, supervision);
         snapshot.warnings.extend(self.advice.warnings(&self.fs, &self.fs.bookie.monitor.space()));
+        snapshot.last_backup = self.fs.last_backup.time().map(|time| time.millis() / 1000);
         snapshot.notes = advice::notes(&self.fs);
         snapshot
             .warnings

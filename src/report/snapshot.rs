@@ -40,6 +40,9 @@ pub struct Snapshot {
     /// Absent until the history has begun.
     #[serde(default)]
     pub history: Option<History>,
+    /// The instant that the last backup from this host shows, in seconds since 1970.
+    #[serde(default)]
+    pub last_backup: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -132,6 +135,7 @@ impl Snapshot {
             seconds_to_full: is_filling.then(|| (room as f64 / fill_rate) as u64),
             gc: bookie.compactor.status().into(),
             history: History::of(bookie),
+            last_backup: None,
         }
     }
 }

@@ -37,6 +37,7 @@ pub fn render(snapshot: &Snapshot, colour: bool) -> String {
     lines.push(format!("warn-threshold {warn}, low-water-mark {low}, full-threshold {full}"));
     lines.push(String::new());
     lines.extend(usage_lines(snapshot));
+    lines.extend(snapshot.last_backup.map(|seconds| format!("last backup     {}", ago(seconds))));
     if !snapshot.features.is_empty() {
         lines.push(format!("format          {}, with {}", snapshot.features.version(), snapshot.features));
     }
@@ -110,16 +111,16 @@ fn usage_lines(snapshot: &Snapshot) -> [String; 10] {
 fn history_line(snapshot: &Snapshot) -> String {
     let Some(history) = &snapshot.history else { return "none yet".into() };
     let receipt = match history.last_receipt {
-        Some(seconds) => {
-            format!(
-                "last receipt {} ago",
-                text::duration(Time::now().since(Time::from_millis(seconds * 1000)))
-            )
-        }
+        Some(seconds) => format!("last receipt {}", ago(seconds)),
         None => "no receipt yet".into(),
     };
     let [bytes, limit, stored] = [history.bytes, history.max_bytes, snapshot.bytes.history].map(size);
     format!("{bytes} of {limit}, {stored} on disk; {receipt}")
+}
+
+/// `seconds` count from 1970.
+fn ago(seconds: u64) -> String {
+    format!("{} ago", text::duration(Time::now().since(Time::from_millis(seconds * 1000))))
 }
 
 fn wrap(text: &str) -> Vec<String> {

@@ -273,6 +273,15 @@ impl Scratch {
         self.sh(&format!("for size in 1M 4k 1; do dd if=/dev/zero of={name}/filler bs=$size oflag=append conv=notrunc || :; done; sync -f {name}"));
     }
 
+    /// Fills the disk `name` until the store is read-only. The collection that this sets off can free some of it again.
+    #[track_caller]
+    pub fn exhaust(&self, name: &str) {
+        wait_for("the state read-only", || {
+            self.take_last_byte(name);
+            self.report("state") == "read-only\n"
+        });
+    }
+
     /// The file's retired ledgers and then the file, end to end.
     pub fn whole_history(&self, name: &str) -> String {
         let script = format!("cat /dev/null $(ls -v m/.bookie/retired/{name}~* 2>/dev/null || :) m/{name}");

@@ -96,8 +96,7 @@ fn cursors_with_holes_cannot_take_the_room_that_deleting_needs() {
     s.disk("store", "tmpfs", 64);
     s.mount("");
     make_cursors(&s);
-    s.take_last_byte("store");
-    s.await_state("read-only");
+    s.exhaust("store");
     leave_holes(&s, 1);
     s.sh("bookiefs cursor m/log c1 --remove --user 65534");
     empty_and_write(&s);

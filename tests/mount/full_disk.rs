@@ -124,8 +124,7 @@ fn compaction_works_out_of_the_reserve_when_no_byte_is_left() {
     on_each_disk(|s| {
         s.mount("");
         let kept = fill(&mut [s.appender("m/kept", 0), s.appender("m/doomed", 0)], 50_000);
-        s.take_last_byte("store");
-        s.await_state("read-only");
+        s.exhaust("store");
         s.sh("rm m/doomed");
         s.await_state("writable");
         assert!(fs::read(s.path("m/kept")).unwrap() == kept);
@@ -183,8 +182,7 @@ fn a_full_index_device_refuses_appends_and_a_full_journal_device_does_not() {
     s.fill_to("index", 0.97);
     s.await_state("full");
     assert!(s.report("status").contains("the index directory"));
-    s.take_last_byte("index");
-    s.await_state("read-only");
+    s.exhaust("index");
     s.unmount();
     s.mount("check-interval=10ms");
     s.sh("cmp data m/log; rm index/filler");

@@ -6,6 +6,7 @@ mod adopting;
 mod advice;
 mod apps;
 mod attributes;
+mod backups;
 mod bad_input;
 mod basics;
 mod by_name;

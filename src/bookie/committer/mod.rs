@@ -376,6 +376,11 @@ impl Committer {
         has_news.then(|| state.cache.freeze(&catalog, mark))
     }
 
+    /// What brings the stored catalog up to this instant, encoded.
+    pub(super) fn unstored_changes(&self) -> Vec<u8> {
+        self.state.lock().cache.unstored_changes(&self.catalog.read())
+    }
+
     /// Takes back a generation that found no room.
     pub(super) fn thaw(&self, frozen: Arc<Frozen>) {
         drop(frozen);

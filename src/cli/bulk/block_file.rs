@@ -15,7 +15,7 @@ use crate::cli::log::{Log, TOO_MANY_OPEN};
 use crate::cli::stream::unexpected;
 use crate::entry_log::format::decode_block;
 use crate::entry_log::{Block, Span};
-use crate::fs::stream::bulk::{Frame, LARGEST_READ, SLACK, name_for};
+use crate::fs::stream::bulk::{Fetched, Frame, LARGEST_READ, SLACK, name_for};
 use crate::ids::LedgerId;
 
 thread_local! {
@@ -63,6 +63,21 @@ impl BlockFile {
 
     /// Visits what holds `bytes`, in order. Blocks are whole, so the first and the last can reach beyond them.
     pub fn read(&self, bytes: Range<u64>, mut visit: impl FnMut(Content<Block>)) -> Result<()> {
+        self.fetch(bytes, |fetched| {
+            visit(match fetched {
+                Fetched::Encoded { log, bytes, .. } => {
+                    Content::Data(decode_block(log, bytes).context("one of its blocks cannot be expanded")?)
+                }
+                Fetched::Whole(block) => Content::Data(block),
+                Fetched::Gap(bytes) => Content::Gap(bytes),
+                Fetched::Damage(bytes) => Content::Damage(bytes),
+            });
+            Ok(())
+        })
+    }
+
+    /// As [`BlockFile::read`], but it expands no block.
+    pub fn fetch(&self, bytes: Range<u64>, mut visit: impl FnMut(Fetched) -> Result<()>) -> Result<()> {
         let mut offset = bytes.start;
         // The first slices of an entry that is too large for one read.
         let mut slices = Vec::new();
@@ -74,9 +89,9 @@ impl BlockFile {
                 let mut reply = &buffer[..len];
                 while !reply.is_empty() {
                     let (frame, data) = Frame::take(&mut reply).ok_or_else(unexpected)?;
-                    if let Some(content) = decode(frame, data, &mut offset, &mut slices)? {
+                    if let Some(fetched) = assemble(frame, data, &mut offset, &mut slices) {
                         slices.clear();
-                        visit(content);
+                        visit(fetched)?;
                     }
                 }
             }
@@ -102,30 +117,22 @@ impl BlockFile {
 }
 
 /// Moves `offset` to where the next read starts. `None` while a large entry lacks slices.
-fn decode(
-    frame: Frame,
-    data: &[u8],
-    offset: &mut u64,
-    slices: &mut Vec<u8>,
-) -> Result<Option<Content<Block>>> {
+fn assemble<'a>(frame: Frame, data: &'a [u8], offset: &mut u64, slices: &mut Vec<u8>) -> Option<Fetched<'a>> {
     let start = *offset;
     let (end, content) = match frame {
-        Frame::Gap { until } => (until, Some(Content::Gap(start..until))),
-        Frame::Damage { until } => (until, Some(Content::Damage(start..until))),
-        Frame::Block { log, span, .. } => {
-            let block = decode_block(log, data).context("one of its blocks cannot be expanded")?;
-            (span.end(), Some(Content::Data(block)))
-        }
+        Frame::Gap { until } => (until, Some(Fetched::Gap(start..until))),
+        Frame::Damage { until } => (until, Some(Fetched::Damage(start..until))),
+        Frame::Block { log, span, .. } => (span.end(), Some(Fetched::Encoded { log, span, bytes: data })),
         // The read began within a large entry, and blocks are visited whole: go back to its start.
         Frame::Slice { span, .. } if start > span.offset + slices.len() as u64 => (span.offset, None),
         Frame::Slice { span, .. } => {
             slices.extend_from_slice(data);
             let end = span.offset + slices.len() as u64;
-            (end, (end == span.end()).then(|| Content::Data(one_entry(&span, std::mem::take(slices)))))
+            (end, (end == span.end()).then(|| Fetched::Whole(one_entry(&span, std::mem::take(slices)))))
         }
     };
     *offset = end;
-    Ok(content)
+    content
 }
 
 /// A block that starts where `span` does, and has `data` as an entry of its time.

@@ -85,6 +85,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let clock = Clock::watch(plan.mount.store.join("clock"), !bookie.context.settings().read_only);
     let fs = Arc::new(Fs::new(bookie, table, clock, InPlaceDir::of(&plan.mount.store)?));
     fs.unprotected_log.get_or_init(|| plan.mount.store.join("unprotected.log"));
+    fs.last_backup.keep_in(plan.mount.store.join("last-backup"));
     fs.prepare(Time::now())?;
     if !plan.takes_over()
         && let Some(warning) = fs.bookie.context.settings().lacks_of(&fs.bookie.catalog.recorded_settings())

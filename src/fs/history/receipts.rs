@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
-
 use super::Attestation;
 use crate::bookie::Signal;
+use crate::clock;
 use crate::events::Kind;
 use crate::fs::op::Subject;
 use crate::fs::stream::protocol::Response;
@@ -47,10 +46,6 @@ impl Receipts {
     }
 }
 
-fn monotonic_time() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has this clock").into()
-}
-
 impl Fs {
     /// `asked` is from the last answer, if there has been one.
     pub(in crate::fs) fn ask_for_receipt(&self, call: &Call, asked: Option<Duration>) -> Result<Response> {
@@ -61,7 +56,7 @@ impl Fs {
             op.allows(Access::Alter)?;
             Ok(op.author())
         })?;
-        let asked = asked.unwrap_or_else(monotonic_time);
+        let asked = asked.unwrap_or_else(clock::monotonic);
         let mut state = self.receipts.state.lock();
         if let Some((began, outcome)) = &state.last
             && *began >= asked
@@ -79,7 +74,7 @@ impl Fs {
 
     /// Makes a receipt, and sends it to the log. Only one thread may call it.
     pub fn attest(&self, author: Author) {
-        let began = monotonic_time();
+        let began = clock::monotonic();
         let mut state = self.receipts.state.lock();
         // This one will do for whoever has asked since the thread looked.
         *state = State { began, last: state.last.take(), ..State::default() };

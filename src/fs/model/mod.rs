@@ -2,6 +2,7 @@
 //!
 //! `BOOKIEFS_SEEDS=FROM..TO` picks the runs. One seed replays one run exactly.
 
+mod backups;
 mod crashes;
 mod emptying;
 mod files;

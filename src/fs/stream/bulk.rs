@@ -5,12 +5,14 @@
 //! the blocks from that offset of the ledger on. Its inode number says which ledger it is, so it needs no handle,
 //! and outlives a worker.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::access::READ;
 use crate::bookie::{ReadError, ReadPolicy};
 use crate::catalog::{Body, Inode};
-use crate::entry_log::{Codec, Span, format};
+use crate::entry_log::{Block, Codec, Span, format};
 use crate::fs::{Attr, Call, Error, Forbidden, Fs, Invalid, MAX_NAME, OpenMode, Result};
 use crate::ids::{Ino, LedgerId, LogId, Time};
 use crate::medium::encode;
@@ -24,7 +26,7 @@ pub const LARGEST_READ: usize = (1 << 20) - 4096;
 const PREFIX: &[u8] = b".bookie-blocks-";
 const INO_BIT: u64 = 1 << 62;
 /// What [`Frame::Block`] has for a block that is in no entry log.
-const NO_LOG: LogId = LogId(0);
+pub const NO_LOG: LogId = LogId(0);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
@@ -50,6 +52,20 @@ impl Frame {
         *reply = rest;
         Some((frame, bytes))
     }
+}
+
+/// What a reader of a block file makes of its frames.
+pub enum Fetched<'a> {
+    /// Its checksum has yet to be verified.
+    Encoded {
+        log: LogId,
+        span: Span,
+        bytes: &'a [u8],
+    },
+    /// An entry that came in slices.
+    Whole(Block),
+    Gap(Range<u64>),
+    Damage(Range<u64>),
 }
 
 pub fn name_for(ledger: LedgerId) -> String {
@@ -98,6 +114,10 @@ impl Frames {
 
 impl Fs {
     pub fn find_block_file(&self, call: &Call, dir: Ino, ledger: LedgerId) -> Result<Attr> {
+        // A backup needs the history's ledgers too, and those of files that are deleted but still open.
+        if call.caller.is_operator() && self.bookie.catalog.ledger(ledger).is_some() {
+            return Ok(attr(ledger));
+        }
         self.readable_part(call, dir, ledger).map(|_| attr(ledger))
     }
 
@@ -107,7 +127,11 @@ impl Fs {
             return Err(Forbidden::ReservedName.into());
         }
         let row = self.bookie.catalog.ledger(ledger).ok_or(Error::Stale)?;
-        if self.has_right(call, row.inode, READ) { Ok(()) } else { Err(Invalid::PrivatePart.into()) }
+        if call.caller.is_operator() || self.has_right(call, row.inode, READ) {
+            Ok(())
+        } else {
+            Err(Invalid::PrivatePart.into())
+        }
     }
 
     /// It waits for storage. There is no frame only at the ledger's end.

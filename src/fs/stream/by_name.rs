@@ -48,6 +48,8 @@ impl Fs {
                 })
             }
             PathQuestion::Attest { asked } => self.ask_for_receipt(call, *asked),
+            PathQuestion::Scrub { asked } => self.ask_for_scrub(call, *asked),
+            PathQuestion::BackedUp(time) => self.note_backup(call, *time),
             PathQuestion::Plan(plan) => {
                 self.if_readable(call, opened, plan.ledger, |row| Ok(self.plan(plan, row)))
             }

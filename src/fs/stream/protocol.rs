@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bookie::ScrubState;
 use crate::catalog::{Cursor, LedgerState, NameCursor};
 use crate::filter::terms::Sieve;
 use crate::fs::RefusedWrites;
@@ -126,6 +127,12 @@ pub enum PathQuestion {
     Attest {
         asked: Option<Duration>,
     },
+    /// Asks for a scrub of the whole store. `asked` is as above.
+    Scrub {
+        asked: Option<Duration>,
+    },
+    /// Says that there is a backup as of this time.
+    BackedUp(Time),
 }
 
 /// Where a listing goes on.
@@ -297,6 +304,11 @@ pub enum Response {
         line: String,
         uncovered: Uncovered,
     },
+    Scrub {
+        asked: Duration,
+        state: ScrubState,
+    },
+    Done,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -37,6 +37,10 @@ pub(super) enum Problem {
     HoldsOtherLogs,
     #[error("already holds something else ({}); name a new or empty directory", text::path(.0))]
     HoldsOther(PathBuf),
+    #[error("holds a store that is no backup; name a new or empty directory")]
+    NoBackup,
+    #[error("holds the backup of another store; give each store a directory of its own")]
+    OtherBackup,
     #[error("is one more than the {MAX_LEDGER_DIRS} ledger directories allowed")]
     TooMany,
     #[error("overlaps another of the store's directories; give each its own")]

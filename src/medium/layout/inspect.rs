@@ -20,6 +20,20 @@ impl Layout {
         if layout.is_blank() { Err(Problem::NoStore.at(store)) } else { Ok(layout) }
     }
 
+    /// As [`Layout::inspect`], for a backup of the store `source`, or a place for one.
+    pub(in crate::medium) fn for_backup(dir: &Path, source: uuid::Uuid) -> Result<Layout> {
+        match Cookie::read(dir)? {
+            Some(cookie) if !cookie.backup => return Err(Problem::NoBackup.at(dir)),
+            Some(cookie) if cookie.store != source => return Err(Problem::OtherBackup.at(dir)),
+            _ => {}
+        }
+        let mut layout = Layout::inspect(dir, &Settings::default())?;
+        layout.manifest.store = source;
+        layout.manifest.id = source;
+        layout.manifest.backup = true;
+        Ok(layout)
+    }
+
     pub(super) fn inspect_for(store: &Path, settings: &Settings, writing: bool) -> Result<Layout> {
         let mut layout = Layout::new(store, Cookie::read(store)?);
         if let Some(role) = layout.manifest.role {

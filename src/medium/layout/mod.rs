@@ -28,11 +28,12 @@ const LOCAL_DEFAULTS: [(Role, &str); 3] =
 const VOLUME_DEFAULTS: [(Role, &str); 2] = [(Role::Index, "index"), (Role::Journal, SPOOL)];
 const SPOOL: &str = "spool";
 /// The files of ours that hold none of a store's data, and can be there before it is made.
-const BESIDE_THE_DATA: [&str; 10] = [
+const BESIDE_THE_DATA: [&str; 11] = [
     cookie::DRAFT,
     "bookiefs.log",
     "bookiefs.log.old",
     "unprotected.log",
+    "last-backup",
     "clock",
     "clock.new",
     "adoption.toml",
@@ -103,7 +104,6 @@ impl Layout {
         self.manifest.volume.is_some()
     }
 
-    #[cfg(feature = "cluster")]
     pub(super) fn store_id(&self) -> Uuid {
         self.manifest.store
     }

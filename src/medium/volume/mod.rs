@@ -112,6 +112,10 @@ impl Volume {
 }
 
 impl Medium for Volume {
+    fn store_id(&self) -> uuid::Uuid {
+        self.record.id
+    }
+
     fn list(&self) -> Result<Vec<SegmentId>> {
         let mut ids = Vec::new();
         for kind in Kind::ALL {

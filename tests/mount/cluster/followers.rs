@@ -188,3 +188,14 @@ fn a_follower_and_the_next_holder_verify_a_receipt_at_once() {
         s.sh("bookiefs history f").contains("from whichever host held the volume")
     });
 }
+
+#[test]
+fn a_backup_of_a_volume_is_a_local_store_that_a_follower_can_bring_up_to_date() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("seq 50000 >> m/log; echo checkpoint > m/.bookie/control; echo cached >> m/log; bookiefs backup m copy");
+    s.sh("bookiefs mount follower f -o $ON,ro; echo later >> m/log; echo new >> m/other; sync m/other");
+    await_same(&s, "cat log other");
+    s.sh("bookiefs backup f copy; bookiefs scrub f; bookiefs check copy; bookiefs mount copy old -o ro");
+    s.sh("cmp m/log old/log; cmp m/other old/other; test ! -e old/.bookie/bookies");
+}

@@ -1,0 +1,66 @@
+//! `bookiefs scrub`
+
+use std::io::{Write, stdout};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::log::Log;
+use super::stream::unexpected;
+use crate::bookie::{ScrubOutcome, ScrubState};
+use crate::fs::stream::protocol::{PathQuestion, Response};
+use crate::text;
+
+const DAMAGED: u8 = 1;
+pub const CANNOT_TELL: u8 = 2;
+const PAUSE: Duration = Duration::from_millis(50);
+
+const EXAMPLES: &str = "\
+Examples:
+  bookiefs scrub /var/log
+
+It reads at compaction-rate. For full speed: bookiefs set /var/log compaction-rate none";
+
+/// Read a mounted store back from its disks now; exits 0 if sound, 1 if damaged, 2 if it cannot tell
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A mount or a follower
+    mountpoint: PathBuf,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let root = Log::open(&super::find_mount(&args.mountpoint)?.mountpoint)?;
+    let outcome = await_outcome(&root).map_err(super::explain_older_worker)?;
+    let read = text::size(outcome.read_bytes);
+    let (code, verdict) = match outcome {
+        ScrubOutcome { has_damage: true, unread_bytes, .. } => {
+            let unread = text::size(unread_bytes);
+            (DAMAGED, format!("found damage, with {unread} unreadable; `bookiefs events` says where"))
+        }
+        ScrubOutcome { error: Some(error), .. } => {
+            bail!("the scrub read {read}, and could not finish: {error}")
+        }
+        _ => (0, "found no damage".into()),
+    };
+    // The exit code matters even to a caller that has stopped reading.
+    let _ = writeln!(stdout(), "read {read}, and {verdict}");
+    Ok(code)
+}
+
+fn await_outcome(root: &Log) -> Result<ScrubOutcome> {
+    let bar = crate::progress::bar("verifying");
+    let mut first_asked = None;
+    loop {
+        let Response::Scrub { asked, state } = root.ask(PathQuestion::Scrub { asked: first_asked })? else {
+            return Err(unexpected());
+        };
+        first_asked = Some(asked);
+        match state {
+            ScrubState::Done(outcome) => return Ok(outcome),
+            ScrubState::Running { done_bytes, total_bytes } => bar(done_bytes, total_bytes),
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
