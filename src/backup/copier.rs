@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 
 use super::Source;
+use super::continuity::DIVERGED;
 use crate::catalog::{Catalog, Change, Gap, Ledger};
 use crate::entry_log::{Block, Span, format};
 use crate::fs::stream::bulk::{Fetched, NO_LOG};
@@ -16,8 +17,6 @@ use crate::text::MIB;
 
 const LOG_SIZE: u64 = 64 * MIB;
 const BAD_BLOCK: &str = "a block was damaged on its way from the mount; check this host's memory";
-pub const DIVERGED: &str = "does not go on from what the backup has, as after a restore from an older copy or a repair; \
-                            keep this backup, and name a new directory";
 
 /// What the backup has of one ledger: all bytes before `end`, but for the `lost`.
 #[derive(Default)]
@@ -43,7 +42,7 @@ pub struct Copied<'a> {
     pub unreadable: Vec<(LedgerId, Range<u64>)>,
 }
 
-/// Where a ledger's last entry ends. The zeros after that are not final: it can still be resized.
+/// Where a ledger's last entry ends. No block has the zeros after that, and the image says where those are.
 fn end_of_entries(catalog: &Catalog, id: LedgerId, ledger: &Ledger) -> u64 {
     let mut end = ledger.size;
     while let Some(start) = catalog.start_of_zeros_before(id, end) {
@@ -209,7 +208,7 @@ impl<'a> Copier<'a> {
 }
 
 /// `None` for what is no block.
-fn expand(fetched: Fetched) -> Result<Option<Block>> {
+pub fn expand(fetched: Fetched) -> Result<Option<Block>> {
     Ok(match fetched {
         Fetched::Encoded { log, bytes, .. } => Some(format::decode_block(log, bytes).context(BAD_BLOCK)?),
         Fetched::Whole(block) => Some(block),

@@ -1,9 +1,10 @@
-//! Copies the content of in-place files, straight from STORE. Each is replaced whole, if its size or mtime has changed.
+//! Copies the content of in-place files, straight from STORE. Each is replaced whole, if it may have changed.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::catalog::Catalog;
 use crate::error::{Action, During, Result};
@@ -13,6 +14,8 @@ use crate::sparse;
 
 /// A copy is made under this number, which no inode has.
 const DRAFT: Ino = Ino::NONE;
+/// Changes that are closer than this can have the same times.
+const COARSEST_TIMES: Duration = Duration::from_secs(1);
 
 pub struct InPlaceCopy {
     /// A follower's need not exist.
@@ -33,7 +36,9 @@ impl InPlaceCopy {
             source => source?,
         };
         let new = Backing::from(source.metadata().during(Action::Stat, &self.store)?);
-        if old.is_some_and(|old| (old.size, old.mtime) == (new.size, new.mtime)) {
+        // Programs can set an mtime, as `cp -p` does, but not a ctime.
+        let is_later = |old: Backing| old.ctime.since(new.ctime) > COARSEST_TIMES;
+        if old.is_some_and(|old| (old.size, old.mtime) == (new.size, new.mtime) && is_later(old)) {
             return Ok(true);
         }
         self.target.delete(DRAFT)?;

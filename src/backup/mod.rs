@@ -7,8 +7,10 @@
 //! Invariants:
 //! - No segment that a catalog lists is ever written again. So a tool that copies changed files has little to do.
 //! - One new catalog commits a backup. Until that is durable the last one is whole, and all else is debris.
+//!   In-place files are the exception: each is replaced on its own, before that.
 //! - Bytes that the backup has are never given up while their ledger exists, whatever has become of the source's.
 
+mod continuity;
 mod copier;
 mod garbage;
 mod in_place;
@@ -17,6 +19,7 @@ use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 
+use self::continuity::DIVERGED;
 use self::copier::Copier;
 pub use self::in_place::InPlaceCopy;
 use crate::catalog::{Body, Catalog, CatalogFile, Change, Gap, Inode};
@@ -138,11 +141,7 @@ fn copy(
     last: &Catalog,
     progress: Progress,
 ) -> Result<(Summary, Features)> {
-    ensure!(
-        image.catalog.history_extent().end >= last.history_extent().end,
-        "its history {}",
-        copier::DIVERGED
-    );
+    ensure!(continuity::history_goes_on(source, &image.catalog, last)?, "the store's history {DIVERGED}");
     let mut copier = Copier::new(source, target, last);
     let mut rounds = 1;
     while !copier.copy_all(&image.catalog, progress)? {

@@ -74,9 +74,6 @@ pub fn run(args: Args) -> Result<()> {
     let dir = resolve(&args.dir)?;
     let root = Log::open(&mount.mountpoint)?;
     let summary = back_up(mount, &dir).with_context(|| format!("cannot back up to {}", text::path(&dir)))?;
-    if let Err(error) = root.ask(PathQuestion::BackedUp(summary.time)) {
-        super::warn(format!("the backup is made, but `status` will not show it: {error:#}"));
-    }
     let totals = summary.catalog.totals();
     let [content, stored, copied] = [totals.bytes, totals.log_bytes, summary.copied_bytes].map(text::size);
     let ledgers = totals.ledgers;
@@ -94,6 +91,9 @@ pub fn run(args: Args) -> Result<()> {
             "the backup lacks those bytes, and the next tries them again; `bookiefs events` says what is wrong"
         );
     }
+    if let Err(error) = root.ask(PathQuestion::BackedUp(summary.time)) {
+        super::warn(format!("the backup is made, but `status` will not show it: {error:#}"));
+    }
     Ok(())
 }
 
@@ -103,6 +103,12 @@ fn back_up(mount: Mount, dir: &Path) -> Result<Summary> {
         !is_on_mount && !dir.starts_with(&mount.store),
         "it is in the mount or its store; name another place"
     );
+    // Missing parents are not made, or a backup would land beside the store while its own disk is not mounted.
+    ensure!(
+        dir.parent().is_some_and(Path::is_dir),
+        "the directory above it does not exist; mount its disk, or make it"
+    );
+    ensure!(dir.is_dir() || !dir.exists(), "it is no directory; name a new or empty one");
     let root = Log::open(&mount.mountpoint)?;
     let reports = Reports { mount };
     let image = read_image(&reports)?;

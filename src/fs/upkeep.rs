@@ -79,7 +79,7 @@ impl Fs {
         let medium = &bookie.context.medium;
         let features =
             if bookie.follower.is_some() { medium.features()? } else { bookie.upgrader.features() };
-        let head = ImageHead { store: medium.store_id(), time, features };
+        let head = ImageHead { store: medium.identity(), time, features };
         let head = serde_json::to_string(&head).expect("plain data always encodes") + "\n";
         image.splice(..0, head.into_bytes());
         Ok(image)

@@ -33,7 +33,7 @@ pub struct Cookie {
     /// In STORE: set until the first journal and catalog are durable.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
-    /// In STORE: `bookiefs backup` has made it, from the store or volume of the same id.
+    /// In STORE: `bookiefs backup` has made it, and `store` is the [`super::Medium::identity`] of its source.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub backup: bool,
     /// In STORE: the volume that has its segments, if they are not in its directories.

@@ -25,7 +25,7 @@ const SECTOR: u64 = 4096;
 
 pub struct Local {
     store: PathBuf,
-    store_id: uuid::Uuid,
+    identity: uuid::Uuid,
     dirs: Vec<Dir>,
     writable: bool,
     /// As STORE's cookie lists them. STORE's lock keeps any other process from changing that.
@@ -52,7 +52,7 @@ impl Local {
             dirs.into_iter().zip(pools).map(|((role, path), pool)| Dir::open(role, path, pool, writable));
         Ok(Local {
             store: layout.store().to_owned(),
-            store_id: layout.store_id(),
+            identity: layout.journal_id(),
             dirs: dirs.collect::<Result<_>>()?,
             writable,
             features: Mutex::new(layout.features().clone()),
@@ -141,8 +141,8 @@ impl Dir {
 }
 
 impl Medium for Local {
-    fn store_id(&self) -> uuid::Uuid {
-        self.store_id
+    fn identity(&self) -> uuid::Uuid {
+        self.identity
     }
 
     fn list(&self) -> Result<Vec<SegmentId>> {

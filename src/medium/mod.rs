@@ -118,8 +118,8 @@ impl Role {
 }
 
 pub trait Medium: Send + Sync {
-    /// The id of the store, or of the volume.
-    fn store_id(&self) -> uuid::Uuid;
+    /// It tells this store from all others, its own backups included. It is the volume's id, or the journal directory's.
+    fn identity(&self) -> uuid::Uuid;
 
     /// Every segment, in order.
     fn list(&self) -> Result<Vec<SegmentId>>;

@@ -226,7 +226,7 @@ impl Sim {
 }
 
 impl Medium for Sim {
-    fn store_id(&self) -> uuid::Uuid {
+    fn identity(&self) -> uuid::Uuid {
         uuid::Uuid::nil()
     }
 

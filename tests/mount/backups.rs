@@ -132,18 +132,49 @@ fn a_backup_refuses_a_directory_that_holds_anything_else() {
     let s = scratch!();
     s.mount("");
     s.sh("bookiefs mount store2 m2; bookiefs backup m2 theirs; bookiefs unmount m2; mkdir mine; echo kept > mine/file
-          echo one >> m/log; bookiefs backup m older; echo two >> m/log; bookiefs backup m copy");
+          touch plain");
     for (dir, reason) in [
         ("mine", "already holds something else"),
         ("theirs", "the backup of another store"),
         ("store2", "a store that is no backup"),
+        ("away/copy", "mount its disk"),
+        ("plain", "is no directory"),
         ("m/copy", "in the mount or its store"),
         ("store/copy", "in the mount or its store"),
     ] {
         s.fails(&format!("bookiefs backup m {dir}"), reason);
     }
     assert_eq!(s.sh("ls mine"), "file");
-    s.sh("bookiefs mount older m2; sleep 0.01; echo TWO >> m2/log");
+}
+
+#[test]
+fn a_store_that_was_set_back_never_overwrites_its_newer_backup() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("echo one >> m/log; bookiefs backup m restored; bookiefs unmount m; cp -a store older");
+    s.mount("");
+    s.sh("echo precious >> m/new; bookiefs backup m copy; bookiefs mount restored m2");
+    s.fails("bookiefs backup m2 copy", "the backup of another store");
+    s.sh("bookiefs unmount m2; bookiefs mount older m2");
+    // Its history is shorter than the backup's, then longer, and then in a ledger.
+    for change in [":", "mkdir m2/a{1..10}", "mkdir m2/b{1..500}"] {
+        s.fails(
+            &format!("{change}; bookiefs backup m2 copy"),
+            "history does not go on from what the backup has",
+        );
+    }
+    s.sh("mkdir m/b{1..500}; bookiefs backup m copy; bookiefs unmount m; bookiefs unmount m2; rm -r older; cp -a store older");
+    s.mount("");
+    s.sh("echo two >> m/log; bookiefs backup m copy; bookiefs mount older m2; echo TWO >> m2/log");
     s.fails("bookiefs backup m2 copy", "does not go on from what the backup has");
-    assert_eq!(in_backup(&s, "cat old/log"), "one\ntwo");
+    assert_eq!(in_backup(&s, "cat old/log old/new"), "one\ntwo\nprecious");
+}
+
+#[test]
+fn an_in_place_file_is_copied_again_even_if_its_size_and_mtime_are_the_same() {
+    let s = scratch!();
+    s.mount_with_config("[[rule]]\npath = '*.db'\nin-place = true\n");
+    s.sh("echo old > one; echo new > two; touch -r one two
+          cp -p one m/a.db; bookiefs backup m copy; cp -p two m/a.db; bookiefs backup m copy");
+    assert_eq!(in_backup(&s, "cat old/a.db"), "new");
 }

@@ -39,7 +39,9 @@ pub(super) enum Problem {
     HoldsOther(PathBuf),
     #[error("holds a store that is no backup; name a new or empty directory")]
     NoBackup,
-    #[error("holds the backup of another store; give each store a directory of its own")]
+    #[error(
+        "holds the backup of another store, or of the one that this was restored from; give each store a directory of its own"
+    )]
     OtherBackup,
     #[error("is one more than the {MAX_LEDGER_DIRS} ledger directories allowed")]
     TooMany,

@@ -104,6 +104,12 @@ impl Layout {
         self.manifest.volume.is_some()
     }
 
+    /// Nil if a check has found no journal directory.
+    pub(super) fn journal_id(&self) -> Uuid {
+        self.members(Role::Journal).next().map(|journal| journal.id).unwrap_or_default()
+    }
+
+    #[cfg(feature = "cluster")]
     pub(super) fn store_id(&self) -> Uuid {
         self.manifest.store
     }

@@ -112,7 +112,7 @@ impl Volume {
 }
 
 impl Medium for Volume {
-    fn store_id(&self) -> uuid::Uuid {
+    fn identity(&self) -> uuid::Uuid {
         self.record.id
     }
 
