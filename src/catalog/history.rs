@@ -2,7 +2,9 @@
 //!
 //! The history is one series of bytes, and a *position* counts from the first that it ever had:
 //!
-//!     | trimmed | segment | segment | present segment: stored part | waiting lines |
+//! ```text
+//! | trimmed | segment | segment | present segment: stored part | waiting lines |
+//! ```
 //!
 //! A segment's stored part is a ledger. A *waiting* line is a row, named by the position at which it ends.
 
