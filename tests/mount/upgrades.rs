@@ -105,6 +105,8 @@ fn the_first_release_and_this_one_keep_each_other_out_of_a_store() {
     }
     let released = build_release(FIRST_RELEASE);
     let s = scratch!();
+    // A store that has files stays of format 1 until a change is recorded.
+    s.sh(&format!("{released} mount store m; touch m/log; bookiefs unmount m"));
     for [holder, other] in [[BINARY, &released], [&released, BINARY]] {
         s.sh(&format!("{holder} mount store m"));
         s.fails(&format!("{other} mount store m2"), "is in use");
