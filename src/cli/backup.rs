@@ -36,13 +36,13 @@ pub struct Args {
     dir: PathBuf,
 }
 
-struct MountedSource {
+struct MountedSource<'a> {
     reports: Reports,
-    root: Log,
+    root: &'a Log,
     in_place: InPlaceCopy,
 }
 
-impl Source for MountedSource {
+impl Source for MountedSource<'_> {
     fn image(&self) -> Result<Image> {
         read_image(&self.reports)
     }
@@ -53,7 +53,7 @@ impl Source for MountedSource {
         bytes: Range<u64>,
         visit: &mut dyn FnMut(Fetched) -> Result<()>,
     ) -> Result<bool> {
-        match BlockFile::open(&self.root, ledger).and_then(|file| file.fetch(bytes, visit)) {
+        match BlockFile::open(self.root, ledger).and_then(|file| file.fetch(bytes, visit)) {
             Err(error) if error.is::<Deleted>() => Ok(false),
             outcome => outcome.map(|()| true),
         }
@@ -73,7 +73,8 @@ pub fn run(args: Args) -> Result<()> {
     let mount = super::find_mount(&args.mountpoint)?;
     let dir = resolve(&args.dir)?;
     let root = Log::open(&mount.mountpoint)?;
-    let summary = back_up(mount, &dir).with_context(|| format!("cannot back up to {}", text::path(&dir)))?;
+    let summary =
+        back_up(mount, &root, &dir).with_context(|| format!("cannot back up to {}", text::path(&dir)))?;
     let totals = summary.catalog.totals();
     let [content, stored, copied] = [totals.bytes, totals.log_bytes, summary.copied_bytes].map(text::size);
     let ledgers = totals.ledgers;
@@ -97,7 +98,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn back_up(mount: Mount, dir: &Path) -> Result<Summary> {
+fn back_up(mount: Mount, root: &Log, dir: &Path) -> Result<Summary> {
     let is_on_mount = mounts::locate(dir).is_ok_and(|(other, _)| other.store == mount.store);
     ensure!(
         !is_on_mount && !dir.starts_with(&mount.store),
@@ -109,7 +110,6 @@ fn back_up(mount: Mount, dir: &Path) -> Result<Summary> {
         "the directory above it does not exist; mount its disk, or make it"
     );
     ensure!(dir.is_dir() || !dir.exists(), "it is no directory; name a new or empty one");
-    let root = Log::open(&mount.mountpoint)?;
     let reports = Reports { mount };
     let image = read_image(&reports)?;
     let mut target = BackupDir::open(dir, image.head.store)?;

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use nix::unistd::{getegid, geteuid};
 
 use super::table::ReceiptSlot;
+use super::{Forbidden, Result};
 use crate::catalog::{Acl, Inode};
 use crate::history::Author;
 use crate::ids::{OPERATORS, Time};
@@ -37,6 +38,10 @@ impl Caller {
 
     pub fn is_operator(&self) -> bool {
         is_operator(self.uid)
+    }
+
+    pub(super) fn check_operator(&self) -> Result<()> {
+        if self.is_operator() { Ok(()) } else { Err(Forbidden::NotOperator.into()) }
     }
 
     pub fn program(&self) -> String {

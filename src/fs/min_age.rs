@@ -27,9 +27,7 @@ impl Fs {
             return Err(Invalid::Reason { longest: MAX_REASON }.into());
         }
         let lifted = self.change(call, "unprotect", Subject::Inode(ino), |op| {
-            if !call.caller.is_operator() {
-                return Err(Forbidden::NotOperator.into());
-            }
+            call.caller.check_operator()?;
             let (id, mut ledger) = self.ledger(ino)?;
             if op.already_done().is_none() {
                 if !op.is_protected(id, &ledger) {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::stream::protocol::Response;
-use super::{Call, Forbidden, Fs, Result};
+use super::{Call, Fs, Result};
 use crate::catalog::{Catalog, Change};
 use crate::clock;
 use crate::events::Kind;
@@ -59,10 +59,6 @@ impl LastBackup {
     }
 }
 
-fn check_operator(call: &Call) -> Result<()> {
-    if call.caller.is_operator() { Ok(()) } else { Err(Forbidden::NotOperator.into()) }
-}
-
 impl Fs {
     /// The file that [`Image::decode`] reads. It waits for storage.
     pub fn encode_image(&self) -> crate::error::Result<Vec<u8>> {
@@ -86,7 +82,7 @@ impl Fs {
     }
 
     pub(super) fn note_backup(&self, call: &Call, time: Time) -> Result<Response> {
-        check_operator(call)?;
+        call.caller.check_operator()?;
         *self.last_backup.time.lock() = Some(time);
         if let Some(path) = self.last_backup.path.get() {
             // If STORE takes no file, the time lasts as long as this worker.
@@ -98,7 +94,7 @@ impl Fs {
     }
 
     pub(super) fn ask_for_scrub(&self, call: &Call, asked: Option<Duration>) -> Result<Response> {
-        check_operator(call)?;
+        call.caller.check_operator()?;
         let asked = asked.unwrap_or_else(clock::monotonic);
         Ok(Response::Scrub { asked, state: self.bookie.scrubber.ask(asked) })
     }

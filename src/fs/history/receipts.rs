@@ -11,7 +11,7 @@ use crate::clock;
 use crate::events::Kind;
 use crate::fs::op::Subject;
 use crate::fs::stream::protocol::Response;
-use crate::fs::{Call, Error, Forbidden, Fs, Result};
+use crate::fs::{Call, Error, Fs, Result};
 use crate::history::{Author, Receipt, Uncovered};
 use crate::ids::{Ino, Time};
 use crate::locks::{Mutex, Rank};
@@ -50,9 +50,7 @@ impl Fs {
     /// `asked` is from the last answer, if there has been one.
     pub(in crate::fs) fn ask_for_receipt(&self, call: &Call, asked: Option<Duration>) -> Result<Response> {
         let author = self.change(call, "attest", Subject::Inode(Ino::ROOT), |op| {
-            if !call.caller.is_operator() {
-                return Err(Forbidden::NotOperator.into());
-            }
+            call.caller.check_operator()?;
             op.allows(Access::Alter)?;
             Ok(op.author())
         })?;
