@@ -153,6 +153,11 @@ Before=local-fs.target {EARLY_WRITERS}
         install(&self.mount, &self.mount_unit(sources)?)
     }
 
+    /// For when the store's directories have changed.
+    pub fn update_mount(&self) -> Result<()> {
+        install(&self.mount, &self.mount_unit(&self.adoption.sources(None)?)?)
+    }
+
     pub fn install_undo(&self) -> Result<()> {
         install(&self.undo, &self.undo_unit()?)
     }

@@ -31,6 +31,7 @@ impl Bookie {
         run("filters", run_filters);
         run("scrub", run_scrubber);
         run("scrub", run_requested_scrubs);
+        run("disks", run_removals);
         run("upgrade", run_upgrader);
         // Expanding blocks is what limits a cold read, and one core is not enough for it.
         run("read-ahead", run_read_ahead);
@@ -163,10 +164,14 @@ fn run_scrubber(bookie: &Bookie) {
 }
 
 fn run_requested_scrubs(bookie: &Bookie) {
-    loop {
-        bookie.context.wakeups.requested_scrub.wait(HOUR);
-        bookie.scrubber.scrub_if_requested();
-    }
+    bookie.scrubber.jobs.serve(|(), meter| bookie.scrubber.scrub_on_request(meter));
+}
+
+fn run_removals(bookie: &Bookie) {
+    bookie
+        .disks
+        .removals
+        .serve(|dir, meter| bookie.disks.remove(dir, meter).map_err(|error| error.to_string()));
 }
 
 fn run_upgrader(bookie: &Bookie) {

@@ -131,6 +131,9 @@ impl BlockIndex {
                 state.index = None;
             }
         }
+        if let Some(Err(corruption)) = state.index.as_mut().map(|index| self.follow_room(index)) {
+            self.start_afresh(state, &corruption);
+        }
         self.with_index(state, |_, _| Ok(()));
         if is_due && std::mem::take(&mut state.unflushed) {
             self.with_index(state, |index, _| index.flush());
@@ -164,6 +167,19 @@ impl BlockIndex {
                 Err(corruption) => self.start_afresh(state, &corruption),
             }
         }
+    }
+
+    /// Keeps sled from carrying its disk past the threshold while appends go to other disks.
+    /// While those are refused too, the index hardly grows, and may use the margin that the budget leaves it.
+    fn follow_room(&self, index: &mut Index) -> Result<(), IndexCorrupt> {
+        let space = self.monitor.space();
+        if space.dirs().iter().all(|dir| dir.reading.role != Role::Index || dir.takes_appends()) {
+            return index.end_overflow();
+        }
+        if space.state().shortage().is_none() {
+            index.begin_overflow();
+        }
+        Ok(())
     }
 
     /// sled cannot open on a full disk, and does not recover from running out of room.
@@ -211,6 +227,7 @@ impl BlockIndex {
                 return Err(IndexCorrupt::AheadOfCatalog);
             }
         }
+        self.follow_room(&mut index)?;
         self.add_missing_blocks(&mut index, state)?;
         state.revision = state.out_of_reach.is_none().then_some(revision);
         Ok(index)

@@ -74,6 +74,11 @@ impl LogManager {
         self.reserve.count(dir) > 0
     }
 
+    /// Deletes a spare in `dir`. Returns false if it has none.
+    pub fn release_spare_in(&mut self, dir: DirId) -> Result<bool> {
+        self.reserve.release(&*self.context.medium, dir)
+    }
+
     /// Makes `journaled` and then `rows` durable as one edit. The catalog in memory has the former
     /// already, and is given the latter.
     pub fn commit_edit(&mut self, journaled: &[u8], mut rows: Vec<Change>) -> Result<()> {

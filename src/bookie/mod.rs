@@ -14,9 +14,11 @@ mod committer;
 mod compactor;
 mod context;
 mod create;
+mod disks;
 mod filters;
 mod follower;
 mod imager;
+mod jobs;
 mod log_manager;
 mod monitor;
 mod open;
@@ -40,9 +42,12 @@ pub use committer::{Append, Denied, Receipt};
 pub use compactor::{Effort, GcStatus};
 pub use create::{create, sizes};
 pub use filters::{Round, Sifted};
+pub use jobs::JobState;
+#[cfg(test)]
+pub use jobs::Meter;
 pub use open::Options;
 pub use reader::{Piece, ReadError, ReadPolicy, Target};
-pub use scrubber::{ScrubOutcome, ScrubState};
+pub use scrubber::ScrubOutcome;
 pub use shared_catalog::SharedCatalog;
 pub use signals::Signal;
 
@@ -51,6 +56,7 @@ use self::checkpointer::Checkpointer;
 use self::committer::Committer;
 use self::compactor::Compactor;
 use self::context::Context;
+use self::disks::Disks;
 use self::filters::Filters;
 use self::follower::Follower;
 use self::imager::Imager;
@@ -69,8 +75,9 @@ pub struct Bookie {
     pub upgrader: Upgrader,
     pub index: Arc<BlockIndex>,
     pub filters: Filters,
-    pub checkpointer: Checkpointer,
-    pub compactor: Compactor,
+    pub checkpointer: Arc<Checkpointer>,
+    pub compactor: Arc<Compactor>,
+    pub disks: Disks,
     /// Present if another host writes the store.
     pub follower: Option<Arc<Follower>>,
     pub reader: Arc<Reader>,

@@ -15,7 +15,7 @@ use crate::catalog::Allocation;
 use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::locks::{Mutex, Rank};
-use crate::medium::Reading;
+use crate::medium::{DirId, Reading};
 use crate::space::{Access, Admission, Failure, Refusal, Shortage, Space, State};
 
 pub type FailureHook = Box<dyn Fn(&Failure) + Send + Sync>;
@@ -145,6 +145,10 @@ impl Monitor {
 
     pub(super) fn set_catalog_allocation(&self, allocation: Allocation) {
         self.measure_and(|space| space.catalog = allocation);
+    }
+
+    pub(super) fn set_leaving(&self, dir: Option<DirId>) {
+        self.measure_and(|space| space.flags.leaving = dir);
     }
 
     /// To be called when the catalog's row for the operator's switch has changed.

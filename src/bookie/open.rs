@@ -8,6 +8,7 @@ use super::checkpointer::Checkpointer;
 use super::committer::Committer;
 use super::compactor::Compactor;
 use super::context::Context;
+use super::disks::{DirsHook, Disks};
 use super::filters::Filters;
 use super::follower::Follower;
 use super::imager::Imager;
@@ -40,6 +41,8 @@ pub struct Options {
     /// The failure that an earlier worker of this mount met.
     pub failure: Option<Failure>,
     pub on_failure: Option<FailureHook>,
+    /// Called when a ledger directory has been added or removed.
+    pub on_dirs_changed: Option<DirsHook>,
     /// Called with the sequence number at which replay stopped, before a new record can take that number.
     pub on_replayed: Option<Box<dyn FnOnce(Seq)>>,
     pub upgrade_gate: Option<UpgradeGate>,
@@ -125,12 +128,15 @@ impl Bookie {
         let index = Arc::new(BlockIndex::new(&parts, open_logs.clone(), index_dir));
         let follower = parts.context.medium.has_other_writer().then(|| Arc::new(Follower::new(&parts, end)));
         let reader = Arc::new(Reader::new(&parts, open_logs.clone(), index.clone(), follower.clone()));
+        let checkpointer = Arc::new(Checkpointer::new(&parts, ring));
+        let compactor = Arc::new(Compactor::new(&parts, open_logs.clone()));
         Ok(Bookie {
             upgrader: Upgrader::new(&parts, features, options.upgrade_gate),
             filters: Filters::new(&parts, open_logs.clone(), index.clone(), options.filter_dir),
             index,
-            checkpointer: Checkpointer::new(&parts, ring),
-            compactor: Compactor::new(&parts, open_logs.clone()),
+            disks: Disks::new(&parts, checkpointer.clone(), compactor.clone(), options.on_dirs_changed),
+            checkpointer,
+            compactor,
             follower,
             scrubber: Scrubber::new(&parts, open_logs, reader.clone()),
             reader,

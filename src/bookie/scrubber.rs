@@ -1,11 +1,11 @@
 //! Reads everything back from storage, so that damage is found before the data is needed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
+use super::jobs::{Jobs, Meter};
 use super::log_manager::LogManager;
 use super::open::Foundation;
 use super::open_logs::OpenLogs;
@@ -15,8 +15,8 @@ use super::throttle::Throttle;
 use crate::error::{Error, Result};
 use crate::events::Kind;
 use crate::ids::LedgerId;
-use crate::locks::{Mutex, Rank};
-use crate::{clock, text};
+use crate::locks::Mutex;
+use crate::text;
 
 /// What a scrub has found. The bytes are those of ledgers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,27 +29,6 @@ pub struct ScrubOutcome {
     pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub enum ScrubState {
-    Running { done_bytes: u64, total_bytes: u64 },
-    Done(ScrubOutcome),
-}
-
-/// The scrubs that commands ask for. The times are [`clock::monotonic`].
-#[derive(Default)]
-struct Requests {
-    last_asked: Option<Duration>,
-    done_bytes: u64,
-    /// With when it began.
-    last_outcome: Option<(Duration, ScrubOutcome)>,
-}
-
-impl Requests {
-    fn outcome_since(&self, asked: Duration) -> Option<&ScrubOutcome> {
-        self.last_outcome.as_ref().filter(|(began, _)| *began >= asked).map(|(_, outcome)| outcome)
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("{} were out of reach", text::size(*.0))]
 struct Unread(u64);
@@ -60,7 +39,8 @@ pub struct Scrubber {
     logs: Arc<Mutex<LogManager>>,
     open_logs: Arc<OpenLogs>,
     reader: Arc<Reader>,
-    requests: Mutex<Requests>,
+    /// The scrubs that commands ask for.
+    pub jobs: Jobs<(), ScrubOutcome>,
 }
 
 impl Scrubber {
@@ -71,39 +51,16 @@ impl Scrubber {
             logs: parts.logs.clone(),
             open_logs,
             reader,
-            requests: Mutex::new(Rank::Leaf, Requests::default()),
+            jobs: Jobs::default(),
         }
     }
 
-    /// The outcome of a scrub that began at `asked` or later. If there is none, it sees to it that one will.
-    /// So a command that keeps asking gets its answer from whichever worker serves.
-    pub fn ask(&self, asked: Duration) -> ScrubState {
+    pub(super) fn scrub_on_request(&self, meter: &Meter) -> ScrubOutcome {
         let totals = self.catalog.totals();
-        let mut requests = self.requests.lock();
-        if let Some(outcome) = requests.outcome_since(asked) {
-            return ScrubState::Done(outcome.clone());
-        }
-        requests.last_asked = requests.last_asked.max(Some(asked.min(clock::monotonic())));
-        self.context.wakeups.requested_scrub.raise();
-        ScrubState::Running {
-            done_bytes: requests.done_bytes,
-            total_bytes: totals.bytes + totals.history_bytes,
-        }
-    }
-
-    pub(super) fn scrub_if_requested(&self) {
-        let requests = self.requests.lock();
-        if requests.last_asked.is_none_or(|asked| requests.outcome_since(asked).is_some()) {
-            return;
-        }
-        drop(requests);
-        let began = clock::monotonic();
+        meter.begin(totals.bytes + totals.history_bytes);
         let mut found = ScrubOutcome::default();
-        let progress = |bytes| self.requests.lock().done_bytes += bytes;
-        found.error = self.scrub_into(&mut found, &progress).err().map(|error| error.to_string());
-        let mut requests = self.requests.lock();
-        requests.done_bytes = 0;
-        requests.last_outcome = Some((began, found));
+        let outcome = self.scrub_into(&mut found, &|bytes| meter.advance(bytes));
+        ScrubOutcome { error: outcome.err().map(|error| error.to_string()), ..found }
     }
 
     /// Each damaged range becomes an event, as it would for a reader. It fails only if the medium is out of reach.

@@ -39,25 +39,13 @@ pub struct Wakeups {
     pub indexer: Signal,
     pub monitor: Signal,
     pub scrubber: Signal,
-    pub requested_scrub: Signal,
     pub upgrader: Signal,
 }
 
 impl Wakeups {
     pub fn raise_all(&self) {
-        let Wakeups {
-            checkpointer,
-            compactor,
-            filters,
-            indexer,
-            monitor,
-            scrubber,
-            requested_scrub,
-            upgrader,
-        } = self;
-        for signal in
-            [checkpointer, compactor, filters, indexer, monitor, scrubber, requested_scrub, upgrader]
-        {
+        let Wakeups { checkpointer, compactor, filters, indexer, monitor, scrubber, upgrader } = self;
+        for signal in [checkpointer, compactor, filters, indexer, monitor, scrubber, upgrader] {
             signal.raise();
         }
     }

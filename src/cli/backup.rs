@@ -104,12 +104,7 @@ fn back_up(mount: Mount, root: &Log, dir: &Path) -> Result<Summary> {
         !is_on_mount && !dir.starts_with(&mount.store),
         "it is in the mount or its store; name another place"
     );
-    // Missing parents are not made, or a backup would land beside the store while its own disk is not mounted.
-    ensure!(
-        dir.parent().is_some_and(Path::is_dir),
-        "the directory above it does not exist; mount its disk, or make it"
-    );
-    ensure!(dir.is_dir() || !dir.exists(), "it is no directory; name a new or empty one");
+    super::check_place_for_dir(dir)?;
     let reports = Reports { mount };
     let image = read_image(&reports)?;
     let mut target = BackupDir::open(dir, image.head.store)?;

@@ -7,6 +7,7 @@ mod backup;
 mod bulk;
 mod check;
 mod cursor;
+mod disk;
 mod events;
 mod export;
 mod gc;
@@ -15,6 +16,7 @@ mod help;
 mod history;
 mod info;
 mod inquiry;
+mod job;
 mod json;
 mod log;
 mod ls;
@@ -46,7 +48,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[cfg(any(test, fuzzing))]
@@ -107,6 +109,7 @@ enum Command {
     Verify(verify::Args),
     Backup(backup::Args),
     Scrub(scrub::Args),
+    Disk(disk::Args),
     Check(check::Args),
     Export(export::Args),
     #[cfg(feature = "cluster")]
@@ -144,6 +147,7 @@ impl Command {
             Command::Verify(args) => return verify::run(args),
             Command::Scrub(args) => return scrub::run(args),
             Command::Backup(args) => backup::run(args)?,
+            Command::Disk(args) => disk::run(args)?,
             Command::Mount(args) => mount::run(args)?,
             Command::Adopt(args) => adopt::run(args)?,
             Command::Unmount(args) => unmount::run(args)?,
@@ -245,6 +249,17 @@ fn find_mount(mountpoint: &Path) -> Result<mounts::Mount> {
     let mountpoint = daemon::resolve(mountpoint)?;
     mounts::at(&mountpoint)?
         .with_context(|| format!("{} is not a bookiefs mount point", text::path(&mountpoint)))
+}
+
+/// For a directory that a command makes if need be. Missing parents are not made, or it would land on the wrong disk
+/// while its own is not mounted.
+fn check_place_for_dir(dir: &Path) -> Result<()> {
+    ensure!(
+        dir.parent().is_some_and(Path::is_dir),
+        "the directory above it does not exist; mount its disk, or make it"
+    );
+    ensure!(dir.is_dir() || !dir.exists(), "it is no directory; name a new or empty one");
+    Ok(())
 }
 
 /// A worker refuses a request that it does not know with EINVAL.

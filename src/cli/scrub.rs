@@ -2,19 +2,17 @@
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::log::Log;
+use super::job;
 use super::stream::unexpected;
-use crate::bookie::{ScrubOutcome, ScrubState};
-use crate::fs::stream::protocol::{PathQuestion, Response};
+use crate::bookie::ScrubOutcome;
+use crate::fs::stream::protocol::{JobOrder, JobOutcome};
 use crate::text;
 
 const DAMAGED: u8 = 1;
 pub const CANNOT_TELL: u8 = 2;
-const PAUSE: Duration = Duration::from_millis(50);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,8 +29,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let root = Log::open(&super::find_mount(&args.mountpoint)?.mountpoint)?;
-    let outcome = await_outcome(&root).map_err(super::explain_older_worker)?;
+    let mount = super::find_mount(&args.mountpoint)?;
+    let JobOutcome::Scrubbed(outcome) = job::run(&mount, JobOrder::Scrub, "verifying")? else {
+        return Err(unexpected());
+    };
     let read = text::size(outcome.read_bytes);
     let (code, verdict) = match outcome {
         ScrubOutcome { has_damage: true, unread_bytes, .. } => {
@@ -47,20 +47,4 @@ pub fn run(args: Args) -> Result<u8> {
     // The exit code matters even to a caller that has stopped reading.
     let _ = writeln!(stdout(), "read {read}, and {verdict}");
     Ok(code)
-}
-
-fn await_outcome(root: &Log) -> Result<ScrubOutcome> {
-    let bar = crate::progress::bar("verifying");
-    let mut first_asked = None;
-    loop {
-        let Response::Scrub { asked, state } = root.ask(PathQuestion::Scrub { asked: first_asked })? else {
-            return Err(unexpected());
-        };
-        first_asked = Some(asked);
-        match state {
-            ScrubState::Done(outcome) => return Ok(outcome),
-            ScrubState::Running { done_bytes, total_bytes } => bar(done_bytes, total_bytes),
-        }
-        std::thread::sleep(PAUSE);
-    }
 }

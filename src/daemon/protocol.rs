@@ -6,6 +6,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
@@ -68,6 +69,8 @@ pub enum News {
     Sources(Sources),
     /// It comes with `Sources`, which may have settings that the supervisor does not know.
     HangTimeout(Option<Duration>),
+    /// The directories in which the worker writes segments. It comes before `Ready`, and after each change.
+    Dirs(Vec<PathBuf>),
     /// The store has turned read-only after an I/O error.
     Failure(String),
     /// The worker asks for the mount to end, with an error if there is one.

@@ -371,6 +371,11 @@ impl Supervisor {
             }
             News::Sources(sources) => self.plan.sources = sources,
             News::HangTimeout(timeout) => self.hang_timeout = timeout,
+            News::Dirs(dirs) => {
+                if let Err(error) = self.mounted.lock.cover(dirs) {
+                    log::warn!("other hosts are kept out only while a worker runs: {error}");
+                }
+            }
             News::Failure(failure) => self.plan.failure = Some(failure),
             News::Unmount(error) => self.unmount(worker, error),
             News::Fatal(error) => worker.error = Some(error),
@@ -389,9 +394,6 @@ impl Supervisor {
     fn accept(&mut self, worker: &mut Worker) {
         worker.is_ready = true;
         self.has_served = true;
-        if let Err(error) = self.mounted.lock.extend_to_new_dirs() {
-            log::warn!("other hosts are kept out only while a worker runs: {error}");
-        }
         if self.is_trying_installed {
             self.is_trying_installed = false;
             self.plan.supervision.restarts += 1;

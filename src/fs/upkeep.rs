@@ -1,14 +1,14 @@
-//! The worker's side of `bookiefs scrub` and `bookiefs backup`.
+//! The worker's side of the commands that look after a mounted store: `backup`, `scrub`, `heal` and `disk`.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::stream::protocol::Response;
+use super::stream::protocol::{JobOrder, JobOutcome, Response};
 use super::{Call, Fs, Result};
 use crate::catalog::{Catalog, Change};
 use crate::clock;
@@ -93,9 +93,28 @@ impl Fs {
         Ok(Response::Done)
     }
 
-    pub(super) fn ask_for_scrub(&self, call: &Call, asked: Option<Duration>) -> Result<Response> {
+    pub(super) fn ask_for_job(
+        &self,
+        call: &Call,
+        order: JobOrder,
+        asked: Option<Duration>,
+    ) -> Result<Response> {
         call.caller.check_operator()?;
         let asked = asked.unwrap_or_else(clock::monotonic);
-        Ok(Response::Scrub { asked, state: self.bookie.scrubber.ask(asked) })
+        let state = match order {
+            JobOrder::Scrub => self.bookie.scrubber.jobs.ask((), asked).map(JobOutcome::Scrubbed),
+            JobOrder::RemoveDisk(dir) => self.bookie.disks.removals.ask(dir, asked).map(|outcome| {
+                outcome.map_or_else(JobOutcome::Failed, |moved_bytes| JobOutcome::Removed { moved_bytes })
+            }),
+        };
+        Ok(Response::Job { asked, state })
+    }
+
+    pub(super) fn add_disk(&self, call: &Call, dir: &Path) -> Result<Response> {
+        call.caller.check_operator()?;
+        Ok(match self.bookie.disks.add(dir) {
+            Ok(()) => Response::Done,
+            Err(error) => Response::Failed(error.to_string()),
+        })
     }
 }

@@ -3,6 +3,8 @@
 //! It is only a cache of the logs' tables. Each log has a marker that says how much of it is
 //! indexed, so a stale index catches up and a corrupt one is thrown away. Keys are never deleted,
 //! as that makes sled grow: those of dropped logs are skipped, and go at the next rebuild.
+//!
+//! While sled's disk is full, new keys stay in memory, and a search merges the two.
 
 mod sled_tree;
 
@@ -55,26 +57,24 @@ pub struct Coverage {
     pub keys: u64,
 }
 
-enum Tree {
-    Memory(BTreeMap<Key, Box<[u8]>>),
-    Sled(SledTree),
-}
-
 pub struct Index {
-    tree: Tree,
+    sled: Option<SledTree>,
+    /// The keys that sled has had no room for. They hide its own.
+    overflow: BTreeMap<Key, Box<[u8]>>,
+    is_overflowing: bool,
     covered: BTreeMap<LogId, Coverage>,
 }
 
 impl Index {
-    /// For when sled has no room, or must not write.
+    /// For when sled cannot be opened, or must not write.
     pub fn in_memory() -> Index {
-        Index { tree: Tree::Memory(BTreeMap::new()), covered: BTreeMap::new() }
+        Index { sled: None, overflow: BTreeMap::new(), is_overflowing: true, covered: BTreeMap::new() }
     }
 
     /// Opens the index in `dir`, or with `afresh` an empty one in its place.
     pub fn open(dir: &Path, afresh: bool) -> Result<Index, IndexCorrupt> {
-        let mut index =
-            Index { tree: Tree::Sled(SledTree::open(PathBuf::from(dir), afresh)?), covered: BTreeMap::new() };
+        let sled = Some(SledTree::open(PathBuf::from(dir), afresh)?);
+        let mut index = Index { sled, is_overflowing: false, ..Index::in_memory() };
         let mut covered = BTreeMap::new();
         index.scan(MARKERS, 0, |log, coverage| covered.insert(LogId(log), coverage).is_none())?;
         index.covered = covered;
@@ -82,7 +82,23 @@ impl Index {
     }
 
     pub fn is_on_disk(&self) -> bool {
-        matches!(self.tree, Tree::Sled(_))
+        self.sled.is_some()
+    }
+
+    /// Keeps new keys in memory, until [`Index::end_overflow`].
+    pub fn begin_overflow(&mut self) {
+        self.is_overflowing = true;
+    }
+
+    /// Moves the keys that are in memory to sled.
+    pub fn end_overflow(&mut self) -> Result<(), IndexCorrupt> {
+        let Some(sled) = &self.sled else { return Ok(()) };
+        // The markers have the lowest keys, and must be written after the keys that they vouch for.
+        while let Some((key, value)) = self.overflow.pop_last() {
+            sled.insert(&key, &value)?;
+        }
+        self.is_overflowing = false;
+        Ok(())
     }
 
     /// Every log that was ever indexed, dropped ones too.
@@ -114,15 +130,15 @@ impl Index {
     }
 
     pub fn bytes_on_disk(&self) -> u64 {
-        if let Tree::Sled(tree) = &self.tree { tree.bytes().unwrap_or(0) } else { 0 }
+        self.sled.as_ref().map_or(0, |sled| sled.bytes().unwrap_or(0))
     }
 
     pub fn flush(&self) -> Result<(), IndexCorrupt> {
-        if let Tree::Sled(tree) = &self.tree { tree.flush() } else { Ok(()) }
+        self.sled.as_ref().filter(|_| !self.is_overflowing).map_or(Ok(()), SledTree::flush)
     }
 
     pub fn close(self) -> Result<(), IndexCorrupt> {
-        if let Tree::Sled(tree) = self.tree { tree.close() } else { Ok(()) }
+        self.sled.map_or(Ok(()), SledTree::close)
     }
 
     /// Values carry a checksum that covers their key, as sled can return a changed one in silence.
@@ -130,11 +146,9 @@ impl Index {
         let mut bytes = Vec::new();
         encode(value, &mut bytes);
         bytes.extend(checksum(0, &[&key, &bytes]).to_le_bytes());
-        match &mut self.tree {
-            Tree::Memory(map) => {
-                map.insert(key, bytes.into());
-            }
-            Tree::Sled(tree) => tree.insert(&key, &bytes)?,
+        match &self.sled {
+            Some(sled) if !self.is_overflowing => sled.insert(&key, &bytes)?,
+            _ => drop(self.overflow.insert(key, bytes.into())),
         }
         Ok(())
     }
@@ -152,15 +166,23 @@ impl Index {
             intact = decoded.is_some();
             decoded.is_some_and(|(minor, value)| visit(minor, value))
         };
-        match &self.tree {
-            Tree::Memory(map) => {
-                for (key, value) in map.range(range) {
-                    if !step(key, value) {
-                        break;
-                    }
+        let mut overflow = self.overflow.range(range.clone()).peekable();
+        let mut goes_on = true;
+        if let Some(sled) = &self.sled {
+            sled.scan(range, |key, value| {
+                let mut is_hidden = false;
+                while goes_on && let Some((newer, value)) = overflow.next_if(|(newer, _)| newer[..] <= *key) {
+                    is_hidden = newer == key;
+                    goes_on = step(newer, value);
                 }
-            }
-            Tree::Sled(tree) => tree.scan(range, step)?,
+                if goes_on && !is_hidden {
+                    goes_on = step(key, value);
+                }
+                goes_on
+            })?;
+        }
+        while goes_on && let Some((key, value)) = overflow.next() {
+            goes_on = step(key, value);
         }
         if intact { Ok(()) } else { Err(IndexCorrupt::Checksum) }
     }
@@ -173,4 +195,34 @@ pub fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Option<(u64, T)>
         return None;
     }
     Some((u64::from_be_bytes(*key.last_chunk()?), postcard::from_bytes(body).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::entry_log::Span;
+
+    #[test]
+    fn keys_that_overflow_are_found_in_order_and_reach_sled_later() {
+        let dir = tempfile::tempdir().unwrap();
+        let ledger = LedgerId(1);
+        let row = |offset| Row { span: Span { ledger, offset, bytes: 1, ..Span::default() }, at: 0, len: 1 };
+        let logs_of = |index: &Index| {
+            let mut logs = Vec::new();
+            let visit = |address: BlockAddress| {
+                logs.push(address.log.0);
+                logs.len() < 5
+            };
+            index.blocks_after(ledger, 0, visit).unwrap();
+            logs
+        };
+        let mut index = Index::open(dir.path(), true).unwrap();
+        index.extend(LogId(1), &[1, 2, 3].map(row), 9).unwrap();
+        index.begin_overflow();
+        index.extend(LogId(2), &[0, 2, 4, 5].map(row), 9).unwrap();
+        assert_eq!(logs_of(&index), [2, 1, 2, 1, 2]);
+        index.end_overflow().unwrap();
+        index.close().unwrap();
+        assert_eq!(logs_of(&Index::open(dir.path(), false).unwrap()), [2, 1, 2, 1, 2]);
+    }
 }

@@ -56,6 +56,10 @@ pub struct Member {
     pub id: Uuid,
     /// Relative if inside STORE, so that STORE can move.
     pub path: PathBuf,
+    /// It has been dropped. It stays listed, so that later ledger directories keep their numbers, and so that a
+    /// setting that still names it does not add it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub removed: bool,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
@@ -85,7 +89,7 @@ struct NewerFormat {
 
 impl Member {
     pub fn new(role: Role, id: Uuid, path: PathBuf) -> Member {
-        Member { role, id, path, unknown: UnknownFields::new() }
+        Member { role, id, path, removed: false, unknown: UnknownFields::new() }
     }
 
     /// Whether the directory can be made anew if it is lost. An index is only a cache, but one outside
@@ -166,6 +170,14 @@ impl Cookie {
             return Err(Error::io(Action::Write, &path, error));
         }
         Cookie::sync(dir)
+    }
+
+    /// Deletes the cookie in `dir`, if it is that of `member` of `store`.
+    pub fn delete(dir: &Path, store: Uuid, member: &Member) -> Result<()> {
+        if Cookie::read(dir)?.is_some_and(|cookie| cookie.identifies(store, member)) {
+            fs::remove_file(dir.join(NAME)).during(Action::Delete, &dir.join(NAME))?;
+        }
+        Ok(())
     }
 
     /// Removes what a write that failed, or was cut short by a crash, has left in `dir`.

@@ -5,6 +5,7 @@
 //! Those cookies are in every store, so locking creates nothing, and unlike STORE's own they are never
 //! replaced while the store is mounted.
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -28,10 +29,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// One process at a time may use a directory. The lock ends with the last descriptor that shares it.
 pub struct StoreLock {
-    /// These are dropped first, so that whoever has waited for `dir` finds them free.
-    cookies: Vec<File>,
-    /// The directories that had no cookie to lock.
-    new_dirs: Vec<PathBuf>,
+    /// By directory. These are dropped first, so that whoever has waited for `dir` finds them free.
+    cookies: BTreeMap<PathBuf, File>,
     dir: File,
 }
 
@@ -48,7 +47,7 @@ impl StoreLock {
     pub fn try_take(dir: &Path) -> Result<Option<StoreLock>> {
         let file = File::open(dir).during(Action::Open, dir)?;
         match file.try_lock() {
-            Ok(()) => Ok(Some(StoreLock { cookies: Vec::new(), new_dirs: Vec::new(), dir: file })),
+            Ok(()) => Ok(Some(StoreLock { cookies: BTreeMap::new(), dir: file })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(Error::io(Action::Lock, dir, error)),
         }
@@ -61,7 +60,7 @@ impl StoreLock {
     /// Locks a directory of segments, on every host.
     pub(super) fn take_for_segments(dir: &Path, writing: bool) -> Result<StoreLock> {
         let mut lock = StoreLock::take(dir)?;
-        lock.cookies.extend(lock_cookie(dir, SEGMENTS_BYTE, writing)?);
+        lock.cookies.extend(lock_cookie(dir, SEGMENTS_BYTE, writing)?.map(|cookie| (dir.into(), cookie)));
         Ok(lock)
     }
 
@@ -69,22 +68,24 @@ impl StoreLock {
     pub fn extend_to_other_hosts(&mut self, layout: &Layout, writing: bool) -> Result<()> {
         for (_, dir) in layout.dirs().filter(|(role, _)| *role != Role::Index) {
             // Asking for both bytes finds a worker that is alone on its host before anything is changed.
-            match lock_cookie(&dir, STORE_BYTE.start..SEGMENTS_BYTE.end, writing)? {
-                Some(cookie) => {
-                    set_lock(&cookie, libc::F_UNLCK, &SEGMENTS_BYTE).during(Action::Lock, &dir)?;
-                    self.cookies.push(cookie);
-                }
-                None if writing => self.new_dirs.push(dir),
-                None => {}
+            if let Some(cookie) = lock_cookie(&dir, STORE_BYTE.start..SEGMENTS_BYTE.end, writing)? {
+                set_lock(&cookie, libc::F_UNLCK, &SEGMENTS_BYTE).during(Action::Lock, &dir)?;
+                self.cookies.insert(dir, cookie);
             }
         }
         Ok(())
     }
 
-    /// Does the same for the directories that have been made since. Their worker has locked them already.
-    pub fn extend_to_new_dirs(&mut self) -> Result<()> {
-        for dir in std::mem::take(&mut self.new_dirs) {
-            self.cookies.extend(lock_cookie(&dir, STORE_BYTE, true)?);
+    /// Has it cover just `dirs`, which a worker has locked already for writing. Letting go of a directory that has
+    /// been removed is what allows its disk to be unmounted.
+    pub fn cover(&mut self, dirs: Vec<PathBuf>) -> Result<()> {
+        self.cookies.retain(|dir, _| dirs.contains(dir));
+        for dir in dirs {
+            if !self.cookies.contains_key(&dir)
+                && let Some(cookie) = lock_cookie(&dir, STORE_BYTE, true)?
+            {
+                self.cookies.insert(dir, cookie);
+            }
         }
         Ok(())
     }

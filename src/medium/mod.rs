@@ -5,6 +5,8 @@ mod cookie;
 mod in_place;
 mod layout;
 mod local;
+mod local_dir;
+mod local_segment;
 mod lock;
 mod opening;
 mod pool;
@@ -19,6 +21,7 @@ mod unmounted;
 pub mod volume;
 
 use std::io::IoSlice;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,7 +47,7 @@ use crate::text::MIB;
 /// The bytes at the start of a journal segment that are not records.
 pub const JOURNAL_HEADER_SIZE: usize = 64;
 
-/// A ledger directory, by its position in the store's list, which only grows.
+/// A ledger directory, by its position in the store's list. One that is removed keeps its place there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct DirId(pub u16);
 
@@ -89,6 +92,10 @@ impl SegmentId {
         format!("{:010}.{}", self.number, self.kind.extension())
     }
 
+    pub fn is_in_ledger_dir(self, dir: DirId) -> bool {
+        self.kind != Kind::Journal && self.dir == dir
+    }
+
     fn parse(name: &str, dir: DirId) -> Option<SegmentId> {
         let (number, extension) = name.split_once('.')?;
         let kind = Kind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
@@ -116,6 +123,12 @@ impl Role {
         }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "a volume has its ledgers on the cluster, and no disks of its own; add or decommission bookies instead"
+)]
+struct HasNoDisks;
 
 pub trait Medium: Send + Sync {
     /// It tells this store from all others, its own backups included. It is the volume's id, or the journal directory's.
@@ -149,7 +162,7 @@ pub trait Medium: Send + Sync {
 
     /// The same for every segment of a kind, as a pattern.
     fn location_of_any(&self, kind: Kind) -> Location {
-        match self.location(kind.id(0)) {
+        match self.location(SegmentId { dir: self.readings()[0].id, ..kind.id(0) }) {
             Location::Path(first) => Location::from(&first.with_file_name(format!("*.{}", kind.extension()))),
             named => named,
         }
@@ -164,6 +177,21 @@ pub trait Medium: Send + Sync {
 
     /// Has a segment's bytes outlive its deletion, and says where.
     fn set_aside(&self, id: SegmentId) -> Result<String>;
+
+    /// Makes `path` a ledger directory, durably, unless it is one. After an error the next open may have it or not.
+    fn add_dir(&self, _path: &Path) -> Result<()> {
+        Err(Error::unusable(HasNoDisks))
+    }
+
+    /// Drops a ledger directory that has no segments, durably. After an error the next open may have it or not.
+    fn remove_dir(&self, _id: DirId) -> Result<()> {
+        Err(Error::unusable(HasNoDisks))
+    }
+
+    /// Whether `path` was a ledger directory. If so, this deletes what a removal that was cut short has left of it.
+    fn tidy_removed_dir(&self, _path: &Path) -> Result<bool> {
+        Err(Error::unusable(HasNoDisks))
+    }
 
     /// Called once a new store's first journal and catalog are durable.
     fn finish_formatting(&self) -> Result<()> {
@@ -217,8 +245,8 @@ pub trait Medium: Send + Sync {
 
     /// The ledger directory that has most bytes available, and how many.
     fn roomiest_dir(&self) -> (DirId, u64) {
-        let dirs = (0..).map(DirId).zip(self.readings()).filter(|(_, reading)| reading.role == Role::Ledger);
-        dirs.map(|(dir, reading)| (dir, reading.available))
+        let dirs = self.readings().into_iter().filter(|reading| reading.role == Role::Ledger);
+        dirs.map(|reading| (reading.id, reading.available))
             .max_by_key(|(_, available)| *available)
             .unwrap_or_default()
     }

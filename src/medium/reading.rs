@@ -7,7 +7,7 @@ use std::{fmt, io};
 use nix::sys::statvfs::Statvfs;
 use serde::{Deserialize, Serialize};
 
-use super::Role;
+use super::{DirId, Role};
 use crate::error::Error;
 use crate::text;
 
@@ -15,6 +15,8 @@ use crate::text;
 #[derive(Clone, Debug)]
 pub struct Reading {
     pub role: Role,
+    /// Always 0 for the index and the journal, which have one directory each.
+    pub id: DirId,
     pub path: PathBuf,
     /// Equal for directories that share their free space, whatever their device numbers.
     pub device: u64,
@@ -65,6 +67,7 @@ impl Reading {
     pub fn new(role: Role, path: PathBuf) -> Reading {
         Reading {
             role,
+            id: DirId(0),
             path,
             device: 0,
             used: 0,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::IoSlice;
 use std::panic::Location as Caller;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::errno::Errno;
@@ -13,7 +14,8 @@ use crate::error::{Action, Error, Location, Result};
 use crate::format::Features;
 
 const SECTOR: usize = 512;
-pub const LEDGER_DIRS: u16 = 2;
+pub const FIRST_DIRS: [DirId; 2] = [DirId(0), DirId(1)];
+const JOURNAL_DEVICE: u16 = u16::MAX;
 /// A size that no run fills.
 pub const LARGE_DISK: u64 = 1 << 30;
 
@@ -40,6 +42,9 @@ pub struct Disk {
     durable_names: BTreeMap<SegmentId, usize>,
     unsynced_names: Vec<NameChange>,
     features: Features,
+    /// The ledger directories that the cookie lists, and those that this process uses.
+    listed_dirs: BTreeSet<DirId>,
+    open_dirs: BTreeSet<DirId>,
     /// The bytes that each ledger directory can hold.
     pub size: u64,
     /// Set whenever a write does not fit in that.
@@ -161,7 +166,29 @@ impl Disk {
     }
 
     fn file(&self, id: SegmentId) -> Result<usize> {
-        self.names.get(&id).copied().ok_or_else(|| Error::io(Action::Open, &id.name(), Errno::ENOENT))
+        let file = self.names.get(&id).filter(|_| self.reaches(id));
+        file.copied().ok_or_else(|| Error::io(Action::Open, &id.name(), Errno::ENOENT))
+    }
+
+    fn reaches(&self, id: SegmentId) -> bool {
+        directory(id).is_none_or(|dir| self.open_dirs.contains(&dir))
+    }
+
+    /// As with a rename, an attempt that fails or is cut short by death may have taken effect, unless it found no room.
+    fn change_dirs(&mut self, change: impl Fn(&mut BTreeSet<DirId>) -> bool) -> Result<()> {
+        let was_dead = self.dead;
+        let outcome = self.step(Action::Write, Location::Named("the cookie"), true);
+        match &outcome {
+            Ok(()) => {
+                change(&mut self.listed_dirs);
+                self.open_dirs = self.listed_dirs.clone();
+            }
+            Err(error) if !was_dead && !error.is_no_space() && self.rng.bool() => {
+                drop(change(&mut self.listed_dirs))
+            }
+            Err(_) => {}
+        }
+        outcome
     }
 
     fn skips(&mut self, caller: &'static Caller<'static>) -> bool {
@@ -174,6 +201,7 @@ impl Disk {
         self.dead = false;
         self.struck = false;
         self.next_fault = None;
+        self.open_dirs = self.listed_dirs.clone();
     }
 
     pub fn cut_power(&mut self) {
@@ -205,6 +233,8 @@ impl Sim {
             durable_names: BTreeMap::new(),
             unsynced_names: Vec::new(),
             features: Features::default(),
+            listed_dirs: FIRST_DIRS.into(),
+            open_dirs: FIRST_DIRS.into(),
             size: LARGE_DISK,
             ran_out: false,
             next_fault: None,
@@ -220,6 +250,10 @@ impl Sim {
         self.0.lock()
     }
 
+    pub fn path_of(dir: DirId) -> PathBuf {
+        format!("/disk-{}", dir.0).into()
+    }
+
     fn segment(&self, id: SegmentId, file: usize) -> Result<Arc<dyn Segment>> {
         Ok(Arc::new(SimSegment { sim: self.clone(), file, dir: directory(id), location: self.location(id) }))
     }
@@ -233,12 +267,13 @@ impl Medium for Sim {
     fn list(&self) -> Result<Vec<SegmentId>> {
         let mut disk = self.disk();
         disk.step(Action::List, "segments", false)?;
-        Ok(disk.names.keys().copied().collect())
+        Ok(disk.names.keys().copied().filter(|id| disk.reaches(*id)).collect())
     }
 
     fn create(&self, id: SegmentId) -> Result<Arc<dyn Segment>> {
         let mut disk = self.disk();
         disk.step(Action::Create, &id.name(), true)?;
+        assert!(disk.reaches(id), "{id:?} is in no directory of the store");
         let file = disk.files.len();
         disk.files.push(File::default());
         disk.rename(NameChange { old: None, new: Some(id), file });
@@ -291,11 +326,26 @@ impl Medium for Sim {
             device: device.into(),
             used,
             available: size.saturating_sub(used),
-            ..Reading::new(role, format!("/{}-{device}", role.word()).into())
+            ..Reading::new(role, Sim::path_of(DirId(device)))
         };
-        let ledgers =
-            (0..LEDGER_DIRS).map(|dir| reading(Role::Ledger, dir, disk.used(Some(DirId(dir))), disk.size));
-        ledgers.chain([reading(Role::Journal, LEDGER_DIRS, disk.used(None), LARGE_DISK)]).collect()
+        let ledgers = disk
+            .open_dirs
+            .iter()
+            .map(|id| Reading { id: *id, ..reading(Role::Ledger, id.0, disk.used(Some(*id)), disk.size) });
+        ledgers.chain([reading(Role::Journal, JOURNAL_DEVICE, disk.used(None), LARGE_DISK)]).collect()
+    }
+
+    fn add_dir(&self, path: &Path) -> Result<()> {
+        let id = (0..).map(DirId).find(|id| Sim::path_of(*id) == path).unwrap();
+        self.disk().change_dirs(|dirs| dirs.insert(id))
+    }
+
+    fn remove_dir(&self, id: DirId) -> Result<()> {
+        self.disk().change_dirs(|dirs| dirs.remove(&id))
+    }
+
+    fn tidy_removed_dir(&self, _: &Path) -> Result<bool> {
+        Ok(true)
     }
 
     fn set_aside(&self, _: SegmentId) -> Result<String> {

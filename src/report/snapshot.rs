@@ -9,6 +9,7 @@ use crate::bookie::{Bookie, GcStatus};
 use crate::format::Features;
 use crate::medium::{BookieState, ClusterReport, Role};
 use crate::space::{Condition, Dir, Limit, Mode, Share, Space};
+use crate::text;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -161,6 +162,16 @@ fn warnings(
 ) -> Vec<String> {
     let troubled = space.dirs().iter().filter(|dir| dir.condition != Condition::Ok);
     let mut warnings: Vec<_> = troubled.map(|dir| dir.summary(&space.settings)).collect();
+    if let Some(id) = space.flags.leaving
+        && let Some(dir) =
+            space.dirs().iter().find(|dir| (dir.reading.role, dir.reading.id) == (Role::Ledger, id))
+    {
+        warnings.push(format!(
+            "{} is being removed, and has {} left",
+            dir.reading.title(),
+            text::size(dir.logs)
+        ));
+    }
     if bookie.context.stats.damage.get() > 0 {
         warnings.push("damaged data has been found; .bookie/events says where".into());
     }

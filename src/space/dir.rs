@@ -103,6 +103,11 @@ impl Dir {
         Dir { reading, logs: 0, catalog: 0, in_place: 0, condition: Condition::Ok, turned_away: None }
     }
 
+    /// The same directory, as a later reading shows it.
+    pub(super) fn with(self, reading: Reading) -> Dir {
+        Dir { reading, ..self }
+    }
+
     /// What counts against `capacity`.
     fn held(&self) -> u64 {
         self.logs + self.catalog + self.in_place
@@ -130,6 +135,15 @@ impl Dir {
     /// The bytes that can be added without passing `full-threshold`.
     pub fn room(&self, settings: &Settings) -> u64 {
         self.shares(settings).map(|share| share.room(settings.full_threshold)).min().unwrap_or(UNLIMITED)
+    }
+
+    /// As [`Dir::room`], once another directory has freed so many bytes of the device.
+    pub(super) fn room_after_freeing(&self, bytes: u64, settings: &Settings) -> u64 {
+        let mut later = self.clone();
+        let freed = bytes.min(self.reading.used);
+        later.reading.used -= freed;
+        later.reading.available += freed;
+        later.room(settings)
     }
 
     /// As [`Dir::room`], without the part that `fair-share` rations. That is a share of all that the store can have here.

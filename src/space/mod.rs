@@ -7,6 +7,7 @@ mod cache_room;
 mod catalog_room;
 mod dir;
 mod reason;
+mod removal;
 mod reserve;
 mod state;
 #[cfg(test)]
@@ -34,6 +35,8 @@ pub struct Flags {
     pub failure: Option<Failure>,
     /// Why checkpoints find no room.
     pub stalled: Option<Error>,
+    /// The ledger directory that is being emptied. It takes nothing new, and its room does not count.
+    pub leaving: Option<DirId>,
 }
 
 #[derive(Clone)]
@@ -87,8 +90,10 @@ impl Space {
         &self.dirs
     }
 
-    pub fn ledger_dirs(&self) -> impl Iterator<Item = &Dir> {
-        self.dirs.iter().filter(|dir| dir.reading.role == Role::Ledger)
+    /// All but one that is leaving, in the order of their ids.
+    pub fn ledger_dirs(&self) -> impl Iterator<Item = &Dir> + Clone {
+        let stays = |dir: &&Dir| Some(dir.reading.id) != self.flags.leaving;
+        self.dirs.iter().filter(|dir| dir.reading.role == Role::Ledger).filter(stays)
     }
 
     /// Why nobody should wait for a sync or a checkpoint, as a refusal.
@@ -121,18 +126,20 @@ impl Space {
 
     /// Takes new readings. `logs` gives the bytes of entry logs in a ledger directory.
     pub fn observe(&mut self, readings: Vec<Reading>, logs: impl Fn(DirId) -> u64) {
-        for (position, reading) in readings.into_iter().enumerate() {
-            let id = DirId(position as u16);
-            match self.dirs.get_mut(position) {
-                Some(dir) => dir.reading = reading,
-                None => self.dirs.push(Dir::new(reading)),
-            }
-            let dir = &mut self.dirs[position];
-            if dir.reading.role == Role::Ledger {
+        let mut known = std::mem::take(&mut self.dirs);
+        for reading in readings {
+            let (role, id) = (reading.role, reading.id);
+            let mut dir = match known.iter().position(|dir| (dir.reading.role, dir.reading.id) == (role, id))
+            {
+                Some(position) => known.swap_remove(position).with(reading),
+                None => Dir::new(reading),
+            };
+            if role == Role::Ledger {
                 dir.logs = logs(id);
                 dir.catalog = if self.catalog.dir == id { self.catalog.total() } else { 0 };
-                dir.in_place = if position == 0 { self.in_place } else { 0 };
+                dir.in_place = if self.dirs.is_empty() { self.in_place } else { 0 };
             }
+            self.dirs.push(dir);
         }
     }
 
@@ -152,7 +159,7 @@ impl Space {
 
     /// The bytes that in-place files can add. They have STORE's `device`, and the first ledger directory's capacity.
     pub fn room_in_place(&self, device: Reading) -> u64 {
-        let mut first = self.dir(DirId(0)).clone();
+        let mut first = self.dirs[0].clone();
         first.reading = device;
         first.room(&self.settings)
     }
@@ -188,8 +195,9 @@ impl Space {
 
     /// Accounts for bytes that a checkpoint is writing, until the next readings show them.
     pub fn consume(&mut self, id: DirId, bytes: u64) {
-        let device = self.dirs[usize::from(id.0)].reading.device;
-        self.dirs[usize::from(id.0)].logs += bytes;
+        let position = self.position_of(id).expect("it has just been chosen");
+        let device = self.dirs[position].reading.device;
+        self.dirs[position].logs += bytes;
         for dir in self.dirs.iter_mut().filter(|dir| dir.reading.device == device) {
             let taken = bytes.min(dir.reading.available);
             dir.reading.used += taken;
@@ -200,18 +208,23 @@ impl Space {
     /// Where a new entry log should go if `bytes` are to fit: the directories take turns after
     /// `last`. If none has room, the entries were accepted all the same, and go where most is free.
     pub fn choose(&self, last: DirId, bytes: u64) -> DirId {
-        let count = self.ledger_dirs().count() as u16;
-        let turns = || (1..=count).map(|step| DirId((last.0 + step) % count));
-        let emptiest = || turns().max_by_key(|id| self.dir(*id).available()).unwrap_or_default();
-        turns().find(|id| self.has_room(*id, bytes)).unwrap_or_else(emptiest)
+        let ids = self.ledger_dirs().map(|dir| dir.reading.id);
+        let turns = ids.clone().filter(|id| *id > last).chain(ids.filter(|id| *id <= last));
+        let emptiest = || turns.clone().max_by_key(|id| self.dir(*id).available()).unwrap_or_default();
+        turns.clone().find(|id| self.has_room(*id, bytes)).unwrap_or_else(emptiest)
     }
 
     pub fn has_room(&self, id: DirId, bytes: u64) -> bool {
-        self.dir(id).takes_appends() && self.dir(id).room(&self.settings) >= bytes
+        let dir = self.ledger_dirs().find(|dir| dir.reading.id == id);
+        dir.is_some_and(|dir| dir.takes_appends() && dir.room(&self.settings) >= bytes)
     }
 
     pub fn dir(&self, id: DirId) -> &Dir {
-        &self.dirs[usize::from(id.0)]
+        &self.dirs[self.position_of(id).expect("no segment is in a directory that the store lacks")]
+    }
+
+    fn position_of(&self, id: DirId) -> Option<usize> {
+        self.dirs.iter().position(|dir| (dir.reading.role, dir.reading.id) == (Role::Ledger, id))
     }
 
     /// Whether compaction should not wait for its schedule.
@@ -279,7 +292,10 @@ impl Space {
             return Some(Cause::Failure(failure.clone()));
         }
         for Dir { reading, .. } in &self.dirs {
-            if let Some(fault) = &reading.fault {
+            // The index is a cache, and can do without its directory.
+            if let Some(fault) = &reading.fault
+                && reading.role != Role::Index
+            {
                 return Some(Cause::DirFault(Arc::new(reading.clone()), fault.clone()));
             }
         }
@@ -294,13 +310,9 @@ impl Space {
         let is_full = |dir: &&Dir| dir.condition == Condition::Full;
         let ledgers_full =
             self.settings.full_on == FullOn::Any || self.ledger_dirs().all(|dir| is_full(&dir));
-        let ledger = if ledgers_full {
-            self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available())
-        } else {
-            None
-        };
-        let index = self.dirs.iter().filter(is_full).find(|dir| dir.reading.role == Role::Index);
-        if let Some(dir) = ledger.into_iter().chain(index).min_by_key(|dir| dir.available()) {
+        if ledgers_full
+            && let Some(dir) = self.ledger_dirs().filter(is_full).max_by_key(|dir| dir.available())
+        {
             return Some((dir.shortage(&self.settings), dir));
         }
         let stalled = Shortage::CheckpointFailed(self.flags.stalled.clone()?);

@@ -104,6 +104,13 @@ impl Reserve {
         Ok(true)
     }
 
+    /// Deletes a spare in `dir`. Returns false if it has none.
+    pub fn release(&mut self, medium: &dyn Medium, dir: DirId) -> Result<bool> {
+        let Some(position) = self.spares.iter().rposition(|spare| spare.dir == dir) else { return Ok(false) };
+        medium.delete(self.spares.remove(position))?;
+        Ok(true)
+    }
+
     /// Brings each directory's spares to their number, as far as there is room below the threshold.
     pub fn refill(&mut self, medium: &dyn Medium, space: &mut Space) -> Result<()> {
         let size = self.sizes.spare_log();
@@ -116,10 +123,9 @@ impl Reserve {
             }
             self.may_be_small = false;
         }
-        for dir in (0..space.ledger_dirs().count() as u16).map(DirId) {
+        for dir in space.ledger_dirs().map(|dir| dir.reading.id).collect::<Vec<_>>() {
             while self.count(dir) > self.sizes.spare_logs {
-                let surplus = self.spares.iter().rposition(|spare| spare.dir == dir).unwrap_or_default();
-                medium.delete(self.spares.remove(surplus))?;
+                self.release(medium, dir)?;
             }
             while self.count(dir) < self.sizes.spare_logs && has_room(space, dir) {
                 let id = self.unused_id(dir);

@@ -11,6 +11,7 @@ fn space(options: &str) -> Space {
 /// Shows the space two ledger directories and an index directory, each on a device of 1000 MiB.
 fn show(space: &mut Space, used: [u64; 3]) -> &'static str {
     let reading = |device: usize| Reading {
+        id: DirId(device as u16 % 2),
         device: device as u64,
         used: used[device] * MIB,
         available: (1000 - used[device]) * MIB,
@@ -27,7 +28,7 @@ fn the_state_follows_from_the_readings() {
         ("", [940, 940, 0], "writable"),
         ("", [960, 500, 0], "writable"),
         ("", [960, 960, 0], "full"),
-        ("", [0, 0, 960], "full"),
+        ("", [0, 0, 1000], "writable"),
         ("", [995, 960, 0], "full"),
         ("", [995, 995, 0], "read-only"),
         ("full-on=any", [960, 0, 0], "full"),

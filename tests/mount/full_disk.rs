@@ -172,21 +172,30 @@ fn a_ledger_goes_on_in_the_directory_that_has_room() {
 }
 
 #[test]
-fn a_full_index_device_refuses_appends_and_a_full_journal_device_does_not() {
+fn neither_a_full_index_device_nor_a_full_journal_device_refuses_appends() {
     let s = scratch!("root");
     s.disk("index", "tmpfs", 64);
     s.disk("journal", "tmpfs", 64);
     s.mount("index-dir=$D/index/i,journal-dir=$D/journal/j,check-interval=10ms");
     s.take_last_byte("journal");
-    s.sh("head -c 50M /dev/urandom | tee data >> m/log");
+    let append =
+        "head -c 20M /dev/urandom | tee -a data >> m/log; for n in {1..2000}; do echo $n >> m/$n; done
+                  echo checkpoint > m/.bookie/control; cmp data m/log";
+    s.sh(append);
     s.fill_to("index", 0.97);
-    s.await_state("full");
-    assert!(s.report("status").contains("the index directory"));
-    s.exhaust("index");
+    wait_for("a warning", || s.report("status").contains("index/i is full"));
+    let size_of_sled = || s.sh("du -sb index/i/sled");
+    let before = size_of_sled();
+    s.sh(append);
+    assert_eq!(size_of_sled(), before);
+    s.take_last_byte("index");
+    s.sh(append);
     s.unmount();
     s.mount("check-interval=10ms");
-    s.sh("cmp data m/log; rm index/filler");
-    s.await_state("writable");
+    s.sh(append);
+    s.sh("mv index/i index/away");
+    wait_for("a warning", || s.report("status").contains("index/i has failed"));
+    s.sh(append);
     assert_eq!(s.status()["worker_deaths"], 0);
 }
 
@@ -194,7 +203,7 @@ fn a_full_index_device_refuses_appends_and_a_full_journal_device_does_not() {
 fn a_directory_that_vanishes_freezes_the_store_until_it_is_back() {
     let s = scratch!();
     s.mount("check-interval=10ms");
-    for dir in ["ledgers", "index", "journal"] {
+    for dir in ["ledgers", "journal"] {
         s.sh(&format!("echo {dir} >> m/log; mv store/{dir} away"));
         s.await_state("read-only");
         assert!(s.report("status").contains(&format!("store/{dir} has failed")));

@@ -16,6 +16,7 @@ mod cluster;
 mod commands;
 mod compatibility;
 mod damage;
+mod disks;
 mod exporting;
 mod fair_shares;
 mod filters;

@@ -26,9 +26,12 @@ impl Checkpointer {
     fn grow_catalog(&self, file: &mut CatalogFile) -> Result<bool> {
         let medium = &*self.context.medium;
         let wanted = self.committer.wanted_catalog_size();
-        if file.allocation().smaller() >= wanted {
+        let must_move = self.monitor.space().flags.leaving == Some(file.allocation().dir);
+        if file.allocation().smaller() >= wanted && !must_move {
             return Ok(true);
         }
+        // Rows have been accepted into all that it has now.
+        let wanted = wanted.max(file.allocation().smaller());
         self.monitor.set_catalog_allocation(file.allocation());
         let space = self.monitor.space();
         let lacking = |file: &CatalogFile| 2 * wanted.saturating_sub(file.allocation().smaller());
@@ -36,7 +39,7 @@ impl Checkpointer {
 
         let own_dir = file.allocation().dir;
         let other_dir = space.choose(own_dir, 2 * wanted);
-        if room_in(own_dir) < lacking(file)
+        if (must_move || room_in(own_dir) < lacking(file))
             && space.has_room(other_dir, 2 * wanted)
             && self.committer.claim(2 * wanted, room_in(other_dir)) == 2 * wanted
         {

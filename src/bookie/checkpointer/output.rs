@@ -130,7 +130,7 @@ impl<'a> Output<'a> {
         let id = entry_log::segment_id(log, dir);
         let file = self.context.medium.open(id).ok()?;
         let size = file.size().ok()?;
-        if size < committed || !self.fits(dir, committed, len) {
+        if size < committed || self.space.flags.leaving == Some(dir) || !self.fits(dir, committed, len) {
             return None;
         }
         self.extended = Some((file.clone(), size));

@@ -7,6 +7,7 @@
 //! - A log with a block that cannot be read is kept for as long as any ledger in it is.
 //! - It needs no checkpoint, so it works when those find no room.
 
+mod evacuation;
 mod merge;
 mod outcome;
 mod plan;

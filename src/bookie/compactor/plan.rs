@@ -51,9 +51,9 @@ impl LedgerShare {
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
     pub log: LogId,
-    dir: DirId,
+    pub dir: DirId,
     pub len: u64,
-    live: u64,
+    pub live: u64,
     /// What the live blocks are expected to take after merging.
     expected: u64,
 }
@@ -82,7 +82,7 @@ impl Candidate {
 pub fn plan(candidates: Vec<Candidate>, threshold: f64, log_size: u64, sector: u64) -> Vec<Vec<Candidate>> {
     let pays = |log: &Candidate| (log.expected as f64) < log.len as f64 * threshold && log.gain() > sector;
     let has_room_for = |step: &[Candidate], log: &Candidate| {
-        step[0].dir == log.dir && step.iter().map(|log| log.live).sum::<u64>() + log.live <= log_size
+        step[0].dir == log.dir && live_bytes(step) + log.live <= log_size
     };
     let (dead, alive): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|log| log.live == 0);
     let (paying, others): (Vec<_>, Vec<_>) = alive.into_iter().partition(pays);
@@ -105,6 +105,24 @@ pub fn plan(candidates: Vec<Candidate>, threshold: f64, log_size: u64, sector: u
     }
     steps.sort_by_key(|step| Reverse(step.iter().map(Candidate::gain).sum::<u64>()));
     dead.chunks(DEAD_LOGS_PER_STEP).map(<[_]>::to_vec).chain(steps).collect()
+}
+
+/// Groups all of the logs into steps, in their order.
+pub fn plan_all(candidates: Vec<Candidate>, log_size: u64) -> Vec<Vec<Candidate>> {
+    let mut steps: Vec<Vec<Candidate>> = Vec::new();
+    for log in candidates {
+        match steps.last_mut() {
+            Some(step) if step.len() < DEAD_LOGS_PER_STEP && live_bytes(step) + log.live <= log_size => {
+                step.push(log);
+            }
+            _ => steps.push(vec![log]),
+        }
+    }
+    steps
+}
+
+pub fn live_bytes(logs: &[Candidate]) -> u64 {
+    logs.iter().map(|log| log.live).sum()
 }
 
 #[cfg(test)]

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use nix::errno::Errno;
+
 use super::{Compactor, merge};
 use crate::bookie::throttle::Throttle;
 use crate::catalog::{Change, Log};
 use crate::entry_log::{self, Block, Codec, LogReader, Row, Writer, format};
-use crate::error::{Error, Result};
+use crate::error::{Action, Error, Location, Result};
 use crate::ids::{LedgerId, LogId};
 use crate::medium::{Segment, SegmentId};
 use crate::space::{Dir, Spender};
@@ -136,11 +138,16 @@ impl Compactor {
         let mut logs = self.logs.lock();
         let space = self.monitor.space();
         let next_in_turn = space.choose(largest_victim.dir, bytes);
-        let id = logs.new_name(if space.has_room(next_in_turn, bytes) {
-            next_in_turn
-        } else {
-            largest_victim.dir
-        });
+        let dir = if space.has_room(next_in_turn, bytes) { next_in_turn } else { largest_victim.dir };
+        if space.flags.leaving == Some(dir) {
+            return Err(Error::io(
+                Action::Write,
+                Location::Named("the other ledger directories"),
+                Errno::ENOSPC,
+            )
+            .into());
+        }
+        let id = logs.new_name(dir);
         let created = logs.create(id, &space, Spender::Compaction { returns: largest_victim.len });
         drop(logs);
 

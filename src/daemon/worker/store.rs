@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::filter::FilterDir;
 use crate::fs::Table;
 use crate::ids::Time;
-use crate::medium::{self, Intent, Layout, Medium};
+use crate::medium::{self, Intent, Layout, Medium, Role};
 use crate::space::Failure;
 use crate::{process, text};
 
@@ -82,6 +82,22 @@ fn open_after(failure: Option<Failure>, plan: &Plan, uplink: &Uplink, table: &Ta
         let table = table.clone();
         move |failure: &Failure| tell_later_workers(failure, &uplink, &table)
     };
+    let on_dirs_changed = {
+        let uplink = uplink.clone();
+        let medium = medium.clone();
+        move || tell_of_dirs(&*medium, &uplink)
+    };
+    if intent.writes() {
+        on_dirs_changed();
+    }
+    for dir in layout.removed_among(&settings) {
+        let dir = text::path(&dir);
+        let warning = format!(
+            "ledger-dirs names {dir}, which has been removed; take it out, or use it again with `bookiefs disk add`"
+        );
+        log::warn!("{warning}");
+        uplink.send(News::Warning(warning));
+    }
     let table = table.clone();
     let supervisor = plan.supervision.supervisor_pid;
     let options = Options {
@@ -91,6 +107,7 @@ fn open_after(failure: Option<Failure>, plan: &Plan, uplink: &Uplink, table: &Ta
         warm: plan.takes_over(),
         failure,
         on_failure: Some(Box::new(on_failure)),
+        on_dirs_changed: Some(Box::new(on_dirs_changed)),
         on_replayed: Some(Box::new(move |end| table.void_receipts_from(end))),
         upgrade_gate: Some(Box::new(move || supervisor.map_or(Ok(()), await_acceptance))),
     };
@@ -111,6 +128,12 @@ fn create(medium: &dyn Medium, settings: &Settings) -> Result<()> {
         }
     }
     outcome.context("cannot create the store")
+}
+
+fn tell_of_dirs(medium: &dyn Medium, uplink: &Uplink) {
+    let with_segments =
+        medium.readings().into_iter().filter(|dir| dir.role != Role::Index && !dir.is_cluster);
+    uplink.send(News::Dirs(with_segments.map(|dir| dir.path).collect()));
 }
 
 fn tell_later_workers(failure: &Failure, uplink: &Uplink, table: &Table) {

@@ -11,7 +11,7 @@ use crate::catalog::Body;
 use crate::fs::stream::protocol::{CursorAction, NameCursorAction, PathQuestion, PathRequest, Request};
 use crate::fs::{Call, Caller, Error, Fs, HandleId, NewNode, Precondition, Result, Write};
 use crate::ids::{EntryId, Ino, Time};
-use crate::medium::sim::{LARGE_DISK, LEDGER_DIRS};
+use crate::medium::sim::{FIRST_DIRS, LARGE_DISK};
 use crate::medium::{Kind, Medium, Role};
 use crate::space::{Refusal, Shortage};
 use crate::text::KIB;
@@ -266,7 +266,7 @@ impl World {
             return Err(format!("an emptied store takes over {new_store} bytes: {}", self.listing()));
         }
         // The other program may have left less than any store needs.
-        let size = self.sim.disk().size.max((new_store + history) / u64::from(LEDGER_DIRS) + 60 * KIB);
+        let size = self.sim.disk().size.max((new_store + history) / FIRST_DIRS.len() as u64 + 60 * KIB);
         self.sim.disk().size = size;
         self.fs.bookie.monitor.measure();
         Ok(())

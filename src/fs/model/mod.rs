@@ -4,6 +4,7 @@
 
 mod backups;
 mod crashes;
+mod disks;
 mod emptying;
 mod files;
 mod filters;

@@ -326,7 +326,7 @@ impl World {
         Ok(())
     }
 
-    fn compare(&mut self) -> Verdict {
+    pub fn compare(&mut self) -> Verdict {
         self.sim.disk().next_fault = None;
         let found = View::of_filesystem(&self.fs, &mut self.rng)?;
         let expected = View::of_oracle(&self.oracle);

@@ -48,7 +48,8 @@ impl Fs {
                 })
             }
             PathQuestion::Attest { asked } => self.ask_for_receipt(call, *asked),
-            PathQuestion::Scrub { asked } => self.ask_for_scrub(call, *asked),
+            PathQuestion::Job { order, asked } => self.ask_for_job(call, order.clone(), *asked),
+            PathQuestion::AddDisk(dir) => self.add_disk(call, dir),
             PathQuestion::BackedUp(time) => self.note_backup(call, *time),
             PathQuestion::Plan(plan) => {
                 self.if_readable(call, opened, plan.ledger, |row| Ok(self.plan(plan, row)))

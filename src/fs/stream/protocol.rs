@@ -2,11 +2,12 @@
 //! Variants are only ever added at the end.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bookie::ScrubState;
+use crate::bookie::{JobState, ScrubOutcome};
 use crate::catalog::{Cursor, LedgerState, NameCursor};
 use crate::filter::terms::Sieve;
 use crate::fs::RefusedWrites;
@@ -127,12 +128,27 @@ pub enum PathQuestion {
     Attest {
         asked: Option<Duration>,
     },
-    /// Asks for a scrub of the whole store. `asked` is as above.
-    Scrub {
+    /// Asks for a job on the whole store, or how far it is. `asked` is as above.
+    Job {
+        order: JobOrder,
         asked: Option<Duration>,
     },
     /// Says that there is a backup as of this time.
     BackedUp(Time),
+    AddDisk(PathBuf),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobOrder {
+    Scrub,
+    RemoveDisk(PathBuf),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum JobOutcome {
+    Failed(String),
+    Scrubbed(ScrubOutcome),
+    Removed { moved_bytes: u64 },
 }
 
 /// Where a listing goes on.
@@ -304,9 +320,9 @@ pub enum Response {
         line: String,
         uncovered: Uncovered,
     },
-    Scrub {
+    Job {
         asked: Duration,
-        state: ScrubState,
+        state: JobState<JobOutcome>,
     },
     Done,
 }

@@ -26,6 +26,10 @@ impl Layout {
                 outcome => outcome?,
             }
         }
+        if self.stored.as_ref() == Some(&self.manifest) {
+            // The process that listed a directory or a feature may have died between its rename and its sync.
+            return Cookie::sync(&self.store);
+        }
         self.write_manifest()
     }
 

@@ -43,7 +43,9 @@ pub(super) enum Problem {
         "holds the backup of another store, or of the one that this was restored from; give each store a directory of its own"
     )]
     OtherBackup,
-    #[error("is one more than the {MAX_LEDGER_DIRS} ledger directories allowed")]
+    #[error(
+        "is one more than the {MAX_LEDGER_DIRS} ledger directories allowed, counting removed ones; name one of those"
+    )]
     TooMany,
     #[error("overlaps another of the store's directories; give each its own")]
     Overlaps,

@@ -44,7 +44,7 @@ impl Layout {
         if layout.stored.is_none() {
             layout.check_new_store()?;
         }
-        for member in &layout.manifest.dirs {
+        for member in layout.manifest.dirs.iter().filter(|member| !member.removed) {
             layout.check_no_overlap(member)?;
             if layout.needs_cookie(member)? {
                 layout.unclaimed.push(member.id);
@@ -64,7 +64,7 @@ impl Layout {
         }
     }
 
-    fn check_no_overlap(&self, member: &Member) -> Result<()> {
+    pub(super) fn check_no_overlap(&self, member: &Member) -> Result<()> {
         let dir = self.path(member);
         let enclosing = self.dirs().filter(|(_, other)| dir.starts_with(other)).count();
         if dir == self.store || enclosing > 1 { Err(Problem::Overlaps.at(&dir)) } else { Ok(()) }

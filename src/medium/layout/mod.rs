@@ -1,7 +1,9 @@
 //! Which directories make up a store: found and checked first, and only then created or changed.
 //!
 //! `inspect` finds them for a mount and `salvage` for a check, and neither writes. `claim` does.
+//! `changes` adds and drops the ledger directories of a store that is mounted.
 
+mod changes;
 mod claim;
 mod error;
 mod inspect;
@@ -16,7 +18,8 @@ use uuid::Uuid;
 
 pub use self::salvage::BadCookie;
 use super::cookie::{self, Cookie, Member};
-use super::{Role, in_place};
+use super::{DirId, Role, in_place};
+use crate::config::Settings;
 use crate::error::{Action, During, Result};
 use crate::format::Features;
 
@@ -84,8 +87,21 @@ impl Layout {
 
     /// The ledger directories come first, in the order of their ids.
     pub fn dirs(&self) -> impl Iterator<Item = (Role, PathBuf)> {
-        let members = Role::ALL.into_iter().flat_map(|role| self.members(role));
-        members.map(|member| (member.role, self.path(member)))
+        self.numbered_dirs().map(|(role, _, path)| (role, path))
+    }
+
+    pub(super) fn numbered_dirs(&self) -> impl Iterator<Item = (Role, DirId, PathBuf)> {
+        let numbered = Role::ALL.into_iter().flat_map(|role| (0..).map(DirId).zip(self.places(role)));
+        numbered
+            .filter(|(_, member)| !member.removed)
+            .map(|(id, member)| (member.role, id, self.path(member)))
+    }
+
+    /// The directories that `settings` name, and that have been removed.
+    pub fn removed_among(&self, settings: &Settings) -> Vec<PathBuf> {
+        let removed =
+            self.places(Role::Ledger).filter(|member| member.removed).map(|member| self.path(member));
+        removed.filter(|path| settings.ledger_dirs.contains(path)).collect()
     }
 
     pub fn index_dir(&self) -> Option<PathBuf> {
@@ -120,6 +136,11 @@ impl Layout {
     }
 
     fn members(&self, role: Role) -> impl Iterator<Item = &Member> {
+        self.places(role).filter(|member| !member.removed)
+    }
+
+    /// The members, and those that have been removed.
+    fn places(&self, role: Role) -> impl Iterator<Item = &Member> {
         self.manifest.dirs.iter().filter(move |member| member.role == role)
     }
 

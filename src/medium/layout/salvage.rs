@@ -76,7 +76,7 @@ impl Layout {
     }
 
     fn salvage_members(&mut self, bad: &mut Vec<BadCookie>) -> Result<()> {
-        for member in &mut self.manifest.dirs {
+        for member in self.manifest.dirs.iter_mut().filter(|member| !member.removed) {
             let dir = self.store.join(&member.path);
             let cookie = if member.is_rebuildable() {
                 Cookie::read(&dir).unwrap_or(None)

@@ -72,7 +72,7 @@ impl Layout {
     /// Takes in a directory that a setting names: a member as known, one that moved, or a new one.
     fn set_dir(&mut self, role: Role, dir: &Path) -> Result<()> {
         let path = self.relative(dir);
-        if self.members(role).any(|member| member.path == path) {
+        if self.places(role).any(|member| member.path == path) {
             return Ok(());
         }
         let id = match Cookie::read(dir)? {
@@ -102,7 +102,11 @@ impl Layout {
         if contents(dir)?.iter().any(is_log) {
             return Err(Problem::HoldsOtherLogs.at(dir));
         }
-        if self.members(Role::Ledger).count() == MAX_LEDGER_DIRS {
+        self.check_has_place_for(dir)
+    }
+
+    pub(super) fn check_has_place_for(&self, dir: &Path) -> Result<()> {
+        if self.places(Role::Ledger).count() == MAX_LEDGER_DIRS {
             return Err(Problem::TooMany.at(dir));
         }
         Ok(())

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::chain::Chain;
 use crate::config::MAX_ENTRY;
 use crate::error::{Action, During, Error, Location, Result};
-use crate::medium::local::write_all_at;
+use crate::medium::local_segment::write_all_at;
 use crate::medium::{JOURNAL_HEADER_SIZE, Local, Medium, Segment};
 
 pub struct SpooledSegment {
