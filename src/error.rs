@@ -203,6 +203,11 @@ impl Error {
         }
     }
 
+    /// For damage: whether the bytes were not to be had, and so might be again, as opposed to had and wrong.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Error::Io { .. } | Error::Damaged { damage: Damage::LostByCluster(_), .. })
+    }
+
     /// Whether the medium could not be reached, which says nothing of what it stores.
     pub fn is_out_of_reach(&self) -> bool {
         matches!(self, Error::Unreachable(_) | Error::Superseded(_))

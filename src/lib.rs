@@ -18,6 +18,7 @@ mod fs;
 
 mod bookie;
 
+mod donor;
 mod space;
 
 mod catalog;

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Source;
-use super::continuity::DIVERGED;
+use super::shortcut::{self, Taken};
+use super::{DIVERGED, Source};
 use crate::catalog::{Catalog, Change, Gap, Ledger};
-use crate::entry_log::{Block, Span, format};
+use crate::entry_log::{Block, EntryEnd, format};
 use crate::fs::stream::bulk::{Fetched, NO_LOG};
-use crate::ids::{EntryId, LedgerId, Time};
+use crate::ids::LedgerId;
 use crate::medium::Medium;
 use crate::offline::{NewLogs, Progress};
 use crate::text::MIB;
@@ -18,14 +18,11 @@ use crate::text::MIB;
 const LOG_SIZE: u64 = 64 * MIB;
 const BAD_BLOCK: &str = "a block was damaged on its way from the mount; check this host's memory";
 
-/// What the backup has of one ledger: all bytes before `end`, but for the `lost`.
+/// What the backup has of one ledger: all bytes up to `end`, but for the `lost`.
 #[derive(Default)]
 struct Held {
-    end: u64,
+    end: EntryEnd,
     lost: Vec<Range<u64>>,
-    /// As in the ledger's row.
-    next_entry: EntryId,
-    last_time: Time,
     /// What its blocks take.
     stored: u64,
 }
@@ -33,6 +30,8 @@ struct Held {
 pub struct Copier<'a> {
     source: &'a dyn Source,
     held: BTreeMap<LedgerId, Held>,
+    /// What the shortcut has copied in this round, all of it beyond what is `held`.
+    taken: Taken,
     copied: Copied<'a>,
 }
 
@@ -40,15 +39,6 @@ pub struct Copied<'a> {
     pub new_logs: NewLogs<'a>,
     pub bytes: u64,
     pub unreadable: Vec<(LedgerId, Range<u64>)>,
-}
-
-/// Where a ledger's last entry ends. No block has the zeros after that, and the image says where those are.
-fn end_of_entries(catalog: &Catalog, id: LedgerId, ledger: &Ledger) -> u64 {
-    let mut end = ledger.size;
-    while let Some(start) = catalog.start_of_zeros_before(id, end) {
-        end = start;
-    }
-    end
 }
 
 fn ledgers(catalog: &Catalog) -> impl Iterator<Item = (LedgerId, &Ledger)> {
@@ -60,24 +50,26 @@ impl<'a> Copier<'a> {
     pub fn new(source: &'a dyn Source, target: &'a dyn Medium, last: &Catalog) -> Copier<'a> {
         let held = ledgers(last).map(|(id, ledger)| {
             let lost = last.gaps_from(id, 0).filter(|(_, gap)| gap.lost).map(|(start, gap)| start..gap.end);
-            let held = Held {
-                end: end_of_entries(last, id, ledger),
-                lost: lost.collect(),
-                next_entry: ledger.next_entry,
-                last_time: ledger.last_time,
-                stored: last.stored(id),
-            };
+            let held =
+                Held { end: last.last_entry_end(id, ledger), lost: lost.collect(), stored: last.stored(id) };
             (id, held)
         });
         let new_logs = NewLogs::new(target, LOG_SIZE, last.next_log());
-        Copier { source, held: held.collect(), copied: Copied { new_logs, bytes: 0, unreadable: Vec::new() } }
+        Copier {
+            source,
+            held: held.collect(),
+            taken: Taken::new(),
+            copied: Copied { new_logs, bytes: 0, unreadable: Vec::new() },
+        }
     }
 
     /// One round. Returns false if a ledger of `image` was deleted before all of it had been read.
     pub fn copy_all(&mut self, image: &Catalog, progress: Progress) -> Result<bool> {
-        let held_end = |id| self.held.get(&id).map_or(0, |held| held.end);
+        let held_end = |id| self.held.get(&id).map_or(0, |held| held.end.offset);
         let total = ledgers(image).map(|(id, ledger)| ledger.size.saturating_sub(held_end(id))).sum();
-        let mut done = 0;
+        let new_logs = &mut self.copied.new_logs;
+        self.taken = shortcut::copy(self.source, image, held_end, new_logs, |done| progress(done, total))?;
+        let mut done: u64 = self.taken.values().map(|row| u64::from(row.span.bytes)).sum();
         let mut advance = |bytes| {
             done += bytes;
             progress(done, total);
@@ -104,10 +96,10 @@ impl<'a> Copier<'a> {
         mut held: Held,
         advance: &mut dyn FnMut(u64),
     ) -> Result<Option<Held>> {
-        let end = end_of_entries(image, id, ledger);
-        ensure!(self.goes_on_from(&held, id, ledger, end)?, "{} {DIVERGED}", image.describe_ledger(id));
+        let end = image.last_entry_end(id, ledger);
+        ensure!(self.goes_on_from(id, held.end, end)?, "{} {DIVERGED}", image.describe_ledger(id));
         let mut wanted = std::mem::take(&mut held.lost);
-        wanted.push(held.end..end);
+        wanted.push(held.end.offset..end.offset);
         for range in wanted {
             let mut at = range.start;
             while at < range.end {
@@ -119,37 +111,33 @@ impl<'a> Copier<'a> {
                     at = until;
                     continue;
                 }
-                let until =
-                    image.gaps_from(id, at).next().map_or(range.end, |(start, _)| start.min(range.end));
+                if let Some(row) = self.taken.get(&(id, at)) {
+                    held.stored += u64::from(row.len);
+                    self.copied.bytes += u64::from(row.len);
+                    at = row.span.end();
+                    continue;
+                }
+                let next_gap = image.gaps_from(id, at).next().map(|(start, _)| start);
+                let next_taken =
+                    self.taken.range((id, at)..(id, range.end)).next().map(|((_, start), _)| *start);
+                let until = next_gap.into_iter().chain(next_taken).fold(range.end, u64::min);
                 if !self.copy_entries(id, at..until, &mut held, advance)? {
                     return Ok(None);
                 }
                 at = until;
             }
         }
-        Ok(Some(Held { end, next_entry: ledger.next_entry, last_time: ledger.last_time, ..held }))
+        Ok(Some(Held { end, ..held }))
     }
 
-    /// Whether the source's ledger still has the backup's last entry, by its id, its end and its time.
-    fn goes_on_from(&self, held: &Held, id: LedgerId, ledger: &Ledger, end: u64) -> Result<bool> {
-        let is_unchanged =
-            (end, ledger.next_entry, ledger.last_time) == (held.end, held.next_entry, held.last_time);
-        if held.end == 0 || is_unchanged {
+    /// Whether the source's ledger, which reaches to `end`, still has the backup's last entry.
+    fn goes_on_from(&self, id: LedgerId, held: EntryEnd, end: EntryEnd) -> Result<bool> {
+        if held.offset == 0 || held == end {
             return Ok(true);
         }
         // If the source can no longer read that entry, nothing speaks against it.
-        let mut is_same = end >= held.end;
-        if is_same {
-            self.source.fetch(id, held.end - 1..held.end, &mut |fetched| {
-                if let Some(block) = expand(fetched)? {
-                    let last = part_of(&block, &(0..held.end)).span;
-                    is_same = (last.end(), last.end_entry(), last.last_time)
-                        == (held.end, held.next_entry, held.last_time.millis());
-                }
-                Ok(())
-            })?;
-        }
-        Ok(is_same)
+        Ok(end.offset >= held.offset
+            && block_at(self.source, id, held.offset - 1)?.is_none_or(|block| block.has(held)))
     }
 
     /// `bytes` have no gap. Returns false if the ledger has been deleted.
@@ -179,7 +167,7 @@ impl<'a> Copier<'a> {
                 }
                 // It is still in the write cache, or reaches into what is not wanted.
                 other => {
-                    let block = part_of(&expand(other)?.context(BAD_BLOCK)?, &wanted);
+                    let block = expand(other)?.context(BAD_BLOCK)?.part_within(&wanted);
                     ensure!(block.span.offset == at && block.span.entries > 0, "ledger {id} {DIVERGED}");
                     (block.span.end(), copied.new_logs.add(&block)?)
                 }
@@ -207,27 +195,21 @@ impl<'a> Copier<'a> {
     }
 }
 
+/// The source's block that has this byte, if that can be read.
+pub fn block_at(source: &dyn Source, ledger: LedgerId, offset: u64) -> Result<Option<Block>> {
+    let mut block = None;
+    source.fetch(ledger, offset..offset + 1, &mut |fetched| {
+        block = expand(fetched)?;
+        Ok(())
+    })?;
+    Ok(block)
+}
+
 /// `None` for what is no block.
-pub fn expand(fetched: Fetched) -> Result<Option<Block>> {
+fn expand(fetched: Fetched) -> Result<Option<Block>> {
     Ok(match fetched {
         Fetched::Encoded { log, bytes, .. } => Some(format::decode_block(log, bytes).context(BAD_BLOCK)?),
         Fetched::Whole(block) => Some(block),
         Fetched::Gap(_) | Fetched::Damage(_) => None,
     })
-}
-
-/// The entries of `block` that lie wholly within `bytes`.
-fn part_of(block: &Block, bytes: &Range<u64>) -> Block {
-    let mut part = Block::starting_at(&block.span);
-    let mut offset = block.span.offset;
-    for entry in block.entries() {
-        let end = offset + entry.data.len() as u64;
-        if offset < bytes.start {
-            part = Block::starting_at(&Span { offset: end, first_entry: entry.id.plus(1), ..block.span });
-        } else if end <= bytes.end {
-            part.push(entry.data, entry.time);
-        }
-        offset = end;
-    }
-    part
 }

@@ -17,6 +17,16 @@ const DRAFT: Ino = Ino::NONE;
 /// Changes that are closer than this can have the same times.
 const COARSEST_TIMES: Duration = Duration::from_secs(1);
 
+pub enum InPlaceOutcome {
+    Unchanged,
+    /// With the bytes that it takes.
+    Copied(u64),
+    /// STORE has no content for it. The backup may have some from the last time.
+    Absent {
+        has_old_copy: bool,
+    },
+}
+
 pub struct InPlaceCopy {
     /// A follower's need not exist.
     store: PathBuf,
@@ -28,18 +38,19 @@ impl InPlaceCopy {
         Ok(InPlaceCopy { store: store.into(), target: InPlaceDir::of(backup)? })
     }
 
-    /// Returns whether the backup has content for `ino`. If STORE has none any more, that is from the last time.
-    pub fn copy(&self, ino: Ino) -> Result<bool> {
+    pub fn copy(&self, ino: Ino) -> Result<InPlaceOutcome> {
         let old = self.target.path(ino).metadata().ok().map(Backing::from);
         let source = match InPlaceDir::of(&self.store).and_then(|dir| dir.open(ino)) {
-            Err(error) if error.is_not_found() => return Ok(old.is_some()),
+            Err(error) if error.is_not_found() => {
+                return Ok(InPlaceOutcome::Absent { has_old_copy: old.is_some() });
+            }
             source => source?,
         };
         let new = Backing::from(source.metadata().during(Action::Stat, &self.store)?);
         // Programs can set an mtime, as `cp -p` does, but not a ctime.
         let is_later = |old: Backing| old.ctime.since(new.ctime) > COARSEST_TIMES;
         if old.is_some_and(|old| (old.size, old.mtime) == (new.size, new.mtime) && is_later(old)) {
-            return Ok(true);
+            return Ok(InPlaceOutcome::Unchanged);
         }
         self.target.delete(DRAFT)?;
         if let Err(error) = write_copy(&source, new, &self.target.create(DRAFT)?) {
@@ -47,7 +58,7 @@ impl InPlaceCopy {
             return Err(error).during(Action::Write, &self.target.path(ino));
         }
         self.target.rename(DRAFT, ino)?;
-        Ok(true)
+        Ok(InPlaceOutcome::Copied(new.allocated))
     }
 
     /// Deletes the copies of the files that `catalog` does not have. It must be durable.

@@ -8,33 +8,36 @@
 //! - No segment that a catalog lists is ever written again. So a tool that copies changed files has little to do.
 //! - One new catalog commits a backup. Until that is durable the last one is whole, and all else is debris.
 //!   In-place files are the exception: each is replaced on its own, before that.
+//! - A store that has been set back is refused, since the backup may be the only copy of what that has lost.
 //! - Bytes that the backup has are never given up while their ledger exists, whatever has become of the source's.
 
-mod continuity;
 mod copier;
 mod garbage;
 mod in_place;
+mod shortcut;
 
 use std::ops::Range;
 
 use anyhow::{Result, bail, ensure};
 
-use self::continuity::DIVERGED;
 use self::copier::Copier;
-pub use self::in_place::InPlaceCopy;
-use crate::catalog::{Body, Catalog, CatalogFile, Change, Gap, Inode};
+pub use self::in_place::{InPlaceCopy, InPlaceOutcome};
+use crate::catalog::{Body, Catalog, CatalogFile, Change, Gap, HistoryEnd, Inode};
 use crate::config::{MIN_JOURNAL_SEGMENT, Settings, Sizes};
-use crate::entry_log::segment_id;
+use crate::entry_log::{LogReader, segment_id};
 use crate::format::Features;
 use crate::fs::Image;
 use crate::fs::stream::bulk::Fetched;
 use crate::ids::{Ino, LedgerId, LogId, Seq, Time};
 use crate::journal::{JournalReader, Ring};
-use crate::medium::{Kind, Medium, SegmentId};
+use crate::medium::{DirId, Kind, Medium, SegmentId};
 use crate::offline::Progress;
 
 /// Each round is shorter than the last, so only a store that deletes new files all the time gets this far.
 const MAX_ROUNDS: u32 = 50;
+
+const DIVERGED: &str = "does not go on from what the backup has, as when a store is set back to an older copy, or a \
+                        repair drops the last entries; keep this backup, and name a new directory";
 
 pub trait Source {
     fn image(&self) -> Result<Image>;
@@ -47,8 +50,11 @@ pub trait Source {
         visit: &mut dyn FnMut(Fetched) -> Result<()>,
     ) -> Result<bool>;
 
-    /// Has the backup's in-place file hold what the source's does. Returns false if neither has any content.
-    fn copy_in_place_file(&self, ino: Ino) -> Result<bool>;
+    /// `None` if it has gone, or the store's logs cannot be read but through its worker.
+    fn open_log(&self, log: LogId, dir: DirId) -> Option<LogReader>;
+
+    /// Has the backup's in-place file hold what the source's does.
+    fn copy_in_place_file(&self, ino: Ino) -> Result<InPlaceOutcome>;
 }
 
 pub struct Summary {
@@ -58,6 +64,10 @@ pub struct Summary {
     pub copied_bytes: u64,
     /// What the source could not give this time, although no repair has given it up.
     pub unreadable: Vec<(LedgerId, Range<u64>)>,
+    /// What the in-place files that were copied take.
+    pub in_place_bytes: u64,
+    /// The in-place files whose content STORE lacks.
+    pub absent_in_place: Vec<Ino>,
 }
 
 /// `image` is the source's. With `is_new`, whatever `target` holds is left over from a first attempt.
@@ -106,12 +116,15 @@ fn resume(target: &dyn Medium) -> Result<(SegmentId, Catalog)> {
         catalog.mark().seq == Seq(1) && JournalReader::new(target, catalog.mark())?.next()?.is_none();
     ensure!(
         is_untouched,
-        "it has been mounted for writing or repaired, and is a store of its own now; name a new directory"
+        "it has been mounted for writing, and is a store of its own now; name a new directory"
     );
     for (id, log) in catalog.logs() {
         let id = segment_id(*id, log.dir);
         if !target.open(id).and_then(|file| file.size()).is_ok_and(|size| size >= log.len) {
-            bail!("{} is missing or cut short; put it back, or name a new directory", target.location(id));
+            bail!(
+                "{} is missing or cut short; put it back, or run `bookiefs check --repair` on the backup",
+                target.location(id)
+            );
         }
     }
     // A backup that was killed may not have synced it, and what it has replaced is about to be deleted.
@@ -141,7 +154,12 @@ fn copy(
     last: &Catalog,
     progress: Progress,
 ) -> Result<(Summary, Features)> {
-    ensure!(continuity::history_goes_on(source, &image.catalog, last)?, "the store's history {DIVERGED}");
+    let last_history = HistoryEnd::of(last);
+    let comparison = last_history.compare_with(&image.catalog);
+    ensure!(
+        comparison.goes_on(|ledger, offset| copier::block_at(source, ledger, offset))?,
+        "the store's history {DIVERGED}"
+    );
     let mut copier = Copier::new(source, target, last);
     let mut rounds = 1;
     while !copier.copy_all(&image.catalog, progress)? {
@@ -155,13 +173,23 @@ fn copy(
     image.head.features.check_support(true)?;
 
     let mut catalog = Catalog::default();
+    let mut in_place_bytes = 0;
+    let mut absent_in_place = Vec::new();
     for row in image.catalog.rows() {
         match row {
             // These say where the source has its bytes, and which it has lost.
             Change::Log(..) | Change::Stored(..) | Change::Gap(_, _, Gap { lost: true, .. }) => {}
             Change::Inode(ino, Some(inode)) if inode.body == (Body::InPlace { is_stored: true }) => {
-                let body = Body::InPlace { is_stored: source.copy_in_place_file(ino)? };
-                catalog.apply(Change::Inode(ino, Some(Inode { body, ..inode })));
+                let mut is_stored = true;
+                match source.copy_in_place_file(ino)? {
+                    InPlaceOutcome::Unchanged => {}
+                    InPlaceOutcome::Copied(bytes) => in_place_bytes += bytes,
+                    InPlaceOutcome::Absent { has_old_copy } => {
+                        absent_in_place.push(ino);
+                        is_stored = has_old_copy;
+                    }
+                }
+                catalog.apply(Change::Inode(ino, Some(Inode { body: Body::InPlace { is_stored }, ..inode })));
             }
             row => catalog.apply(row),
         }
@@ -175,7 +203,13 @@ fn copy(
     for row in new_logs.finish()? {
         catalog.apply(row);
     }
-    let summary =
-        Summary { time: image.head.time, catalog, copied_bytes: copied.bytes, unreadable: copied.unreadable };
+    let summary = Summary {
+        time: image.head.time,
+        catalog,
+        copied_bytes: copied.bytes,
+        unreadable: copied.unreadable,
+        in_place_bytes,
+        absent_in_place,
+    };
     Ok((summary, image.head.features))
 }

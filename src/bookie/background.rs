@@ -31,6 +31,7 @@ impl Bookie {
         run("filters", run_filters);
         run("scrub", run_scrubber);
         run("scrub", run_requested_scrubs);
+        run("heal", run_healings);
         run("disks", run_removals);
         run("upgrade", run_upgrader);
         // Expanding blocks is what limits a cold read, and one core is not enough for it.
@@ -165,6 +166,11 @@ fn run_scrubber(bookie: &Bookie) {
 
 fn run_requested_scrubs(bookie: &Bookie) {
     bookie.scrubber.jobs.serve(|(), meter| bookie.scrubber.scrub_on_request(meter));
+}
+
+fn run_healings(bookie: &Bookie) {
+    let healer = &bookie.healer;
+    healer.jobs.serve(|backup, meter| healer.heal_from_dir(backup, meter).map_err(|error| error.to_string()));
 }
 
 fn run_removals(bookie: &Bookie) {

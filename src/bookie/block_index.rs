@@ -105,6 +105,20 @@ impl BlockIndex {
         self.state.lock().out_of_reach.clone()
     }
 
+    /// The logs whose tables it has not been able to take in.
+    pub(super) fn lacking_logs(&self) -> Vec<LogId> {
+        let mut lacking = Vec::new();
+        let state = &mut *self.state.lock();
+        state.revision = None;
+        self.with_index(state, |index, logs| {
+            let is_covered =
+                |id, log: &Log| index.covered().get(id).is_some_and(|covered| covered.len >= log.len);
+            lacking = logs.iter().filter(|(id, log)| !is_covered(id, log)).map(|(id, _)| *id).collect();
+            Ok(())
+        });
+        lacking
+    }
+
     /// Rebuilds the index after it has led nowhere or to a bad block, unless this process built it.
     /// Returns whether it was rebuilt.
     pub(super) fn rebuild_if_inherited(&self) -> bool {

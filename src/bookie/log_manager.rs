@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::shared_catalog::{PAGE, SharedCatalog};
-use crate::catalog::{CatalogFile, Change, without_appended_lines};
+use crate::catalog::{Catalog, CatalogFile, Change, without_appended_lines};
 use crate::entry_log;
 use crate::error::{Error, Result};
 use crate::ids::LogId;
@@ -128,14 +128,15 @@ impl LogManager {
             rows.into_iter().partition(|row| matches!(row, Change::Stored(..)));
         let mut catalog = self.catalog.write();
         for row in others {
-            catalog.apply(row);
+            if !is_of_deleted_ledger(&row, &catalog) {
+                catalog.apply(row);
+            }
         }
         drop(catalog);
         for page in totals.chunks(PAGE) {
             let mut catalog = self.catalog.write();
             for row in page {
-                // The ledger may have been deleted since its row was worked out.
-                if matches!(row, Change::Stored(id, _) if catalog.ledger(*id).is_some()) {
+                if !is_of_deleted_ledger(row, &catalog) {
                     catalog.apply(row.clone());
                 }
             }
@@ -169,4 +170,9 @@ impl LogManager {
     pub fn adopt(&mut self, catalog_file: CatalogFile) {
         self.catalog_file = catalog_file;
     }
+}
+
+/// A ledger may have been deleted since a row about it was worked out.
+fn is_of_deleted_ledger(row: &Change, catalog: &Catalog) -> bool {
+    matches!(row, Change::Stored(id, _) | Change::Gap(id, ..) if catalog.ledger(*id).is_none())
 }

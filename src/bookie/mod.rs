@@ -17,6 +17,7 @@ mod create;
 mod disks;
 mod filters;
 mod follower;
+mod healer;
 mod imager;
 mod jobs;
 mod log_manager;
@@ -42,6 +43,7 @@ pub use committer::{Append, Denied, Receipt};
 pub use compactor::{Effort, GcStatus};
 pub use create::{create, sizes};
 pub use filters::{Round, Sifted};
+pub use healer::Healing;
 pub use jobs::JobState;
 #[cfg(test)]
 pub use jobs::Meter;
@@ -59,6 +61,7 @@ use self::context::Context;
 use self::disks::Disks;
 use self::filters::Filters;
 use self::follower::Follower;
+use self::healer::Healer;
 use self::imager::Imager;
 use self::monitor::Monitor;
 use self::reader::Reader;
@@ -81,7 +84,8 @@ pub struct Bookie {
     /// Present if another host writes the store.
     pub follower: Option<Arc<Follower>>,
     pub reader: Arc<Reader>,
-    pub scrubber: Scrubber,
+    pub scrubber: Arc<Scrubber>,
+    pub healer: Healer,
     pub imager: Imager,
 }
 

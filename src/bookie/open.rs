@@ -11,6 +11,7 @@ use super::context::Context;
 use super::disks::{DirsHook, Disks};
 use super::filters::Filters;
 use super::follower::Follower;
+use super::healer::Healer;
 use super::imager::Imager;
 use super::log_manager::LogManager;
 use super::monitor::{FailureHook, Monitor};
@@ -130,15 +131,17 @@ impl Bookie {
         let reader = Arc::new(Reader::new(&parts, open_logs.clone(), index.clone(), follower.clone()));
         let checkpointer = Arc::new(Checkpointer::new(&parts, ring));
         let compactor = Arc::new(Compactor::new(&parts, open_logs.clone()));
+        let scrubber = Arc::new(Scrubber::new(&parts, open_logs.clone(), reader.clone()));
         Ok(Bookie {
+            healer: Healer::new(&parts, index.clone(), compactor.clone(), reader.clone(), scrubber.clone()),
             upgrader: Upgrader::new(&parts, features, options.upgrade_gate),
-            filters: Filters::new(&parts, open_logs.clone(), index.clone(), options.filter_dir),
+            filters: Filters::new(&parts, open_logs, index.clone(), options.filter_dir),
             index,
             disks: Disks::new(&parts, checkpointer.clone(), compactor.clone(), options.on_dirs_changed),
             checkpointer,
             compactor,
             follower,
-            scrubber: Scrubber::new(&parts, open_logs, reader.clone()),
+            scrubber,
             reader,
             imager: Imager::new(&parts),
             context: parts.context,

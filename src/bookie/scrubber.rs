@@ -100,9 +100,7 @@ impl Scrubber {
             }
         }
         let mut throttle = Throttle::new(&self.context);
-        let segments = self.catalog.segments().into_iter();
-        let segments = segments.map(|(number, ledger)| (LedgerId::of_segment(number), ledger));
-        for (id, ledger) in self.catalog.ledgers().chain(segments) {
+        for (id, ledger) in self.catalog.ledgers_and_segments() {
             self.scrub_ledger(id, ledger.size, found, |bytes| {
                 progress(bytes);
                 throttle.pass(bytes);
@@ -112,7 +110,7 @@ impl Scrubber {
     }
 
     /// Checkpoints need the log manager's lock, and appends need checkpoints, so this reads without it.
-    fn verify_catalog(&self) -> Result<()> {
+    pub(super) fn verify_catalog(&self) -> Result<()> {
         let catalog_file = self.logs.lock().catalog_file().clone();
         let outcome = catalog_file.verify();
         // A merge has read and checked all of the old segment, which may have been overwritten since.

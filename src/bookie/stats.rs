@@ -24,6 +24,8 @@ pub struct Stats {
     pub index_rebuilds: Counter,
     pub transitions: Counter,
     pub damage: Counter,
+    /// What `damage` was when a healing last left none.
+    pub healed_damage: Gauge,
     pub syncs: Syncs,
     /// The spare entry logs.
     pub reserve_bytes: Gauge,

@@ -98,7 +98,7 @@ fn set_by(change: &Change) -> Option<u64> {
         Change::Inode(ino, new) => Some(inode(*ino, new.as_ref()?)),
         Change::Link(dir, name, target) => Some(link(*dir, name, (*target)?)),
         Change::Ledger(id, new) => Some(ledger(*id, new.as_ref()?)),
-        Change::Gap(..) => Some(GAP),
+        Change::Gap(..) => (!change.is_removal()).then_some(GAP),
         Change::Cursor(key, new) => Some(cursor(key, new.as_ref()?)),
         Change::Log(_, new) => new.map(|_| LOG),
         Change::Extension(key, value) => Some(extension(key, value.as_ref()?)),

@@ -1,8 +1,9 @@
 //! The ledgers' gaps, with sums that spare `stat` a walk over them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::Gap;
+use super::{Catalog, Change, Gap};
 use crate::ids::LedgerId;
 
 #[derive(Default)]
@@ -26,17 +27,23 @@ impl GapTotals {
 }
 
 impl Gaps {
+    /// A gap that ends where it starts removes the row.
     pub fn set(&mut self, ledger: LedgerId, start: u64, gap: Gap) {
         let totals = self.totals.entry(ledger).or_default();
-        match self.by_start.insert((ledger, start), gap) {
-            Some(old) => {
-                let bytes = totals.bytes_like(old);
-                *bytes = bytes.wrapping_sub(old.end.saturating_sub(start));
-            }
-            None => totals.count += 1,
+        if let Some(old) = self.by_start.remove(&(ledger, start)) {
+            let bytes = totals.bytes_like(old);
+            *bytes = bytes.wrapping_sub(old.end.saturating_sub(start));
+            totals.count -= 1;
         }
-        let bytes = totals.bytes_like(gap);
-        *bytes = bytes.wrapping_add(gap.end.saturating_sub(start));
+        if gap.end != start {
+            self.by_start.insert((ledger, start), gap);
+            let bytes = totals.bytes_like(gap);
+            *bytes = bytes.wrapping_add(gap.end.saturating_sub(start));
+            totals.count += 1;
+        }
+        if totals.count == 0 {
+            self.totals.remove(&ledger);
+        }
     }
 
     pub fn remove_all_of(&mut self, ledger: LedgerId) {
@@ -64,5 +71,42 @@ impl Gaps {
 
     pub fn totals(&self, ledger: LedgerId) -> GapTotals {
         self.totals.get(&ledger).copied().unwrap_or_default()
+    }
+}
+
+impl Catalog {
+    /// The changes that take `restored` out of the ledger's gaps. The ranges are in order, and none is partly in a gap.
+    pub fn closing_gaps(&self, ledger: LedgerId, restored: impl Iterator<Item = Range<u64>>) -> Vec<Change> {
+        let mut rows = BTreeMap::new();
+        for bytes in restored {
+            let Some((start, gap)) = self.gaps.at(ledger, bytes.start) else { continue };
+            // An earlier range may have left only the rest of that gap.
+            let start = rows.last_key_value().map_or(start, |(rest, _)| start.max(*rest));
+            rows.insert(start, Gap { end: bytes.start, ..gap });
+            if bytes.end < gap.end {
+                rows.insert(bytes.end, gap);
+            }
+        }
+        rows.into_iter().map(|(start, gap)| Change::Gap(ledger, start, gap)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn restored_ranges_split_shorten_and_remove_gaps() {
+        let id = LedgerId(40);
+        let mut catalog = Catalog::default();
+        for bytes in [0..10, 20..30, 30..50] {
+            catalog.apply(Change::Gap(id, bytes.start, Gap { end: bytes.end, lost: true }));
+        }
+        for change in catalog.closing_gaps(id, [0..4, 4..10, 12..15, 22..24, 26..30, 30..40].into_iter()) {
+            catalog.apply(change);
+        }
+        let left: Vec<_> = catalog.gaps_from(id, 0).map(|(start, gap)| start..gap.end).collect();
+        assert_eq!(left, [20..22, 24..26, 40..50]);
+        catalog.assert_invariants();
     }
 }

@@ -34,7 +34,7 @@ impl Merge {
     pub fn keeps(&self, index: u64, change: &Change) -> bool {
         let is_gone = match change {
             Change::Gap(ledger, ..) | Change::Stored(ledger, _) => {
-                self.removed.contains(&Owner::Ledger(*ledger))
+                change.is_removal() || self.removed.contains(&Owner::Ledger(*ledger))
             }
             Change::Extension(key, Some(_)) => self.removed.contains(&key.owner),
             other => other.is_removal(),

@@ -16,6 +16,7 @@ mod footprint;
 pub mod format;
 mod gaps;
 mod history;
+mod history_end;
 mod lineage;
 mod merge;
 mod name_cursors;
@@ -34,6 +35,7 @@ pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
 pub use history::{Digested, Folded, Head, HistoryAt, without_appended_lines};
+pub use history_end::HistoryEnd;
 pub use lineage::KeptEntries;
 pub use name_cursors::{Claim, NameCursor, NameCursorKey, hold};
 pub use names::Names;
@@ -47,6 +49,7 @@ pub use xattrs::{ACCESS_ACL, DEFAULT_ACL, Xattr, feature_of_xattr, is_acl};
 
 use self::gaps::Gaps;
 use self::paths::FormerStays;
+use crate::entry_log::EntryEnd;
 use crate::format::{Need, Tag};
 use crate::ids::{Ino, LedgerId, LogId};
 use crate::journal::Position;
@@ -464,6 +467,15 @@ impl Catalog {
     pub fn start_of_zeros_before(&self, ledger: LedgerId, end: u64) -> Option<u64> {
         let (start, gap) = self.gaps.at(ledger, end.checked_sub(1)?)?;
         (!gap.lost).then_some(start)
+    }
+
+    /// No block has the zeros that may follow it.
+    pub fn last_entry_end(&self, id: LedgerId, ledger: &Ledger) -> EntryEnd {
+        let mut offset = ledger.size;
+        while let Some(start) = self.start_of_zeros_before(id, offset) {
+            offset = start;
+        }
+        EntryEnd { offset, next_entry: ledger.next_entry, time: ledger.last_time.millis() }
     }
 
     pub fn gap_totals(&self, ledger: LedgerId) -> GapTotals {

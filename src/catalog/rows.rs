@@ -68,6 +68,10 @@ impl Inode {
         if let Body::File(ledger) = self.body { Some(ledger) } else { None }
     }
 
+    pub fn is_regular_file(&self) -> bool {
+        matches!(self.body, Body::File(_) | Body::InPlace { .. })
+    }
+
     pub fn is_dir(&self) -> bool {
         self.body == Body::Directory
     }
@@ -273,7 +277,7 @@ pub enum Change {
     Link(Ino, #[serde(with = "serde_bytes")] Name, Option<Ino>),
     /// Removing a ledger removes its `Gap` and `Stored` rows too.
     Ledger(LedgerId, Option<Ledger>),
-    /// By the offset at which it starts.
+    /// By the offset at which it starts. One that ends there too removes the row.
     Gap(LedgerId, u64, Gap),
     Cursor(CursorKey, Option<Cursor>),
     /// Inode and ledger ids from this one up have never been used.
@@ -293,6 +297,9 @@ pub enum Change {
 
 impl Change {
     pub fn is_removal(&self) -> bool {
+        if let Change::Gap(_, start, gap) = self {
+            return gap.end == *start;
+        }
         matches!(
             self,
             Change::Inode(_, None)

@@ -9,14 +9,15 @@ use anyhow::{Context, Result, bail, ensure};
 use super::bulk::{BlockFile, Deleted};
 use super::log::Log;
 use super::reports::Reports;
-use crate::backup::{self, InPlaceCopy, Source, Summary};
+use crate::backup::{self, InPlaceCopy, InPlaceOutcome, Source, Summary};
 use crate::daemon::mounts::{self, Mount};
 use crate::daemon::resolve;
+use crate::entry_log::{LogReader, segment_id};
 use crate::fs::Image;
 use crate::fs::stream::bulk::Fetched;
 use crate::fs::stream::protocol::PathQuestion;
-use crate::ids::{Ino, LedgerId};
-use crate::medium::BackupDir;
+use crate::ids::{Ino, LedgerId, LogId};
+use crate::medium::{BackupDir, DirId, LiveLogs};
 use crate::{test_hooks, text};
 
 const EXAMPLES: &str = "\
@@ -39,6 +40,7 @@ pub struct Args {
 struct MountedSource<'a> {
     reports: Reports,
     root: &'a Log,
+    logs: LiveLogs,
     in_place: InPlaceCopy,
 }
 
@@ -59,7 +61,11 @@ impl Source for MountedSource<'_> {
         }
     }
 
-    fn copy_in_place_file(&self, ino: Ino) -> Result<bool> {
+    fn open_log(&self, log: LogId, dir: DirId) -> Option<LogReader> {
+        Some(LogReader { log, file: self.logs.open(segment_id(log, dir))? })
+    }
+
+    fn copy_in_place_file(&self, ino: Ino) -> Result<InPlaceOutcome> {
         Ok(self.in_place.copy(ino)?)
     }
 }
@@ -83,6 +89,15 @@ pub fn run(args: Args) -> Result<()> {
         "as of {}: {ledgers} ledgers, {content} in {stored}, of which {copied} is new",
         summary.time
     )?;
+    if summary.in_place_bytes > 0 {
+        writeln!(stdout(), "and {} of in-place files that have changed", text::size(summary.in_place_bytes))?;
+    }
+    for ino in &summary.absent_in_place {
+        super::warn(format!(
+            "{}: this host has no content for that in-place file, so the backup has only what it had before",
+            summary.catalog.describe(*ino)
+        ));
+    }
     for (ledger, bytes) in &summary.unreadable {
         let path = summary.catalog.describe_ledger(*ledger);
         super::warn(format!("{path}: bytes {} to {} cannot be read", bytes.start, bytes.end - 1));
@@ -108,7 +123,9 @@ fn back_up(mount: Mount, root: &Log, dir: &Path) -> Result<Summary> {
     let reports = Reports { mount };
     let image = read_image(&reports)?;
     let mut target = BackupDir::open(dir, image.head.store)?;
-    let source = MountedSource { in_place: InPlaceCopy::new(&reports.mount.store, dir)?, reports, root };
+    let logs = LiveLogs::of(&reports.mount.store, image.head.store);
+    let source =
+        MountedSource { logs, in_place: InPlaceCopy::new(&reports.mount.store, dir)?, reports, root };
     let bar = crate::progress::bar("copying");
     let summary = backup::run(&source, image, &*target.medium, target.is_new(), &bar)?;
     test_hooks::die_if_asked("backup-committed");

@@ -1,7 +1,7 @@
 //! `bookiefs check`
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -19,7 +19,8 @@ pub const USAGE: u8 = 16;
 const EXAMPLES: &str = "\
 Examples:
   bookiefs check /var/lib/bookiefs/apps
-  bookiefs check /var/lib/bookiefs/apps --repair";
+  bookiefs check /var/lib/bookiefs/apps --repair
+  bookiefs check /var/lib/bookiefs/apps --repair --from /mnt/backup/apps";
 
 /// Verify a store that is not mounted; exits 0 if sound, 1 if repaired, 4 if damaged, 8 if it cannot tell
 #[derive(clap::Args)]
@@ -30,6 +31,9 @@ pub struct Args {
     /// Salvage what is intact, set the damaged files aside, and rebuild the index
     #[arg(long)]
     repair: bool,
+    /// Take the blocks that the store has lost from this backup
+    #[arg(long, value_name = "DIR")]
+    from: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -41,7 +45,7 @@ pub struct StoreArgs {
 }
 
 impl StoreArgs {
-    pub fn survey(&self, intent: Intent) -> Result<(Survey, Settings)> {
+    pub fn survey(&self, intent: Intent, backup: Option<&Path>) -> Result<(Survey, Settings)> {
         let store = crate::daemon::resolve(&self.store)?;
         let mut sources = Sources::default();
         Layout::recall(&store, &mut sources);
@@ -50,17 +54,24 @@ impl StoreArgs {
         }
         let settings = sources.settings()?;
         let progress = crate::progress::bar("verifying");
-        Ok((Survey::take(&store, &settings, intent, &progress)?, settings))
+        Ok((Survey::take_with(backup, &store, &settings, intent, &progress)?, settings))
     }
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (survey, settings) = args.store.survey(if args.repair { Intent::Repair } else { Intent::Inspect })?;
+    let intent = if args.repair { Intent::Repair } else { Intent::Inspect };
+    let backup = args.from.as_deref().map(crate::daemon::resolve).transpose()?;
+    let (survey, settings) = args.store.survey(intent, backup.as_deref())?;
     for line in survey.notes.iter().chain(&survey.findings) {
         say(line);
     }
     let sound = survey.findings.is_empty();
     let totals = survey.catalog.totals();
+    let repaired = match (survey.has_losses(), survey.is_backup()) {
+        (false, _) => "repaired",
+        (true, false) => "repaired; lost bytes give EIO, and `bookiefs read` and `export` pass over them",
+        (true, true) => "repaired; the next `bookiefs backup` copies the lost bytes again",
+    };
     if args.repair {
         let set_aside = survey
             .repair(settings)
@@ -71,9 +82,7 @@ pub fn run(args: Args) -> Result<u8> {
     }
     let (code, verdict) = match (sound, args.repair) {
         (true, _) => (0, "sound"),
-        (false, true) => {
-            (REPAIRED, "repaired; lost bytes give EIO, and `bookiefs read` and `export` pass over them")
-        }
+        (false, true) => (REPAIRED, repaired),
         (false, false) => {
             (DAMAGED, "damaged; nothing was changed, and with --repair the outcome is as listed")
         }

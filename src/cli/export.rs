@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<()> {
         "{shown} is inside the store; export to another place"
     );
     ensure!(!dir.exists() || is_empty_dir(&dir), "{shown} is not an empty directory; name a new one");
-    let (survey, _) = args.store.survey(Intent::Inspect)?;
+    let (survey, _) = args.store.survey(Intent::Inspect, None)?;
     survey.export_proof(&dir)?;
     let failures = survey.export(&dir, &crate::progress::bar("exporting"))?;
     let problems = [survey.findings, survey.known_losses, failures].concat();

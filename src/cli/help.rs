@@ -8,7 +8,7 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Find and read", &["grep", "read", "ls", "info", "cursor", "ack"]),
     ("Manage a file", &["seal", "fence", "retire", "unprotect"]),
     ("Audit", &["history", "attest", "verify"]),
-    ("Look after a store", &["backup", "scrub", "disk", "gc", "check", "export"]),
+    ("Look after a store", &["backup", "scrub", "heal", "disk", "gc", "check", "export"]),
     ("On a cluster", &["volume"]),
 ];
 

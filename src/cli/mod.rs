@@ -12,6 +12,7 @@ mod events;
 mod export;
 mod gc;
 mod grep;
+mod heal;
 mod help;
 mod history;
 mod info;
@@ -109,6 +110,7 @@ enum Command {
     Verify(verify::Args),
     Backup(backup::Args),
     Scrub(scrub::Args),
+    Heal(heal::Args),
     Disk(disk::Args),
     Check(check::Args),
     Export(export::Args),
@@ -125,12 +127,13 @@ enum Command {
 }
 
 impl Command {
-    /// The exit code for an error. `status`, `check`, `grep`, `scrub` and `verify` use 1 for a finding.
+    /// The exit code for an error. `status`, `check`, `grep`, `heal`, `scrub` and `verify` use 1 for a finding.
     fn failure_code(&self) -> u8 {
         match self {
             Command::Status(_) => status::UNKNOWN,
             Command::Check(_) => check::FAILED,
             Command::Grep(_) => grep::TROUBLE,
+            Command::Heal(_) => heal::FAILED,
             Command::Scrub(_) => scrub::CANNOT_TELL,
             Command::Verify(_) => verify::CANNOT_TELL,
             _ => 1,
@@ -146,6 +149,7 @@ impl Command {
             Command::Grep(args) => return grep::run(args),
             Command::Verify(args) => return verify::run(args),
             Command::Scrub(args) => return scrub::run(args),
+            Command::Heal(args) => return heal::run(args),
             Command::Backup(args) => backup::run(args)?,
             Command::Disk(args) => disk::run(args)?,
             Command::Mount(args) => mount::run(args)?,

@@ -37,7 +37,12 @@ pub fn run(args: Args) -> Result<u8> {
     let (code, verdict) = match outcome {
         ScrubOutcome { has_damage: true, unread_bytes, .. } => {
             let unread = text::size(unread_bytes);
-            (DAMAGED, format!("found damage, with {unread} unreadable; `bookiefs events` says where"))
+            (
+                DAMAGED,
+                format!(
+                    "found damage, with {unread} unreadable; `bookiefs events` says where, and `bookiefs heal` restores it"
+                ),
+            )
         }
         ScrubOutcome { error: Some(error), .. } => {
             bail!("the scrub read {read}, and could not finish: {error}")

@@ -1,5 +1,7 @@
 //! A block in memory: consecutive entries of one ledger. Both caches hold these.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{EntryId, LedgerId};
@@ -21,6 +23,15 @@ pub struct Span {
     pub last_time: u64,
 }
 
+/// Where and when an entry ends. A ledger only grows, so two copies that agree on this agree on all before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct EntryEnd {
+    pub offset: u64,
+    pub next_entry: EntryId,
+    /// In milliseconds.
+    pub time: u64,
+}
+
 impl Span {
     /// The span of the one entry of a journal record, filed under `time`.
     pub fn of_entry(head: &EntryHead, data: &[u8], time: u64) -> Span {
@@ -34,6 +45,10 @@ impl Span {
 
     pub fn end_entry(&self) -> EntryId {
         self.first_entry.plus(self.entries.into())
+    }
+
+    pub fn last_entry_end(&self) -> EntryEnd {
+        EntryEnd { offset: self.end(), next_entry: self.end_entry(), time: self.last_time }
     }
 
     pub fn holds(&self, offset: u64) -> bool {
@@ -105,6 +120,27 @@ impl Block {
             time = time.saturating_add(item.time_delta);
             Some(Entry { id: self.span.first_entry.plus(index.into()), time, data: bytes })
         })
+    }
+
+    /// The entries that lie wholly within `bytes`.
+    pub fn part_within(&self, bytes: &Range<u64>) -> Block {
+        let mut part = Block::starting_at(&self.span);
+        let mut offset = self.span.offset;
+        for entry in self.entries() {
+            let end = offset + entry.data.len() as u64;
+            if offset < bytes.start {
+                part = Block::starting_at(&Span { offset: end, first_entry: entry.id.plus(1), ..self.span });
+            } else if end <= bytes.end {
+                part.push(entry.data, entry.time);
+            }
+            offset = end;
+        }
+        part
+    }
+
+    /// Whether one of its entries is the one that `end` describes.
+    pub fn has(&self, end: EntryEnd) -> bool {
+        self.part_within(&(0..end.offset)).span.last_entry_end() == end
     }
 
     pub fn memory(&self) -> u64 {

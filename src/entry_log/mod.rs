@@ -5,7 +5,7 @@ pub mod format;
 mod reader;
 mod writer;
 
-pub use block::{BLOCK_SIZE, Block, Entry, Span};
+pub use block::{BLOCK_SIZE, Block, Entry, EntryEnd, Span};
 pub use format::{Codec, Row};
 pub use reader::LogReader;
 pub use writer::Writer;

@@ -32,6 +32,14 @@ impl LogReader {
         Ok(batches.into_iter().rev().flatten().collect())
     }
 
+    /// As [`LogReader::rows`]. If a table is damaged, it salvages them, and gives that error too.
+    pub fn rows_or_salvage(&self, from: u64, to: u64) -> Result<(Vec<Row>, Option<Error>)> {
+        match self.rows(from, to) {
+            Err(error) if error.is_damage() => Ok((self.salvage_rows(from, to)?, Some(error))),
+            rows => Ok((rows?, None)),
+        }
+    }
+
     /// Finds every intact block between two offsets without the tables' help.
     pub fn salvage_rows(&self, from: u64, to: u64) -> Result<Vec<Row>> {
         const STRIDE: usize = 4 << 20;

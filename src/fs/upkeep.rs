@@ -106,6 +106,10 @@ impl Fs {
             JobOrder::RemoveDisk(dir) => self.bookie.disks.removals.ask(dir, asked).map(|outcome| {
                 outcome.map_or_else(JobOutcome::Failed, |moved_bytes| JobOutcome::Removed { moved_bytes })
             }),
+            JobOrder::Heal { backup } => {
+                let state = self.bookie.healer.jobs.ask(backup, asked);
+                state.map(|outcome| outcome.map_or_else(JobOutcome::Failed, JobOutcome::Healed))
+            }
         };
         Ok(Response::Job { asked, state })
     }

@@ -184,7 +184,7 @@ impl Disk {
                 self.open_dirs = self.listed_dirs.clone();
             }
             Err(error) if !was_dead && !error.is_no_space() && self.rng.bool() => {
-                drop(change(&mut self.listed_dirs))
+                change(&mut self.listed_dirs);
             }
             Err(_) => {}
         }
@@ -194,6 +194,13 @@ impl Disk {
     fn skips(&mut self, caller: &'static Caller<'static>) -> bool {
         self.sync_sites.insert((caller.file(), caller.line()));
         self.skipped_sync == Some((caller.file(), caller.line()))
+    }
+
+    /// Flips a bit of a segment, in the cache and on the disk.
+    pub fn rot(&mut self, id: SegmentId, offset: u64) {
+        let file = &mut self.files[self.names[&id]];
+        file.cached[offset as usize] ^= 1;
+        file.durable[offset as usize] ^= 1;
     }
 
     /// A new process starts. What the last one wrote is still cached.
@@ -348,8 +355,8 @@ impl Medium for Sim {
         Ok(true)
     }
 
-    fn set_aside(&self, _: SegmentId) -> Result<String> {
-        unreachable!("no repair runs on the simulator")
+    fn set_aside(&self, id: SegmentId) -> Result<String> {
+        Ok(id.name())
     }
 
     fn sector(&self) -> u64 {

@@ -51,6 +51,11 @@ impl UnmountedStore {
         &self.medium
     }
 
+    /// The [`Medium::identity`] of the store that `bookiefs backup` has made it from.
+    pub fn backup_of(&self) -> Option<uuid::Uuid> {
+        self.layout.backup_of()
+    }
+
     pub fn bad_cookies(&self) -> &[BadCookie] {
         &self.bad_cookies
     }

@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 use super::{Progress, Survey};
 use crate::catalog::{Change, Log};
+use crate::donor::{Donor, Patch};
 use crate::entry_log::{self, Block, LogReader, Row, Span};
 use crate::error::{Damage, Error, Result};
 use crate::ids::{LedgerId, LogId};
@@ -17,6 +19,7 @@ pub(super) enum Source {
     Log(SegmentId, Row),
     /// From the journal, or the part of a block that no other has.
     Memory(Block),
+    Backup(Arc<Donor>, Patch),
 }
 
 impl Source {
@@ -24,6 +27,7 @@ impl Source {
         match self {
             Source::Log(_, row) => &row.span,
             Source::Memory(block) => &block.span,
+            Source::Backup(_, patch) => &patch.span,
         }
     }
 
@@ -33,6 +37,7 @@ impl Source {
                 LogReader { log: LogId(id.number), file: medium.open(*id)? }.block(row).map(Cow::Owned)
             }
             Source::Memory(block) => Ok(Cow::Borrowed(block)),
+            Source::Backup(donor, patch) => donor.load(patch).map(Cow::Owned),
         }
     }
 }
@@ -117,11 +122,7 @@ impl Survey {
     /// Takes every intact block, and returns the first thing that is wrong.
     fn read_log(&mut self, id: SegmentId, len: u64, progress: &dyn Fn(u64)) -> Result<()> {
         let reader = LogReader { log: LogId(id.number), file: self.medium.open(id)? };
-        let (rows, mut first_damage) = match reader.rows(0, len) {
-            Ok(rows) => (rows, None),
-            Err(error) if error.is_damage() => (reader.salvage_rows(0, len)?, Some(error)),
-            Err(error) => return Err(error),
-        };
+        let (rows, mut first_damage) = reader.rows_or_salvage(0, len)?;
         self.check_filters(reader.log, &rows);
         for row in rows {
             let ledger = row.span.ledger;
@@ -172,6 +173,14 @@ impl Survey {
         self.blocks.get(&ledger).map_or(&[], Vec::as_slice)
     }
 
+    /// The block that has the byte at `offset`, unless that is in a gap or lost.
+    pub(super) fn block_at(&self, ledger: LedgerId, offset: u64) -> Result<Option<Block>> {
+        let sources = self.sources(ledger);
+        let next = sources.get(sources.partition_point(|source| source.span().end() <= offset));
+        let source = next.filter(|source| source.span().holds(offset));
+        source.map(|source| Ok(source.load(&*self.medium)?.into_owned())).transpose()
+    }
+
     /// Compares each sealed ledger with its digest, unless some of its bytes are known to be lost.
     pub(super) fn verify_digests(&mut self) -> Result<()> {
         for (id, ledger) in self.catalog.ledgers_after(LedgerId(0)) {
@@ -207,14 +216,8 @@ impl Survey {
 /// The entries of `block` that come after `earlier`, which it overlaps. `None` if the two disagree on
 /// where the entries end.
 fn part_after(block: &Block, earlier: &Span) -> Option<Block> {
-    let start = Span { offset: earlier.end(), first_entry: earlier.end_entry(), ..*earlier };
-    let mut rest = Block::starting_at(&start);
-    for entry in block.entries() {
-        if entry.id >= earlier.end_entry() {
-            rest.push(entry.data, entry.time);
-        }
-    }
-    (rest.span.end() == block.span.end()).then_some(rest)
+    let rest = block.part_within(&(earlier.end()..u64::MAX));
+    (rest.span.offset == earlier.end() && rest.span.first_entry == earlier.end_entry()).then_some(rest)
 }
 
 fn hash_zeros(hasher: &mut Sha256, mut count: u64) {

@@ -102,8 +102,8 @@ impl Survey {
         let Some(head) = self.catalog.history_head() else { return Ok(()) };
         create_private_dirs(&target.join(".bookie"))?;
         let mut table = String::from("id path\n");
-        for (id, ledger) in self.catalog.ledgers_after(LedgerId(0)) {
-            table += &format!("{id} {}\n", self.catalog.describe(ledger.inode));
+        for (id, path) in self.ledger_paths() {
+            table += &format!("{id} {path}\n");
         }
         let path = target.join(".bookie/ledgers");
         fs::write(&path, table).during(Action::Write, &path)?;

@@ -44,6 +44,10 @@ impl Survey {
         let Some(head) = self.catalog.history_head().cloned().filter(|_| self.findings.is_empty()) else {
             return Ok(());
         };
+        // A backup's head is its store's, and covers bytes that the backup may lack.
+        if self.is_backup && self.lost_ranges().iter().any(|(ledger, _)| ledger.segment().is_some()) {
+            return Ok(());
+        }
         let mut chain = Chain::default();
         self.visit_history(|bytes| {
             for line in bytes.split_inclusive(|byte| *byte == b'\n') {

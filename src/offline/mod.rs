@@ -13,6 +13,8 @@ mod mend;
 mod new_logs;
 mod records;
 mod repair;
+mod restore;
+mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -51,6 +53,8 @@ pub struct Survey {
     damaged: BTreeSet<SegmentId>,
     /// The catalog may lack edits, so the entry logs know better than it does.
     catalog_is_suspect: bool,
+    /// `bookiefs backup` has made it, and nothing else has written to it.
+    is_backup: bool,
     /// Ledgers that are known to have been deleted on purpose.
     deleted: BTreeSet<LedgerId>,
     /// Those that the store lists, and those that its rows show it to use.
@@ -62,6 +66,17 @@ pub struct Survey {
 impl Survey {
     /// `settings` matter only if the store does not know where its directories or its volume are.
     pub fn take(path: &Path, settings: &Settings, intent: Intent, progress: Progress) -> Result<Survey> {
+        Survey::take_with(None, path, settings, intent, progress)
+    }
+
+    /// What the store has lost is taken from `backup`, as far as that has it.
+    pub fn take_with(
+        backup: Option<&Path>,
+        path: &Path,
+        settings: &Settings,
+        intent: Intent,
+        progress: Progress,
+    ) -> Result<Survey> {
         let store = UnmountedStore::open(path, settings, intent)?;
         let mut survey = Survey {
             in_place_dir: path.exists().then(|| InPlaceDir::of(path)).transpose()?,
@@ -74,6 +89,7 @@ impl Survey {
             blocks: BTreeMap::new(),
             damaged: BTreeSet::new(),
             catalog_is_suspect: false,
+            is_backup: store.backup_of().is_some(),
             deleted: BTreeSet::new(),
             features: store.medium().features()?,
             medium: store.medium().clone(),
@@ -82,7 +98,11 @@ impl Survey {
         survey.read_catalog()?;
         survey.read_journal()?;
         survey.check_features(intent)?;
+        let donor = backup.map(|backup| survey.open_donor(backup)).transpose()?;
         survey.read_logs(progress)?;
+        if let Some(donor) = donor {
+            survey.restore_from(donor)?;
+        }
         survey.check_in_place_files()?;
         // Mending adds the gaps for what is lost only now, and settles the names.
         let lost_before = survey.lost_ranges();
@@ -91,14 +111,29 @@ impl Survey {
         survey.verify_digests()?;
         for (ledger, bytes) in lost_before {
             let loss = survey.describe_loss(ledger, bytes);
-            survey.notes.push(format!("{loss}, as an earlier repair found"));
+            let remark = if survey.is_backup {
+                "and each backup asks the store for them"
+            } else {
+                "as an earlier repair found"
+            };
+            survey.notes.push(format!("{loss}, {remark}"));
             survey.known_losses.push(loss);
         }
-        if survey.store.index_dir().is_some_and(|dir| !crate::index::was_closed_intact(&dir)) {
+        if !survey.is_backup
+            && survey.store.index_dir().is_some_and(|dir| !crate::index::was_closed_intact(&dir))
+        {
             let note = "the index is missing, changed or was not closed; the next mount sees to that";
             survey.notes.push(note.into());
         }
         Ok(survey)
+    }
+
+    pub fn has_losses(&self) -> bool {
+        !self.losses.is_empty() || !self.known_losses.is_empty()
+    }
+
+    pub fn is_backup(&self) -> bool {
+        self.is_backup
     }
 
     /// The ledgers that have a row, and those that have only blocks.

@@ -1,5 +1,8 @@
 //! Writes whole entry logs with no engine, for a repair or a backup.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::catalog::{Change, Log};
 use crate::entry_log::{self, Block, Codec, Span, Writer, format};
 use crate::error::Result;
@@ -9,7 +12,8 @@ use crate::medium::{Medium, SegmentId};
 pub struct NewLogs<'a> {
     medium: &'a dyn Medium,
     log_size: u64,
-    next_log: LogId,
+    /// Forks share it.
+    next_log: Arc<AtomicU64>,
     current: Option<(SegmentId, Writer)>,
     /// The catalog's rows for the logs that are finished.
     rows: Vec<Change>,
@@ -17,7 +21,21 @@ pub struct NewLogs<'a> {
 
 impl<'a> NewLogs<'a> {
     pub fn new(medium: &'a dyn Medium, log_size: u64, next_log: LogId) -> NewLogs<'a> {
-        NewLogs { medium, log_size, next_log, current: None, rows: Vec::new() }
+        NewLogs { medium, log_size, next_log: Arc::new(next_log.0.into()), current: None, rows: Vec::new() }
+    }
+
+    /// A second writer, for another thread. It must come back through [`NewLogs::join`].
+    pub fn fork(&self) -> NewLogs<'a> {
+        NewLogs { next_log: self.next_log.clone(), current: None, rows: Vec::new(), ..*self }
+    }
+
+    pub fn join(&mut self, mut fork: NewLogs<'a>) -> Result<()> {
+        if self.current.is_none() {
+            self.current = fork.current.take();
+        }
+        fork.finish_log()?;
+        self.rows.append(&mut fork.rows);
+        Ok(())
     }
 
     /// Returns the bytes that the block takes.
@@ -44,15 +62,15 @@ impl<'a> NewLogs<'a> {
     /// Makes all the logs durable, and returns the rows that list them.
     pub fn finish(mut self) -> Result<Vec<Change>> {
         self.finish_log()?;
-        self.rows.push(Change::NextLog(self.next_log));
+        self.rows.push(Change::NextLog(LogId(self.next_log.load(Ordering::Relaxed))));
         Ok(self.rows)
     }
 
     /// The log goes in the ledger directory that has most room.
     fn start_log(&mut self) -> Result<(SegmentId, Writer)> {
-        let id = entry_log::segment_id(self.next_log, self.medium.roomiest_dir().0);
-        self.next_log.0 += 1;
-        Ok((id, Writer::new(LogId(id.number), self.medium.create(id)?, 0)))
+        let log = LogId(self.next_log.fetch_add(1, Ordering::Relaxed));
+        let id = entry_log::segment_id(log, self.medium.roomiest_dir().0);
+        Ok((id, Writer::new(log, self.medium.create(id)?, 0)))
     }
 
     fn finish_log(&mut self) -> Result<()> {

@@ -6,6 +6,7 @@ use super::mend::stand_in_ledger;
 use crate::catalog::{CatalogFile, Change};
 use crate::entry_log::{Block, Span};
 use crate::error::{Error, Result};
+use crate::ids::Seq;
 use crate::journal::format::{Kind as RecordKind, Record};
 use crate::journal::{self, JournalSegment, Position};
 use crate::medium::{Kind, Medium, SegmentId};
@@ -38,6 +39,8 @@ impl Survey {
     pub(super) fn read_journal(&mut self) -> Result<()> {
         let medium = self.medium.clone();
         let mark = self.catalog.mark();
+        // Whatever opens a store for writing starts with a record.
+        self.is_backup &= mark.seq <= Seq(1);
         // The first pass applies nothing, since a salvage has to start from the mark again.
         match visit_records(&*medium, mark, |_| {}) {
             Ok(()) => visit_records(&*medium, mark, |record| self.replay(record)),
@@ -96,6 +99,7 @@ impl Survey {
     }
 
     fn replay(&mut self, record: &Record) {
+        self.is_backup = false;
         for change in Change::decode_all(record.changes).unwrap_or_default() {
             self.apply(change);
         }

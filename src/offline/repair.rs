@@ -6,7 +6,7 @@ use super::blocks::Source;
 use super::new_logs::NewLogs;
 use crate::bookie::{self, Bookie, Options};
 use crate::catalog::{CatalogFile, Change};
-use crate::config::{Settings, Sizes};
+use crate::config::{MIN_JOURNAL_SEGMENT, Settings, Sizes};
 use crate::error::Result;
 use crate::ids::{LedgerId, LogId, Seq};
 use crate::journal::Ring;
@@ -19,9 +19,17 @@ impl Survey {
         self.store = self.store.begin_repair(&settings, self.features.clone())?;
         self.medium = self.store.medium().clone();
         let set_aside = self.damaged.iter().map(|id| self.medium.set_aside(*id)).collect::<Result<_>>()?;
+        let sizes = bookie::sizes(&settings, &*self.medium);
+        // A record of the repair, in the history or the journal, would make a backup a store of its own.
+        if self.is_backup {
+            if !self.findings.is_empty() {
+                self.rewrite(&Sizes { journal_segment: MIN_JOURNAL_SEGMENT, ..sizes })?;
+            }
+            return Ok(set_aside);
+        }
         if !self.findings.is_empty() {
             self.record_repair()?;
-            self.rewrite(&bookie::sizes(&settings, &*self.medium))?;
+            self.rewrite(&sizes)?;
         }
         let index_dir = self.store.index_dir();
         if let Some(dir) = &index_dir {

@@ -172,7 +172,7 @@ fn warnings(
             text::size(dir.logs)
         ));
     }
-    if bookie.context.stats.damage.get() > 0 {
+    if bookie.context.stats.damage.get() > bookie.context.stats.healed_damage.get() as u64 {
         warnings.push("damaged data has been found; .bookie/events says where".into());
     }
     if let Some(cluster) = cluster {

@@ -15,7 +15,7 @@ fn in_backup(s: &Scratch, script: &str) -> String {
 }
 
 /// Damages the one block of the store that has `text`.
-fn damage(s: &Scratch, text: &str) {
+pub fn damage(s: &Scratch, text: &str) {
     s.sh(&format!(
         "log=$(grep -l {text} store/ledgers/*.log); at=$(grep -abo {text} $log | cut -d: -f1)
          printf X | dd of=$log bs=1 seek=$at conv=notrunc status=none"
@@ -46,6 +46,7 @@ fn a_backup_has_everything_and_restores_the_store() {
     let expected = s.sh(&view("m"));
     assert_eq!(in_backup(&s, &view("old")), expected);
     in_backup(&s, "bookiefs verify old --receipt receipt; bookiefs grep -w 99999 old; bookiefs scrub old");
+    assert_eq!(s.sh("bookiefs verify copy --receipt receipt"), s.sh("bookiefs verify m --receipt receipt"));
     s.sh("bookiefs export copy out; bookiefs verify out --receipt receipt; cmp out/a.db m/a.db");
 
     s.sh("bookiefs mount copy old --config config.toml");
@@ -176,5 +177,28 @@ fn an_in_place_file_is_copied_again_even_if_its_size_and_mtime_are_the_same() {
     s.mount_with_config("[[rule]]\npath = '*.db'\nin-place = true\n");
     s.sh("echo old > one; echo new > two; touch -r one two
           cp -p one m/a.db; bookiefs backup m copy; cp -p two m/a.db; bookiefs backup m copy");
+    assert!(
+        s.sh("rm store/in-place/*; bookiefs backup m copy 2>&1").contains("a.db: this host has no content")
+    );
     assert_eq!(in_backup(&s, "cat old/a.db"), "new");
+}
+
+#[test]
+fn a_damaged_backup_is_whole_again_after_a_repair_and_the_next_run() {
+    let s = scratch!();
+    s.mount("compression=none");
+    s.sh("echo saved-line >> m/log; echo other >> m/other; mkdir m/{1..500}; echo checkpoint > m/.bookie/control
+          bookiefs attest m > receipt; bookiefs backup m copy");
+    assert!(s.sh("bookiefs check copy --repair").starts_with("2 ledgers"));
+    for harm in [
+        "sed -i s/saved-line/SAVED-line/ copy/ledgers/*.log",
+        "rm copy/ledgers/*.log",
+        "rm copy/ledgers/*.catalog",
+    ] {
+        s.sh(harm);
+        assert_ne!(s.run("bookiefs verify copy --receipt receipt").status.code(), Some(0), "{harm}");
+        s.sh("bookiefs check copy --repair || [ $? = 1 ]; bookiefs check copy; bookiefs backup m copy");
+        s.sh("bookiefs verify copy --receipt receipt");
+        assert_eq!(in_backup(&s, "cat old/log old/other"), "saved-line\nother");
+    }
 }

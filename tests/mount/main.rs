@@ -25,6 +25,7 @@ mod forgery;
 mod full_disk;
 mod grep_oracle;
 mod hangs;
+mod healing;
 mod history;
 mod in_place;
 mod installing;

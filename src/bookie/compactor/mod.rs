@@ -9,6 +9,7 @@
 
 mod evacuation;
 mod merge;
+mod new_log;
 mod outcome;
 mod plan;
 mod schedule;

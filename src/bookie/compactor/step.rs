@@ -1,18 +1,15 @@
 //! One step of compaction: the live blocks of some logs, the victims, are copied to a new one.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use nix::errno::Errno;
-
+use super::new_log::NewLog;
 use super::{Compactor, merge};
 use crate::bookie::throttle::Throttle;
 use crate::catalog::{Change, Log};
 use crate::entry_log::{self, Block, Codec, LogReader, Row, Writer, format};
-use crate::error::{Action, Error, Location, Result};
+use crate::error::{Error, Result};
 use crate::ids::{LedgerId, LogId};
-use crate::medium::{Segment, SegmentId};
-use crate::space::{Dir, Spender};
+use crate::space::Dir;
 
 pub enum StepError {
     /// The step may work without this victim.
@@ -23,6 +20,12 @@ pub enum StepError {
 impl From<Error> for StepError {
     fn from(error: Error) -> StepError {
         StepError::Other(error)
+    }
+}
+
+impl From<StepError> for Error {
+    fn from((StepError::Unreadable(_, error) | StepError::Other(error)): StepError) -> Error {
+        error
     }
 }
 
@@ -37,13 +40,15 @@ impl LiveBlock {
     }
 }
 
-/// The new log.
-struct Copy {
-    id: SegmentId,
-    file: Arc<dyn Segment>,
-    len: u64,
-    /// By ledger, how many bytes merging has added to what its blocks take. Mostly negative.
-    growth: BTreeMap<LedgerId, i64>,
+/// By ledger, how many bytes merging has added to what its blocks take. Mostly negative.
+type Growth = BTreeMap<LedgerId, i64>;
+
+/// What becomes of the victims' files.
+#[derive(Clone, Copy)]
+enum Disposal {
+    Recycle,
+    /// Sectors that have failed must not become a spare.
+    Delete,
 }
 
 impl Compactor {
@@ -51,14 +56,22 @@ impl Compactor {
     pub(super) fn compact(&self, victims: &[LogId]) -> Result<u64, StepError> {
         self.monitor.allows_upkeep()?;
         let victims = self.stop_growth(victims);
-        let blocks = self.live_blocks(&victims)?;
-        // A deletion that a power cut could undo must not cost the ledger its blocks.
-        self.committer.sync()?;
+        let mut blocks = Vec::new();
+        for (id, log) in &victims {
+            let rows = self.open_logs.reader(*id).and_then(|reader| reader.rows(0, log.len));
+            blocks.extend(self.live_blocks(*id, &rows.map_err(|error| StepError::Unreadable(*id, error))?)?);
+        }
+        self.replace_by_copy(&victims, blocks, Disposal::Recycle)
+    }
 
-        let outcome = self.copy_and_replace(&victims, &blocks);
-        drop(blocks);
-        self.monitor.set_scratch(0);
-        outcome
+    /// Compacts a damaged log that no longer grows, and drops all of it but the `intact` blocks.
+    pub(in crate::bookie) fn compact_damaged(&self, id: LogId, intact: &[Row]) -> Result<()> {
+        let _known = self.known.lock();
+        self.monitor.allows_upkeep()?;
+        let Some(log) = self.catalog.read().logs().get(&id).copied() else { return Ok(()) };
+        let blocks = self.live_blocks(id, intact)?;
+        self.replace_by_copy(&[(id, log)], blocks, Disposal::Delete)?;
+        Ok(())
     }
 
     /// Makes sure that no checkpoint adds to the victims any more, and returns their final rows.
@@ -72,115 +85,94 @@ impl Compactor {
             .collect()
     }
 
-    /// In order of their ledgers and offsets.
-    fn live_blocks(&self, victims: &[(LogId, Log)]) -> Result<Vec<LiveBlock>, StepError> {
-        let mut blocks = Vec::new();
-        for (id, log) in victims {
-            let unreadable = |error| StepError::Unreadable(*id, error);
-            let reader = self.open_logs.reader(*id).map_err(unreadable)?;
-            let rows = reader.rows(0, log.len).map_err(unreadable)?;
-            let live = self.catalog.filter(&rows, |catalog, row| catalog.ledger(row.span.ledger).is_some());
-            blocks.extend(live.into_iter().map(|row| LiveBlock { reader: reader.clone(), row }));
+    fn live_blocks(&self, log: LogId, rows: &[Row]) -> Result<Vec<LiveBlock>, StepError> {
+        let live = self.catalog.filter(rows, |catalog, row| catalog.ledger(row.span.ledger).is_some());
+        // A log that has none may be missing.
+        if live.is_empty() {
+            return Ok(Vec::new());
         }
-        blocks.sort_by_key(|block| (block.row.span.ledger, block.row.span.offset));
-        Ok(blocks)
+        let reader = self.open_logs.reader(log).map_err(|error| StepError::Unreadable(log, error))?;
+        Ok(live.into_iter().map(|row| LiveBlock { reader: reader.clone(), row }).collect())
     }
 
-    fn copy_and_replace(&self, victims: &[(LogId, Log)], blocks: &[LiveBlock]) -> Result<u64, StepError> {
+    /// Returns the bytes freed.
+    fn replace_by_copy(
+        &self,
+        victims: &[(LogId, Log)],
+        mut blocks: Vec<LiveBlock>,
+        disposal: Disposal,
+    ) -> Result<u64, StepError> {
+        // A deletion that a power cut could undo must not cost the ledger its blocks.
+        self.committer.sync()?;
+        blocks.sort_by_key(|block| (block.row.span.ledger, block.row.span.offset));
+        let outcome = self.copy_and_replace(victims, &blocks, disposal);
+        // The victims' room comes back only once their files are closed.
+        drop(blocks);
+        self.monitor.set_scratch(0);
+        outcome
+    }
+
+    fn copy_and_replace(
+        &self,
+        victims: &[(LogId, Log)],
+        blocks: &[LiveBlock],
+        disposal: Disposal,
+    ) -> Result<u64, StepError> {
         let largest =
             victims.iter().map(|(_, log)| *log).max_by_key(|log| log.len).expect("a step has a victim");
-        let copy = if blocks.is_empty() { None } else { Some(self.copy(largest, blocks)?) };
+        let bytes = blocks.iter().map(|block| u64::from(block.row.len)).sum();
+        let mut growth = Growth::new();
+        let fill = |log, writer: &mut Writer| self.fill(log, writer, blocks, &mut growth);
+        let copy = if blocks.is_empty() { None } else { Some(self.write_log(bytes, Some(largest), fill)?) };
         self.monitor.allows_upkeep()?;
-        self.monitor.fail_store_on_error(self.replace(victims, copy.as_ref()))?;
+        self.monitor.fail_store_on_error(self.replace(victims, copy.as_ref(), &growth, disposal))?;
         let before: u64 = victims.iter().map(|(_, log)| log.len).sum();
         Ok(before.saturating_sub(copy.map_or(0, |copy| copy.len)))
     }
 
     /// Commits the edit, and then deletes the victims.
-    fn replace(&self, victims: &[(LogId, Log)], copy: Option<&Copy>) -> Result<()> {
+    fn replace(
+        &self,
+        victims: &[(LogId, Log)],
+        copy: Option<&NewLog>,
+        growth: &Growth,
+        disposal: Disposal,
+    ) -> Result<()> {
         let mut logs = self.logs.lock();
         let mut rows: Vec<Change> = victims.iter().map(|(id, _)| Change::Log(*id, None)).collect();
-        if let Some(copy) = copy {
-            rows.push(Change::Log(LogId(copy.id.number), Some(Log { dir: copy.id.dir, len: copy.len })));
-            for (id, growth) in &copy.growth {
-                let catalog = self.catalog.read();
-                if catalog.ledger(*id).is_some() {
-                    rows.push(Change::Stored(*id, catalog.stored(*id).saturating_add_signed(*growth)));
-                }
+        for (id, growth) in growth {
+            let catalog = self.catalog.read();
+            if catalog.ledger(*id).is_some() {
+                rows.push(Change::Stored(*id, catalog.stored(*id).saturating_add_signed(*growth)));
             }
         }
-        if let Err(error) = logs.commit_edit(&[], rows) {
-            // After any other error the edit may have reached the disk, so the copy must stay.
-            if let Some(copy) = copy
-                && error.is_no_space()
-            {
-                logs.discard(copy.id)?;
-            }
-            return Err(error);
+        match copy {
+            Some(copy) => copy.commit(&mut logs, rows)?,
+            None => logs.commit_edit(&[], rows)?,
         }
         for (id, log) in victims {
             self.open_logs.close(*id);
-            logs.discard(entry_log::segment_id(*id, log.dir))?;
+            let segment = entry_log::segment_id(*id, log.dir);
+            match disposal {
+                Disposal::Recycle => logs.discard(segment)?,
+                Disposal::Delete => self.context.medium.delete(segment).or_else(Error::unless_not_found)?,
+            }
         }
-        // A copy that was made in a spare gives up the rest of it, if another spare is at hand.
-        if let Some(copy) = copy
-            && logs.has_spare_in(copy.id.dir)
-        {
-            copy.file.cut(copy.len)?;
-        }
-        Ok(())
-    }
-
-    /// Writes `blocks` to a new log, durably, or leaves nothing behind.
-    fn copy(&self, largest_victim: Log, blocks: &[LiveBlock]) -> Result<Copy, StepError> {
-        let bytes = blocks.iter().map(|block| u64::from(block.row.len)).sum();
-        self.monitor.set_scratch(bytes);
-        let mut logs = self.logs.lock();
-        let space = self.monitor.space();
-        let next_in_turn = space.choose(largest_victim.dir, bytes);
-        let dir = if space.has_room(next_in_turn, bytes) { next_in_turn } else { largest_victim.dir };
-        if space.flags.leaving == Some(dir) {
-            return Err(Error::io(
-                Action::Write,
-                Location::Named("the other ledger directories"),
-                Errno::ENOSPC,
-            )
-            .into());
-        }
-        let id = logs.new_name(dir);
-        let created = logs.create(id, &space, Spender::Compaction { returns: largest_victim.len });
-        drop(logs);
-
-        let outcome = match created {
-            Ok(file) => self.fill(id, file, blocks),
-            Err(error) => Err(StepError::Other(error)),
-        };
-        if let Err(StepError::Other(error)) = &outcome
-            && !error.is_no_space()
-        {
-            self.monitor.fail_store(error);
-        }
-        if outcome.is_err() && self.monitor.allows_upkeep().is_ok() {
-            let discarded = self.logs.lock().discard(id);
-            self.monitor.fail_store_on_error(discarded)?;
-        }
-        outcome
+        copy.map_or(Ok(()), |copy| copy.trim(&logs))
     }
 
     fn fill(
         &self,
-        id: SegmentId,
-        file: Arc<dyn Segment>,
+        log: LogId,
+        writer: &mut Writer,
         mut blocks: &[LiveBlock],
-    ) -> Result<Copy, StepError> {
-        let log = LogId(id.number);
-        let mut writer = Writer::new(log, file.clone(), 0);
-        let mut growth = BTreeMap::new();
+        growth: &mut Growth,
+    ) -> Result<(), StepError> {
         let mut throttle = Throttle::new(&self.context);
         while !blocks.is_empty() {
             let (run, rest) = blocks.split_at(self.run_length(blocks));
             let read: u64 = run.iter().map(|block| u64::from(block.row.len)).sum();
-            let written = self.copy_run(run, log, &mut writer)?;
+            let written = self.copy_run(run, log, writer)?;
             if written != read {
                 *growth.entry(run[0].row.span.ledger).or_default() += written as i64 - read as i64;
             }
@@ -190,9 +182,7 @@ impl Compactor {
             }
             blocks = rest;
         }
-        let len = writer.finish(self.context.medium.sector())?;
-        self.context.medium.sync_names(id)?;
-        Ok(Copy { id, file, len, growth })
+        Ok(())
     }
 
     /// How many of `blocks`, from the first on, become one. Within a block, times cannot go back.

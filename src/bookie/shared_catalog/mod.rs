@@ -181,6 +181,12 @@ impl SharedCatalog {
         })
     }
 
+    /// The ledgers of files, and then those of the history.
+    pub fn ledgers_and_segments(&self) -> impl Iterator<Item = (LedgerId, Ledger)> {
+        let segments = self.segments().into_iter();
+        self.ledgers().chain(segments.map(|(number, ledger)| (LedgerId::of_segment(number), ledger)))
+    }
+
     pub fn retired_ledgers(&self) -> impl Iterator<Item = (LedgerId, Ledger)> {
         let key_of = |(id, ledger): &(LedgerId, Ledger)| (ledger.file, *id);
         self.paged((Ino(0), LedgerId(0)), key_of, |catalog, (file, id)| {

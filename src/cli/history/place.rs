@@ -1,7 +1,7 @@
 //! A tree that has a history: a mount, or an export.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Seek};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -69,7 +69,7 @@ impl Place {
             };
             anyhow!("cannot read {}: {error}; {advice}", text::path(&path))
         })?;
-        Ok(HistoryFile { file: BufReader::with_capacity(MIB as usize / 2, file), line: Vec::new() })
+        Ok(HistoryFile::of(file))
     }
 }
 
@@ -79,16 +79,23 @@ pub fn is_at_or_below(path: &[u8], top: &[u8]) -> bool {
 
 /// The history's lines. At the end of a mount's, there may be more at the next try.
 pub struct HistoryFile {
-    file: BufReader<File>,
+    file: BufReader<Box<dyn Rereadable>>,
     line: Vec<u8>,
 }
 
+trait Rereadable: Read + Seek {}
+impl<T: Read + Seek> Rereadable for T {}
+
 impl HistoryFile {
+    pub fn of(lines: impl Read + Seek + 'static) -> HistoryFile {
+        HistoryFile { file: BufReader::with_capacity(MIB as usize / 2, Box::new(lines)), line: Vec::new() }
+    }
+
     /// With its newline.
     pub fn next(&mut self) -> Result<Option<&[u8]>> {
         self.line.clear();
         // A line that is cut short here is no record.
-        let mut bounded = std::io::Read::take(&mut self.file, MIB);
+        let mut bounded = (&mut self.file).take(MIB);
         let len = bounded.read_until(b'\n', &mut self.line).map_err(|error| match error.raw_os_error() {
             Some(libc::ESTALE) => anyhow!("the history was trimmed while it was being read; try again"),
             _ => anyhow!("cannot read the history: {error}; if the store is damaged, `bookiefs check --repair` saves the rest"),

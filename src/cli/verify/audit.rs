@@ -26,9 +26,9 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn read(place: &Place, receipts: Vec<Receipt>) -> Result<Audit> {
+    pub fn read(place: &Place, lines: HistoryFile, receipts: Vec<Receipt>) -> Result<Audit> {
         let mut audit = Audit {
-            lines: place.open_history()?,
+            lines,
             chain: Chain::new(receipts),
             register: Register::default(),
             trimmed_files: 0,

@@ -5,18 +5,23 @@
 mod audit;
 mod files;
 mod report;
+mod tree;
 mod verdicts;
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use self::audit::Audit;
 use self::report::Report;
-use super::history::Place;
+use self::tree::{Directory, Tree};
+use super::history::{HistoryFile, Place};
+use crate::config::Settings;
 use crate::history::Receipt;
 use crate::ids::Time;
+use crate::medium::{Intent, Layout};
+use crate::offline::Survey;
 use crate::text::{self, MIB};
 
 pub const CANNOT_TELL: u8 = 2;
@@ -26,6 +31,7 @@ const LARGEST_RECEIPT_FILE: u64 = 256 * MIB;
 const EXAMPLES: &str = "\
 Examples:
   bookiefs verify /var/log --receipt receipts/web1
+  bookiefs verify /mnt/backup/web1 --receipt receipts/web1
   bookiefs verify export/audit --receipt receipts/web1 --quiet
   grep 'bookiefs.*receipt' web1.syslog | bookiefs verify /var/log --receipt -";
 
@@ -36,7 +42,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A mount, a follower or an export, or a part of one
+    /// A mount, a follower or an export, or a part of one; or a backup, or another local store that is not mounted
     place: PathBuf,
     /// Any text that has receipts of `bookiefs attest` in it, or - for stdin
     #[arg(long, value_name = "FILE", required = true)]
@@ -59,17 +65,39 @@ pub fn run(args: Args) -> Result<u8> {
     }
     receipts.retain(|receipt| args.since.is_none_or(|since| receipt.time >= since));
     ensure!(!receipts.is_empty(), "no receipt is as late as --since");
-    let place = Place::at_or_around(&args.place)?;
-    let mut audit = Audit::read(&place, receipts)?;
+    let (place, tree, history) = open(&args.place)?;
+    let mut audit = Audit::read(&place, history, receipts)?;
     let mut report = Report::default();
     if audit.has_matched_a_receipt() {
-        let checked = files::check_all(&place, &mut audit)?;
-        verdicts::report_on_files(&place, &audit, &checked, &mut report)?;
+        let checked = files::check_all(&place, &*tree, &mut audit)?;
+        verdicts::report_on_files(&place, &*tree, &audit, &checked, &mut report)?;
     }
     audit.report_on_history(&mut report);
     // The exit code matters even if nobody reads on.
     let _ = report.print(args.json, args.quiet);
     Ok(report.exit_code())
+}
+
+fn open(path: &Path) -> Result<(Place, Box<dyn Tree>, HistoryFile)> {
+    let root = crate::daemon::resolve(path)?;
+    // A tree that has a history may have a file that is called as a store's cookie is.
+    let has_history = root.join(crate::history::PATH).exists();
+    if has_history || !Layout::is_store_dir(&root) {
+        let place = Place::at_or_around(path)?;
+        let (tree, history) = (Directory(place.root.clone()), place.open_history()?);
+        return Ok((place, Box::new(tree), history));
+    }
+    let survey =
+        Survey::take(&root, &Settings::default(), Intent::Inspect, &crate::progress::bar("reading"))?;
+    if !survey.findings.is_empty() {
+        super::warn("the store is damaged; `bookiefs check` says how");
+    }
+    let history = survey.history()?.with_context(|| format!("{} has no history", text::path(&root)))?;
+    Ok((
+        Place { root, below: Vec::new(), is_mount: false },
+        Box::new(survey),
+        HistoryFile::of(Cursor::new(history)),
+    ))
 }
 
 fn read_receipts(path: &Path) -> Result<Vec<Receipt>> {

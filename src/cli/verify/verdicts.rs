@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, ensure};
 
 use super::audit::Audit;
-use super::files::{self, Checked, is_same_file};
+use super::files::{self, Checked};
 use super::report::{Conclusion, Report, Verdict};
+use super::tree::Tree;
 use crate::cli::history::{Place, Words};
 use crate::cli::time::show_to_the_second;
 use crate::history::{Content, Event, NumberedRecord, Stop, Tracked, Unrecorded};
@@ -17,19 +18,20 @@ const RETIRED: &str = ".bookie/retired";
 
 /// What a conclusion is drawn from, besides the file.
 struct Evidence<'a> {
-    place: &'a Place,
+    tree: &'a dyn Tree,
     audit: &'a Audit,
     words: Words,
 }
 
 pub fn report_on_files(
     place: &Place,
+    tree: &dyn Tree,
     audit: &Audit,
     checked: &BTreeMap<LedgerId, Checked>,
     report: &mut Report,
 ) -> Result<()> {
-    let evidence = Evidence { place, audit, words: Words::new(place.is_mount) };
-    let present = files::walk(place, |dir, error| {
+    let evidence = Evidence { tree, audit, words: Words::new(place.is_mount) };
+    let present = files::walk(place, tree, |dir, error| {
         report.add(
             dir,
             None,
@@ -56,9 +58,7 @@ pub fn report_on_files(
     }
     for (path, (id, departure)) in &audit.register.vacated {
         let Some(tracked) = audit.register.ledgers.get(id) else { continue };
-        if present.contains(path)
-            && (tracked.deleted.is_some() || !is_same_file(&place.root, path, &tracked.path))
-        {
+        if present.contains(path) && (tracked.deleted.is_some() || !tree.is_same_file(path, &tracked.path)) {
             report.add(path, Some(*id), evidence.on_swapped(path, departure));
         }
     }
@@ -105,7 +105,7 @@ impl Evidence<'_> {
     }
 
     fn on_absent(&self, tracked: &Tracked) -> Conclusion {
-        let has = |path: &str| self.place.root.join(path).exists();
+        let has = |path: &str| self.tree.inode_at(path.as_bytes()).is_some();
         if tracked.path.starts_with(RETIRED.as_bytes()) && has(".bookie/status") && !has(RETIRED) {
             let detail = "this copy of a mount lacks .bookie/retired/, which is not listed; copy that by name, or export the store";
             return Conclusion::new(Verdict::Unknown, detail);

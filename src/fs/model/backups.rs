@@ -8,25 +8,37 @@ use anyhow::{Context, Result, anyhow};
 use super::view::View;
 use super::world::{self, World, new_table};
 use super::{Verdict, seeds};
-use crate::backup::{self, Source};
+use crate::backup::{self, InPlaceOutcome, Source};
 use crate::bookie::{ReadError, ReadPolicy};
 use crate::config::Settings;
+use crate::entry_log::{LogReader, segment_id};
 use crate::fs::Image;
 use crate::fs::stream::bulk::Fetched;
-use crate::ids::{Ino, LedgerId};
-use crate::medium::Medium;
+use crate::ids::{Ino, LedgerId, LogId};
 use crate::medium::sim::{Fault, LARGE_DISK, Sim};
+use crate::medium::{DirId, Medium};
 
-struct LiveSource {
-    world: RefCell<World>,
+pub struct LiveSource {
+    pub world: RefCell<World>,
     /// What the oracle held at the last image.
     imaged: RefCell<View>,
     images: Cell<u32>,
+    /// The world takes no steps while its blocks are read.
+    pub is_paused: Cell<bool>,
 }
 
 impl LiveSource {
+    pub fn new(seed: u64) -> Verdict<LiveSource> {
+        Ok(LiveSource {
+            world: RefCell::new(World::new(seed, None)?),
+            imaged: RefCell::default(),
+            images: Cell::new(0),
+            is_paused: Cell::new(false),
+        })
+    }
+
     /// Takes steps, and ends with a disk that can be read and synced.
-    fn go_on(&self, steps: u32) {
+    pub fn go_on(&self, steps: u32) {
         let world = &mut *self.world.borrow_mut();
         for _ in 0..steps {
             world.step().unwrap();
@@ -59,7 +71,7 @@ impl Source for LiveSource {
     ) -> Result<bool> {
         let mut at = bytes.start;
         while at < bytes.end {
-            let steps = self.world.borrow_mut().rng.u32(..4);
+            let steps = if self.is_paused.get() { 0 } else { self.world.borrow_mut().rng.u32(..4) };
             self.go_on(steps);
             let bookie = self.world.borrow().fs.bookie.clone();
             let stored = bookie.reader.encoded_blocks(id, at..at + 1).pop();
@@ -78,8 +90,15 @@ impl Source for LiveSource {
         Ok(true)
     }
 
-    fn copy_in_place_file(&self, _: Ino) -> Result<bool> {
-        Ok(false)
+    fn open_log(&self, log: LogId, dir: DirId) -> Option<LogReader> {
+        let world = &mut *self.world.borrow_mut();
+        // The others are left to the worker, as if they had just been compacted.
+        let is_there = world.rng.bool();
+        Some(LogReader { log, file: world.sim.open(segment_id(log, dir)).ok().filter(|_| is_there)? })
+    }
+
+    fn copy_in_place_file(&self, _: Ino) -> Result<InPlaceOutcome> {
+        Ok(InPlaceOutcome::Absent { has_old_copy: false })
     }
 }
 
@@ -92,8 +111,7 @@ fn view_of(backup: &Sim, seed: u64) -> Verdict<View> {
 
 /// Returns how many backups ended well, and how many images they took in all.
 fn back_up_again_and_again(seed: u64) -> Verdict<(u32, u32)> {
-    let world = RefCell::new(World::new(seed, None)?);
-    let source = LiveSource { world, imaged: RefCell::default(), images: Cell::new(0) };
+    let source = LiveSource::new(seed)?;
     let target = Sim::new(seed);
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut last: Option<View> = None;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bookie::{JobState, ScrubOutcome};
+use crate::bookie::{Healing, JobState, ScrubOutcome};
 use crate::catalog::{Cursor, LedgerState, NameCursor};
 use crate::filter::terms::Sieve;
 use crate::fs::RefusedWrites;
@@ -142,6 +142,7 @@ pub enum PathQuestion {
 pub enum JobOrder {
     Scrub,
     RemoveDisk(PathBuf),
+    Heal { backup: PathBuf },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -149,6 +150,7 @@ pub enum JobOutcome {
     Failed(String),
     Scrubbed(ScrubOutcome),
     Removed { moved_bytes: u64 },
+    Healed(Healing),
 }
 
 /// Where a listing goes on.

@@ -120,6 +120,10 @@ impl Layout {
         self.manifest.volume.is_some()
     }
 
+    pub(super) fn backup_of(&self) -> Option<Uuid> {
+        self.manifest.backup.then_some(self.manifest.store)
+    }
+
     /// Nil if a check has found no journal directory.
     pub(super) fn journal_id(&self) -> Uuid {
         self.members(Role::Journal).next().map(|journal| journal.id).unwrap_or_default()
