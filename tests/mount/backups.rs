@@ -1,5 +1,7 @@
 //! Backups and scrubs of a mounted store.
 
+use std::time::Duration;
+
 use nix::sys::signal::Signal;
 
 use crate::fixture::*;
@@ -201,4 +203,56 @@ fn a_damaged_backup_is_whole_again_after_a_repair_and_the_next_run() {
         s.sh("bookiefs verify copy --receipt receipt");
         assert_eq!(in_backup(&s, "cat old/log old/other"), "saved-line\nother");
     }
+}
+
+#[test]
+#[ignore = "installs rclone and an S3 server; run by tests/run.sh --soak"]
+fn rclone_carries_a_backup_to_s3_and_back_and_sends_only_what_is_new() {
+    let mut s = scratch!("micromamba");
+    let tools = concat!(env!("CARGO_TARGET_TMPDIR"), "/s3");
+    s.sh(&format!(
+        "test -x {tools}/bin/weed || micromamba create -y -q -p {tools} -c conda-forge rclone seaweedfs"
+    ));
+    let listeners = [(); 8].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let [master, master_rpc, volume, volume_rpc, filer, filer_rpc, s3, s3_rpc] =
+        listeners.map(|listener| listener.local_addr().unwrap().port());
+    s.variables.extend([
+        ("RCLONE_CONFIG_S3_TYPE", "s3".into()),
+        ("RCLONE_CONFIG_S3_PROVIDER", "SeaweedFS".into()),
+        ("RCLONE_CONFIG_S3_ENDPOINT", format!("http://127.0.0.1:{s3}")),
+        ("RCLONE_CONFIG_S3_ACCESS_KEY_ID", "key".into()),
+        ("RCLONE_CONFIG_S3_SECRET_ACCESS_KEY", "secret".into()),
+        ("AWS_ACCESS_KEY_ID", "key".into()),
+        ("AWS_SECRET_ACCESS_KEY", "secret".into()),
+    ]);
+    s.spawn(&format!(
+        "mkdir weed; exec {tools}/bin/weed server -dir=weed -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false \
+         -master.volumeSizeLimitMB=256 -master.port={master} -master.port.grpc={master_rpc} -volume.port={volume} \
+         -volume.port.grpc={volume_rpc} -filer.port={filer} -filer.port.grpc={filer_rpc} -s3 -s3.port={s3} \
+         -s3.port.grpc={s3_rpc} -s3.port.iceberg=0 > weed.log 2>&1"
+    ));
+    let rclone = format!("env -u AWS_CA_BUNDLE {tools}/bin/rclone --config /dev/null");
+    wait_up_to(Duration::from_secs(90), "the S3 server", || {
+        s.run(&format!("{rclone} mkdir s3:logs")).status.success()
+    });
+    let back_up_and_send = || -> u64 {
+        let sent = s.sh(&format!(
+            "bookiefs attest m >> receipts; bookiefs backup m copy > /dev/null
+             {rclone} sync copy s3:logs --use-json-log --stats-log-level NOTICE 2>&1 | tail -n 1 | jq .stats.bytes"
+        ));
+        sent.parse().unwrap()
+    };
+
+    s.mount_with_config("[[rule]]\npath = '*.db'\nin-place = true\n");
+    s.sh("head -c 200M /dev/urandom >> m/big; seq 1000 >> m/log; echo rows > m/a.db; sleep 2");
+    let first = back_up_and_send();
+    s.sh("head -c 2M /dev/urandom >> m/big; bookiefs gc m");
+    let second = back_up_and_send();
+    assert!(first > 200 * MIB && (2 * MIB..3 * MIB).contains(&second), "{first}, {second}");
+
+    s.sh(&format!(
+        "rm -r copy; mkdir -m 700 copy; {rclone} sync s3:logs copy; bookiefs verify copy --receipt receipts"
+    ));
+    in_backup(&s, "diff -r --exclude .bookie old m");
+    s.sh("echo more >> m/log; bookiefs backup m copy; bookiefs mount copy restored; cmp restored/log m/log; echo new >> restored/log");
 }
