@@ -86,6 +86,17 @@ fn a_ledger_that_the_cluster_has_lost_costs_only_its_own_bytes() {
 }
 
 #[test]
+fn a_ledger_that_the_cluster_has_lost_is_healed_from_a_backup() {
+    let s = scratch!();
+    s.mount("");
+    s.sh("seq 100000 | tee expected > m/log; bookiefs backup m copy; bookiefs unmount m");
+    s.sh(&format!("$DEV java $PEER delete {}", ledgers(&s, "log")[0]));
+    s.mount("");
+    s.fails("cat m/log", "Input/output error");
+    s.sh("bookiefs heal m --from copy; cmp expected m/log; bookiefs unmount m; bookiefs check store");
+}
+
+#[test]
 fn a_journal_whose_last_entries_are_unreadable_is_damage_and_not_a_torn_tail() {
     let s = scratch!();
     s.mount("ensemble=1");
