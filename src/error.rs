@@ -17,7 +17,9 @@ pub type Reason = Arc<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     #[error("cannot {action} {location}: {cause}")]
     Io { action: Action, location: Location, cause: Arc<io::Error> },
-    #[error("{location} is damaged: {damage}; `bookiefs check --repair` salvages the rest")]
+    #[error(
+        "{location} is damaged: {damage}; restore it with `bookiefs heal MOUNT --from BACKUP`, or without a backup `bookiefs check --repair` salvages the rest"
+    )]
     Damaged { location: Location, damage: Damage },
     /// The host that writes the store has deleted a segment that this one was about to read.
     #[error("{0} has been deleted by the volume's holder")]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use super::shortcut::{self, Taken};
+use super::direct_copy::{self, CopiedBlocks};
 use super::{DIVERGED, Source};
 use crate::catalog::{Catalog, Change, Gap, Ledger};
 use crate::entry_log::{Block, EntryEnd, format};
@@ -30,8 +30,8 @@ struct Held {
 pub struct Copier<'a> {
     source: &'a dyn Source,
     held: BTreeMap<LedgerId, Held>,
-    /// What the shortcut has copied in this round, all of it beyond what is `held`.
-    taken: Taken,
+    /// What has been copied directly in this round, all of it beyond what is `held`.
+    copied_directly: CopiedBlocks,
     copied: Copied<'a>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Copier<'a> {
         Copier {
             source,
             held: held.collect(),
-            taken: Taken::new(),
+            copied_directly: CopiedBlocks::new(),
             copied: Copied { new_logs, bytes: 0, unreadable: Vec::new() },
         }
     }
@@ -68,8 +68,9 @@ impl<'a> Copier<'a> {
         let held_end = |id| self.held.get(&id).map_or(0, |held| held.end.offset);
         let total = ledgers(image).map(|(id, ledger)| ledger.size.saturating_sub(held_end(id))).sum();
         let new_logs = &mut self.copied.new_logs;
-        self.taken = shortcut::copy(self.source, image, held_end, new_logs, |done| progress(done, total))?;
-        let mut done: u64 = self.taken.values().map(|row| u64::from(row.span.bytes)).sum();
+        self.copied_directly =
+            direct_copy::copy(self.source, image, held_end, new_logs, |done| progress(done, total))?;
+        let mut done: u64 = self.copied_directly.values().map(|row| u64::from(row.span.bytes)).sum();
         let mut advance = |bytes| {
             done += bytes;
             progress(done, total);
@@ -111,16 +112,19 @@ impl<'a> Copier<'a> {
                     at = until;
                     continue;
                 }
-                if let Some(row) = self.taken.get(&(id, at)) {
+                if let Some(row) = self.copied_directly.get(&(id, at)) {
                     held.stored += u64::from(row.len);
                     self.copied.bytes += u64::from(row.len);
                     at = row.span.end();
                     continue;
                 }
                 let next_gap = image.gaps_from(id, at).next().map(|(start, _)| start);
-                let next_taken =
-                    self.taken.range((id, at)..(id, range.end)).next().map(|((_, start), _)| *start);
-                let until = next_gap.into_iter().chain(next_taken).fold(range.end, u64::min);
+                let next_copied = self
+                    .copied_directly
+                    .range((id, at)..(id, range.end))
+                    .next()
+                    .map(|((_, start), _)| *start);
+                let until = next_gap.into_iter().chain(next_copied).fold(range.end, u64::min);
                 if !self.copy_entries(id, at..until, &mut held, advance)? {
                     return Ok(None);
                 }

@@ -12,9 +12,9 @@
 //! - Bytes that the backup has are never given up while their ledger exists, whatever has become of the source's.
 
 mod copier;
+mod direct_copy;
 mod garbage;
 mod in_place;
-mod shortcut;
 
 use std::ops::Range;
 

@@ -23,26 +23,31 @@ use crate::locks::Mutex;
 use crate::medium::{DirId, Role};
 use crate::text::{self, MIB};
 
-/// A checkpoint can fail to move the catalog only because cached entries have a claim on the room just then.
+/// A checkpoint moves the catalog off a directory that is leaving, unless cached entries have a claim on the room just
+/// then. If it has not moved after so many, the other directories count as full.
 const CATALOG_ATTEMPTS: u32 = 8;
 
+/// It tells the supervisor, which holds a lock on each directory.
 pub type DirsHook = Box<dyn Fn() + Send + Sync>;
 
 #[derive(Debug, thiserror::Error)]
 enum Obstacle {
     #[error("it is no ledger directory of this store; .bookie/disks lists them")]
     NoLedgerDir,
-    #[error("it is being removed; wait until that has ended")]
+    #[error("that directory is being removed; wait until that has ended")]
     Leaving,
     #[error(
-        "{0} of its entry logs cannot be read, and all else has moved; run `bookiefs heal`, or unmount and run \
-         `bookiefs check --repair`, and then this again"
+        "{0} of its entry logs cannot be read, and all else has moved; restore them with \
+         `bookiefs heal MOUNT --from BACKUP`, or unmount and give them up with `bookiefs check --repair`, and run \
+         this again"
     )]
     UnreadableLogs(usize),
     #[error(
         "the other ledger directories have filled up meanwhile, so it stays in use; free room, and run this again"
     )]
     FilledUp,
+    #[error("STORE's own disk has no room for its new COOKIE; free a few KiB there, and run this again")]
+    NoRoomForCookie,
 }
 
 pub struct Disks {
@@ -85,23 +90,22 @@ impl Disks {
             let is_leaving = self.monitor.space().flags.leaving == Some(id);
             return if is_leaving { Err(Error::unusable(Obstacle::Leaving)) } else { Ok(()) };
         }
-        let mut outcome = self.context.medium.add_dir(path);
-        if outcome.as_ref().is_err_and(Error::is_no_space) && self.make_room_for_cookie()? {
-            outcome = self.context.medium.add_dir(path);
-        }
-        outcome?;
-        self.announce(format!("the ledger directory {} has been added", text::path(path)));
+        change_cookie(
+            || self.context.medium.add_dir(path),
+            || self.make_room_for_cookie(&mut self.logs.lock()),
+        )?;
+        self.take_change_into_use(format!("the ledger directory {} has been added", text::path(path)));
         Ok(())
     }
 
-    /// STORE's cookie is written anew, and a disk with no byte left is the likeliest reason to add another.
-    fn make_room_for_cookie(&self) -> Result<bool> {
-        let mut logs = self.logs.lock();
-        let mut has_made_room = false;
-        for dir in self.monitor.space().ledger_dirs().filter(|dir| dir.available() < MIB) {
-            has_made_room |= logs.release_spare_in(dir.reading.id)?;
+    /// A disk with no byte left is the likeliest reason to add another, so a spare log there gives way.
+    fn make_room_for_cookie(&self, logs: &mut LogManager) -> Result<()> {
+        for dir in self.context.medium.readings() {
+            if dir.role == Role::Ledger && dir.available < MIB {
+                logs.release_spare_in(dir.id)?;
+            }
         }
-        Ok(has_made_room)
+        Ok(())
     }
 
     /// Moves all off `path`, and drops it. Returns the bytes that it has moved, which are none if it has been dropped before.
@@ -109,7 +113,7 @@ impl Disks {
         self.monitor.allows_upkeep()?;
         let medium = &self.context.medium;
         let Some(id) = self.id_of(path) else {
-            let was_removed = medium.tidy_removed_dir(path)?;
+            let was_removed = medium.delete_cookie_if_removed(path)?;
             return if was_removed { Ok(0) } else { Err(Error::unusable(Obstacle::NoLedgerDir)) };
         };
         // Entries are charged at their raw size until they are stored.
@@ -126,20 +130,21 @@ impl Disks {
         self.context.events.record(Kind::Notice, format!("moving {} off {shown}", text::size(bytes)));
         meter.begin(bytes);
         self.monitor.set_leaving(Some(id));
-        let outcome = self.empty(id, meter).and_then(|()| self.compactor.while_idle(|| self.drop_dir(id)));
+        let outcome =
+            self.move_all_off(id, meter).and_then(|()| self.compactor.while_idle(|| self.drop_dir(id)));
         self.monitor.set_leaving(None);
         if let Err(error) = outcome {
             let error = if error.is_no_space() { Error::unusable(Obstacle::FilledUp) } else { error };
             self.context.events.record(Kind::Notice, format!("{shown} has not been removed: {error}"));
             return Err(error);
         }
-        self.announce(format!("the ledger directory {shown} has been removed"));
-        medium.tidy_removed_dir(path)?;
+        self.take_change_into_use(format!("the ledger directory {shown} has been removed"));
+        medium.delete_cookie_if_removed(path)?;
         Ok(bytes)
     }
 
-    fn empty(&self, id: DirId, meter: &Meter) -> Result<()> {
-        // After the first of these, no checkpoint is under way that would write there.
+    fn move_all_off(&self, id: DirId, meter: &Meter) -> Result<()> {
+        // Once one checkpoint has ended, none is under way that began before the directory was leaving.
         for _ in 0..CATALOG_ATTEMPTS {
             self.checkpointer.checkpoint()?;
             if self.logs.lock().catalog_file().id().dir != id {
@@ -165,7 +170,10 @@ impl Disks {
             medium.delete(debris)?;
         }
         // If it is not known whether the directory is still listed, nothing more may go there.
-        self.monitor.fail_store_on_error(medium.remove_dir(id))
+        change_cookie(
+            || self.monitor.fail_store_on_error(medium.remove_dir(id)),
+            || self.make_room_for_cookie(&mut logs),
+        )
     }
 
     fn id_of(&self, path: &Path) -> Option<DirId> {
@@ -173,7 +181,7 @@ impl Disks {
         readings.iter().find(|dir| dir.role == Role::Ledger && dir.path == path).map(|dir| dir.id)
     }
 
-    fn announce(&self, text: String) {
+    fn take_change_into_use(&self, text: String) {
         self.context.events.record(Kind::Notice, text);
         self.monitor.measure();
         // A checkpoint gives a new directory its spares, and the catalog the room that it has lacked.
@@ -181,5 +189,18 @@ impl Disks {
         if let Some(hook) = &self.on_change {
             hook();
         }
+    }
+}
+
+/// `change` writes STORE's cookie anew.
+fn change_cookie(change: impl Fn() -> Result<()>, make_room: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut outcome = change();
+    if outcome.as_ref().is_err_and(Error::is_no_space) {
+        make_room()?;
+        outcome = change();
+    }
+    match outcome {
+        Err(error) if error.is_no_space() => Err(Error::unusable(Obstacle::NoRoomForCookie)),
+        outcome => outcome,
     }
 }

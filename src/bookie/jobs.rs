@@ -14,7 +14,7 @@ use super::signals::Signal;
 use crate::clock;
 use crate::locks::{Mutex, Rank};
 
-/// The outcomes of so many orders are kept.
+/// Once there are more jobs than this, all that have ended are forgotten.
 const KEPT: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +43,10 @@ impl Meter {
     pub fn begin(&self, total_bytes: u64) {
         self.done_bytes.store(0, Relaxed);
         self.total_bytes.store(total_bytes, Relaxed);
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.total_bytes.load(Relaxed)
     }
 
     pub fn advance(&self, bytes: u64) {
@@ -85,7 +89,8 @@ impl<Order, Outcome> Default for Jobs<Order, Outcome> {
 }
 
 impl<Order: Ord + Clone, Outcome: Clone> Jobs<Order, Outcome> {
-    /// The outcome of a run that began at `asked` or later. If there is none, it sees to it that one will.
+    /// Returns the outcome of a run that began at the time `asked` or later. If there is none, it has one started.
+    /// The progress is that of whichever job is running.
     pub fn ask(&self, order: Order, asked: Duration) -> JobState<Outcome> {
         let mut jobs = self.jobs.lock();
         if jobs.len() > KEPT {
@@ -95,6 +100,7 @@ impl<Order: Ord + Clone, Outcome: Clone> Jobs<Order, Outcome> {
         if let Some(outcome) = job.outcome_since(asked) {
             return JobState::Done(outcome.clone());
         }
+        // The time comes from the command. One in the future would have the job run for ever.
         job.last_asked = job.last_asked.max(asked.min(clock::monotonic()));
         self.wakeup.raise();
         let Meter { done_bytes, total_bytes } = &self.meter;

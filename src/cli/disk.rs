@@ -85,6 +85,13 @@ fn remove(mount: &Mount, dir: &Path) -> Result<String> {
     else {
         return Err(unexpected());
     };
+    let set_aside = dir.join("set-aside");
+    if set_aside.exists() {
+        super::warn(format!(
+            "{} stays, with what repairs have given up; copy or delete it",
+            text::path(&set_aside)
+        ));
+    }
     Ok(format!("moved {} off {}, and removed it", text::size(moved_bytes), text::path(dir)))
 }
 

@@ -37,6 +37,10 @@ pub fn run(args: Args) -> Result<u8> {
     let shown = text::path(&backup);
     ensure!(backup.to_str().is_some(), "{shown} is not UTF-8; rename the backup");
     ensure!(
+        backup != mount.store,
+        "{shown} is the store itself; name a directory that `bookiefs backup` has made"
+    );
+    ensure!(
         mounts::locate(&backup).is_err(),
         "{shown} is on a bookiefs mount; name the backup's own directory, and unmount it"
     );
@@ -56,18 +60,19 @@ fn describe(healing: &Healing) -> Vec<String> {
         return vec!["found no damage".into()];
     }
     let mut lines = vec![format!(
-        "restored {}, and rewrote {rewritten_logs} damaged entry logs",
+        "restored {}; damaged entry logs rewritten: {rewritten_logs}",
         text::size(restored_bytes)
     )];
     if unreadable_bytes > 0 {
         lines.push(format!(
-            "{} cannot be read, and the backup does not have all of that; `bookiefs events` says where",
+            "{} cannot be read, as the backup lacks that or is not shown to be of the same past; `bookiefs events` says \
+             where, and what has been set aside",
             text::size(unreadable_bytes)
         ));
     }
     if logs_left_damaged > 0 {
         lines.push(format!(
-            "{logs_left_damaged} damaged entry logs are left as they are; try another backup, or unmount and run \
+            "damaged entry logs left as they are: {logs_left_damaged}; try another backup, or unmount and run \
              `bookiefs check --repair --from`, which restores what it can and gives up the rest"
         ));
     }

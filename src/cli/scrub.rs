@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<u8> {
             (
                 DAMAGED,
                 format!(
-                    "found damage, with {unread} unreadable; `bookiefs events` says where, and `bookiefs heal` restores it"
+                    "found damage, with {unread} unreadable; `bookiefs events` says where, and `bookiefs heal MOUNT --from BACKUP` restores it"
                 ),
             )
         }

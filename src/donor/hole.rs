@@ -10,7 +10,8 @@ use crate::ids::{LedgerId, LogId};
 pub struct Hole {
     pub ledger: LedgerId,
     pub bytes: Range<u64>,
-    /// The nearest entry at its end or after it that the store still knows of. A copy that has it has the right bytes.
+    /// The nearest entry at its end or after it that the store still knows of. A copy in which an entry with
+    /// this id ends at this offset, at this time, has the same bytes before it.
     pub witness: EntryEnd,
     pub cause: Cause,
 }
@@ -39,23 +40,23 @@ impl HoleFinder {
     }
 
     pub fn pass_intact(&mut self, block: &Span) {
-        self.lack_until(block.offset, block.last_entry_end(), Cause::InNoLog);
+        self.add_holes_until(block.offset, block.last_entry_end(), Cause::InNoLog);
         self.reached = self.reached.max(block.end());
     }
 
     pub fn pass_damaged(&mut self, block: &Span, log: LogId) {
-        self.lack_until(block.offset, block.last_entry_end(), Cause::InNoLog);
-        self.lack_until(block.end(), block.last_entry_end(), Cause::DamagedBlockIn(log));
+        self.add_holes_until(block.offset, block.last_entry_end(), Cause::InNoLog);
+        self.add_holes_until(block.end(), block.last_entry_end(), Cause::DamagedBlockIn(log));
     }
 
     /// `last` is the ledger's last entry.
     pub fn finish(mut self, last: EntryEnd) -> Vec<Hole> {
-        self.lack_until(last.offset, last, Cause::InNoLog);
+        self.add_holes_until(last.offset, last, Cause::InNoLog);
         self.holes
     }
 
-    /// No hole is partly in a gap.
-    fn lack_until(&mut self, end: u64, witness: EntryEnd, cause: Cause) {
+    /// A hole ends where one of the catalog's gaps begins or ends, so each has one cause. A gap of zeros is no hole.
+    fn add_holes_until(&mut self, end: u64, witness: EntryEnd, cause: Cause) {
         while self.reached < end {
             let start = self.reached;
             let next_gap = self.gaps.get(self.gaps.partition_point(|(_, gap)| gap.end <= start));

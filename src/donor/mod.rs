@@ -1,11 +1,15 @@
 //! A backup, as a source of the bytes that its store can no longer read.
 //!
+//! A *hole* is a range of a ledger that the store should have in a block, and cannot read. The *donor* is the backup, and
+//! a *patch* is a part of one of its blocks that lies in a hole. A hole's *witness* is the nearest entry after it that the
+//! store still knows of.
+//!
 //! Invariant: it gives only whole entries that have passed their checksum, and that are known to be the store's own.
 //! Either it has the hole's witness, or the store's history goes on from its own.
 
 mod hole;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,7 +17,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 pub use self::hole::{Cause, Hole, HoleFinder};
-use crate::catalog::{CatalogFile, HistoryEnd, Log};
+use crate::catalog::{Catalog, CatalogFile, HistoryEnd, Log};
 use crate::config::Settings;
 use crate::entry_log::{self, Block, LogReader, Row, Span};
 use crate::error::{Error, Result};
@@ -41,6 +45,8 @@ pub struct Kinship {
 pub struct Donor {
     medium: Arc<dyn Medium>,
     logs: BTreeMap<LogId, Log>,
+    /// The sizes of its files' ledgers.
+    sizes: Vec<(LedgerId, u64)>,
     history: Option<Uuid>,
     pub history_end: HistoryEnd,
     _locks: Option<UnmountedStore>,
@@ -69,6 +75,14 @@ impl Offer {
     }
 }
 
+/// What the backup has where the store has a hole's witness.
+enum Witness {
+    Same,
+    Different,
+    /// It ends before that, or has lost it too.
+    Absent,
+}
+
 #[derive(Clone, Copy)]
 struct StoredBlock {
     log: SegmentId,
@@ -93,19 +107,30 @@ impl Donor {
         Ok(Donor {
             medium,
             logs: catalog.logs().clone(),
+            sizes: catalog.ledgers_after(LedgerId(0)).map(|(id, ledger)| (id, ledger.size)).collect(),
             history: catalog.history_head().map(|head| head.store),
             history_end: HistoryEnd::of(&catalog),
             _locks: None,
         })
     }
 
-    /// `store_goes_on` is what [`Donor::history_end`] has shown.
-    pub fn offers(&self, holes: Vec<Hole>, store_goes_on: bool) -> Result<Vec<Offer>> {
+    /// The bytes of ledgers that the backup has beyond their ends in `catalog`, leaving out those that were `deleted`.
+    pub fn bytes_beyond(&self, catalog: &Catalog, deleted: &BTreeSet<LedgerId>) -> u64 {
+        let kept = self.sizes.iter().filter(|(id, _)| !deleted.contains(id));
+        kept.map(|(id, size)| size.saturating_sub(catalog.ledger(*id).map_or(0, |ledger| ledger.size))).sum()
+    }
+
+    /// `shares_history` says whether the store's history extends the backup's, which ends at [`Donor::history_end`].
+    pub fn offers(&self, holes: Vec<Hole>, shares_history: bool) -> Result<Vec<Offer>> {
         let blocks = self.blocks_of(holes.iter().map(|hole| hole.ledger))?;
         let mut offers = Vec::new();
         for hole in holes {
             let blocks = &blocks[&hole.ledger];
-            let is_same_ledger = self.has_witness(blocks, &hole)?.unwrap_or(store_goes_on);
+            let is_same_ledger = match self.look_for_witness(blocks, &hole)? {
+                Witness::Same => true,
+                Witness::Different => false,
+                Witness::Absent => shares_history,
+            };
             let patches = if is_same_ledger { self.patches(blocks, hole.bytes.clone())? } else { Vec::new() };
             offers.push(Offer { hole, patches });
         }
@@ -131,12 +156,17 @@ impl Donor {
         Ok(self.read(&patch.block)?.part_within(&(patch.span.offset..patch.span.end())))
     }
 
-    /// `None` if it cannot tell, as it ends before the witness, or has lost that too.
-    fn has_witness(&self, blocks: &[StoredBlock], hole: &Hole) -> Result<Option<bool>> {
+    fn look_for_witness(&self, blocks: &[StoredBlock], hole: &Hole) -> Result<Witness> {
         let last_byte = hole.witness.offset - 1;
         let next = blocks.get(blocks.partition_point(|block| block.row.span.end() <= last_byte));
-        let Some(block) = next.filter(|block| block.row.span.holds(last_byte)) else { return Ok(None) };
-        Ok(self.read_if_intact(block)?.map(|block| block.has(hole.witness)))
+        let Some(block) = next.filter(|block| block.row.span.holds(last_byte)) else {
+            return Ok(Witness::Absent);
+        };
+        Ok(match self.read_if_intact(block)? {
+            Some(block) if block.has(hole.witness) => Witness::Same,
+            Some(_) => Witness::Different,
+            None => Witness::Absent,
+        })
     }
 
     /// By ledger, in order.

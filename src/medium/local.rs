@@ -203,7 +203,7 @@ impl Medium for Local {
         self.change_dirs(|layout| layout.remove_ledger_dir(id))
     }
 
-    fn tidy_removed_dir(&self, path: &Path) -> Result<bool> {
+    fn delete_cookie_if_removed(&self, path: &Path) -> Result<bool> {
         Layout::listed(&self.store)?.delete_cookie_of_removed(path)
     }
 }

@@ -191,7 +191,7 @@ pub trait Medium: Send + Sync {
     }
 
     /// Whether `path` was a ledger directory. If so, this deletes what a removal that was cut short has left of it.
-    fn tidy_removed_dir(&self, _path: &Path) -> Result<bool> {
+    fn delete_cookie_if_removed(&self, _path: &Path) -> Result<bool> {
         Err(Error::unusable(HasNoDisks))
     }
 

@@ -351,7 +351,7 @@ impl Medium for Sim {
         self.disk().change_dirs(|dirs| dirs.remove(&id))
     }
 
-    fn tidy_removed_dir(&self, _: &Path) -> Result<bool> {
+    fn delete_cookie_if_removed(&self, _: &Path) -> Result<bool> {
         Ok(true)
     }
 

@@ -98,15 +98,18 @@ impl Survey {
         survey.read_catalog()?;
         survey.read_journal()?;
         survey.check_features(intent)?;
-        let donor = backup.map(|backup| survey.open_donor(backup)).transpose()?;
+        let donor = backup.map(|backup| survey.open_donor(backup)).transpose()?.map(Arc::new);
         survey.read_logs(progress)?;
-        if let Some(donor) = donor {
+        if let Some(donor) = &donor {
             survey.restore_from(donor)?;
         }
         survey.check_in_place_files()?;
         // Mending adds the gaps for what is lost only now, and settles the names.
         let lost_before = survey.lost_ranges();
         survey.mend();
+        if let Some(donor) = &donor {
+            survey.compare_with_backup(donor);
+        }
         survey.check_history()?;
         survey.verify_digests()?;
         for (ledger, bytes) in lost_before {

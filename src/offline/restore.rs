@@ -17,17 +17,28 @@ impl Survey {
         Donor::open(backup, Kinship { identity, history: self.catalog.history_head().map(|head| head.store) })
     }
 
-    pub(super) fn restore_from(&mut self, donor: Donor) -> Result<()> {
+    pub(super) fn restore_from(&mut self, donor: &Arc<Donor>) -> Result<()> {
         let holes: Vec<_> = self.ledger_ids().into_iter().flat_map(|id| self.holes_in(id)).collect();
         let comparison = donor.history_end.compare_with(&self.catalog);
         let goes_on = comparison.goes_on(|ledger, offset| self.block_at(ledger, offset))?;
         let patches: Vec<_> =
             donor.offers(holes, goes_on)?.into_iter().flat_map(|offer| offer.patches).collect();
-        let donor = Arc::new(donor);
         for patches in patches.chunk_by(|a, b| a.span.ledger == b.span.ledger) {
-            self.add_patches(&donor, patches);
+            self.add_patches(donor, patches);
         }
         Ok(())
+    }
+
+    /// A backup only fills holes. Where the catalog has lost names or the ends of files, the backup may be the better store.
+    pub(super) fn compare_with_backup(&mut self, donor: &Donor) {
+        if !self.catalog_is_suspect {
+            return;
+        }
+        let more = text::size(donor.bytes_beyond(&self.catalog, &self.deleted));
+        self.findings.push(format!(
+            "the catalog is damaged, and a repair takes neither names nor the ends of files from the backup, which has \
+             {more} that this store will lack; to have those, restore the backup, and `bookiefs export` what is newer here"
+        ));
     }
 
     fn holes_in(&self, id: LedgerId) -> Vec<Hole> {
@@ -52,7 +63,10 @@ impl Survey {
         sources.extend(patches.iter().map(|patch| Source::Backup(donor.clone(), *patch)));
         sources.sort_by_key(|source| source.span().offset);
         let bytes = text::size(patches.iter().map(|patch| u64::from(patch.span.bytes)).sum());
-        self.findings
-            .push(format!("{}: {bytes} come back from the backup", self.catalog.describe_ledger(id)));
+        let name = match self.catalog.ledger(id) {
+            Some(_) => self.catalog.describe_ledger(id),
+            None => format!("ledger {id}"),
+        };
+        self.findings.push(format!("{name}: {bytes} come back from the backup"));
     }
 }

@@ -95,7 +95,7 @@ pub enum Cause {
     Outage(Arc<Outage>),
     #[error("{0}")]
     Failure(Failure),
-    #[error("{title} has failed: {1}; put it back", title = .0.title())]
+    #[error("{title} has failed: {1}; put it back, or if it is lost for good, unmount and run `bookiefs check --repair [--from BACKUP]`", title = .0.title())]
     DirFault(Arc<Reading>, Arc<Fault>),
     #[error("it needs a newer format for this, and cannot be upgraded: {0}")]
     NotUpgraded(Error),

@@ -20,6 +20,20 @@ fn a_store_with_no_byte_left_takes_appends_as_soon_as_it_has_another_disk() {
 }
 
 #[test]
+fn the_cookie_finds_room_on_a_disk_that_has_just_filled_or_its_lack_is_named() {
+    let s = scratch!("root");
+    for disk in ["store", "first", "second"] {
+        s.disk(disk, "tmpfs", 64);
+    }
+    s.mount("check-interval=1h");
+    s.take_last_byte("store");
+    s.sh("bookiefs disk add m first; rm store/filler; bookiefs disk add m second; bookiefs disk remove m store/ledgers");
+    s.take_last_byte("store");
+    s.fails("bookiefs disk remove m first", "STORE's own disk has no room");
+    s.sh("rm store/filler; bookiefs disk remove m first");
+}
+
+#[test]
 fn a_disk_is_emptied_under_a_writer_and_can_then_be_unmounted() {
     let s = scratch!("root");
     s.disk("first", "tmpfs", 256);
@@ -70,6 +84,8 @@ fn what_cannot_work_is_refused_at_the_start() {
         ("add m store2/ledgers", "already holds something else"),
         ("add m store/ledgers/below", "overlaps"),
         ("add m store/index", "overlaps"),
+        ("add m store/in-place", "belongs to a store"),
+        ("add m store2/index/below", "belongs to a store"),
         ("add m m/dir", "on a bookiefs mount"),
         ("add m away/dir", "mount its disk"),
         ("remove m used", "no ledger directory"),

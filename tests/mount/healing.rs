@@ -105,3 +105,12 @@ fn a_full_store_is_healed_and_a_killed_worker_does_not_stop_that() {
     assert_eq!(s.finish(healing, None), Some(0));
     assert_eq!(s.sh("cat m/log; bookiefs scrub m > /dev/null"), "saved-line");
 }
+
+#[test]
+fn a_repair_that_has_lost_the_catalog_says_what_more_the_backup_has() {
+    let s = scratch!();
+    s.mount(OPTIONS);
+    s.sh("head -c 3M /dev/urandom > m/log; bookiefs backup m copy; bookiefs unmount m; rm store/ledgers/*.{catalog,log} store/journal/*.journal");
+    let said = s.sh("bookiefs check store --from copy || [ $? = 4 ]");
+    assert!(said.contains("the backup, which has 3.0 MiB that this store will lack"), "{said}");
+}

@@ -25,7 +25,7 @@ impl Evacuation {
 impl Compactor {
     pub(in crate::bookie) fn plan_evacuation(&self, dir: DirId) -> Evacuation {
         let mut candidates = self.candidates(&mut self.known.lock(), &mut Collection::default());
-        candidates.retain(|log| log.dir == dir);
+        candidates.retain(|candidate| candidate.dir == dir);
         Evacuation { steps: plan::plan_all(candidates, self.context.sizes.entry_log) }
     }
 
@@ -35,7 +35,7 @@ impl Compactor {
         for mut step in evacuation.steps {
             let bytes = plan::live_bytes(&step);
             let known = &mut *self.known.lock();
-            step.retain(|victim| self.catalog.read().logs().contains_key(&victim.log));
+            step.retain(|candidate| self.catalog.read().logs().contains_key(&candidate.log));
             self.compact_readable(&step, known, &mut Collection::default())?;
             advance(bytes);
         }
@@ -44,7 +44,8 @@ impl Compactor {
 
     /// Runs `work` while no collection is under way.
     pub(in crate::bookie) fn while_idle<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _known = self.known.lock();
+        // Each collection holds this lock throughout.
+        let _no_collection = self.known.lock();
         work()
     }
 }

@@ -1,4 +1,4 @@
-//! Reads every entry log, and finds the damaged ones and the holes that they leave in ledgers. It changes nothing.
+//! Reads every entry log, and finds the damaged ones and the holes that they leave in ledgers. It writes nothing.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ pub struct DamagedLog {
     /// In the order in which they lie.
     pub intact: Vec<Row>,
     pub is_missing: bool,
-    /// It is not known which blocks it had besides the intact ones.
+    /// A table of contents is lost, so it is not known which blocks it had besides the intact ones.
     pub lacks_tables: bool,
     /// Its device has failed a read. Unlike a wrong checksum, that may pass.
     pub may_recover: bool,

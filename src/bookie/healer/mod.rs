@@ -30,7 +30,7 @@ use super::reader::{ReadPolicy, Reader};
 use super::scrubber::Scrubber;
 use super::shared_catalog::SharedCatalog;
 use crate::catalog::{Change, Log};
-use crate::donor::{Donor, Kinship, Offer};
+use crate::donor::{Cause, Donor, Kinship, Offer};
 use crate::entry_log::{self, BLOCK_SIZE, Codec, format};
 use crate::error::{Error, Result};
 use crate::events::Kind;
@@ -44,8 +44,12 @@ const LARGEST_LOG: u64 = 16 * MIB;
 const LEDGERS_PER_EDIT: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
-#[error("the store has no room for what is to be restored; free some, or add a disk, and run this again")]
-struct NoRoom;
+#[error(
+    "the store has no room for what is to be restored, which is {} before compression; delete files or add a disk, \
+     and run this again",
+    text::size(*.0)
+)]
+struct NoRoom(u64);
 
 /// The bytes are those of ledgers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,14 +106,16 @@ impl Healer {
     pub(super) fn heal_from_dir(&self, backup: &Path, meter: &Meter) -> Result<Healing> {
         let history = self.catalog.history_head().map(|head| head.store);
         let donor = Donor::open(backup, Kinship { identity: self.context.medium.identity(), history })?;
-        self.heal(&donor, meter)
-            .map_err(|error| if error.is_no_space() { Error::unusable(NoRoom) } else { error })
+        match self.heal(&donor, meter) {
+            Err(error) if error.is_no_space() => Err(Error::unusable(NoRoom(meter.total_bytes()))),
+            outcome => outcome,
+        }
     }
 
     pub fn heal(&self, donor: &Donor, meter: &Meter) -> Result<Healing> {
         self.monitor.allows_upkeep()?;
         let damaged = self.find_damaged_logs(meter)?;
-        let offers = donor.offers(self.find_holes(&damaged)?, self.goes_on_from(donor)?)?;
+        let offers = donor.offers(self.find_holes(&damaged)?, self.history_extends_that_of(donor)?)?;
         let plan = Plan::new(damaged, offers);
         let restored_bytes = plan.offers.iter().map(Offer::offered_bytes).sum();
 
@@ -133,14 +139,14 @@ impl Healer {
             restored_bytes,
             unreadable_bytes: plan.offers.iter().map(Offer::lacking_bytes).sum(),
             rewritten_logs: plan.to_replace.len() as u64,
-            logs_left_damaged: plan.left_alone,
+            logs_left_damaged: plan.logs_left_damaged,
             is_catalog_damaged: self.is_catalog_damaged()?,
         };
-        self.report(&healing, &plan);
+        self.record_outcome(&healing, &plan);
         Ok(healing)
     }
 
-    fn goes_on_from(&self, donor: &Donor) -> Result<bool> {
+    fn history_extends_that_of(&self, donor: &Donor) -> Result<bool> {
         let comparison = donor.history_end.compare_with(&self.catalog.read());
         comparison.goes_on(|ledger, offset| {
             let block = self.reader.block_from(ledger, offset, offset + 1, ReadPolicy::MayWait);
@@ -152,9 +158,10 @@ impl Healer {
         let log_size = self.context.sizes.entry_log.min(LARGEST_LOG);
         let codec = Codec::from(self.context.settings().compression);
         let present = plan.to_replace.values().filter(|log| !log.is_missing);
-        let home: Option<Log> = present.clone().map(|log| log.log).next();
-        // Even a full store can have back the room that the dropped blocks took.
-        let mut credit = present.map(DamagedLog::unreadable_bytes).sum::<u64>() + BLOCK_SIZE;
+        let replaced: Option<Log> = present.clone().map(|log| log.log).next();
+        // Even a full store can have back the room that the dropped blocks took, in the directory where they were.
+        // The room of a log that was missing has long gone to others.
+        let mut freed_room = present.map(DamagedLog::unreadable_bytes).sum::<u64>() + BLOCK_SIZE;
 
         let mut patches = plan.patches().peekable();
         while patches.peek().is_some() {
@@ -162,13 +169,15 @@ impl Healer {
             let mut bytes = 0;
             while let Some(patch) = patches.next_if(|_| bytes < log_size) {
                 let mut encoded = Vec::new();
+                // The log's writer corrects the checksum, which covers the log's number.
                 format::encode_block(LogId(0), &donor.load(patch)?, codec, &mut encoded);
                 bytes += encoded.len() as u64;
                 blocks.push((patch.span, encoded));
                 meter.advance(patch.span.bytes.into());
             }
-            self.compactor.add_restored(&blocks, home.filter(|_| bytes <= credit))?;
-            credit = credit.saturating_sub(bytes);
+            let in_place_of = if bytes <= freed_room { replaced } else { None };
+            self.compactor.add_restored(&blocks, in_place_of)?;
+            freed_room = freed_room.saturating_sub(bytes);
         }
         Ok(())
     }
@@ -198,15 +207,22 @@ impl Healer {
         }
     }
 
-    fn report(&self, healing: &Healing, plan: &Plan) {
+    /// Writes the events, and ends the warning in `status` if no damage is left.
+    fn record_outcome(&self, healing: &Healing, plan: &Plan) {
         let Context { events, stats, .. } = &*self.context;
         for offers in plan.offers.chunk_by(|a, b| a.hole.ledger == b.hole.ledger) {
             let path = self.catalog.read().describe_ledger(offers[0].hole.ledger);
             let restored = offers.iter().map(Offer::offered_bytes).sum();
             let left = offers.iter().map(Offer::lacking_bytes).sum();
             let text = format!("{path}: {} restored from a backup", text::size(restored));
+            let is_old_loss = |offer: &Offer| offer.lacking_bytes() == 0 || offer.hole.cause == Cause::Lost;
             if left == 0 {
                 events.record(Kind::Notice, text);
+            } else if offers.iter().all(is_old_loss) {
+                events.record(
+                    Kind::Notice,
+                    format!("{text}, and {} that a repair gave up stay lost", text::size(left)),
+                );
             } else {
                 stats.damage.inc();
                 events.record(Kind::Damage, format!("{text}, and {} still give EIO", text::size(left)));

@@ -6,26 +6,27 @@ use crate::ids::LogId;
 
 pub struct Plan {
     pub to_replace: DamagedLogs,
-    pub left_alone: u64,
+    pub logs_left_damaged: u64,
     /// For every hole, in order of their ledgers and offsets.
     pub offers: Vec<Offer>,
 }
 
 /// Whether the bytes of the offer's hole may be in this log.
 fn may_hold(id: LogId, log: &DamagedLog, offer: &Offer) -> bool {
-    offer.hole.cause == Cause::DamagedBlockIn(id) || offer.hole.cause == Cause::InNoLog && log.lacks_tables
+    offer.hole.cause == Cause::DamagedBlockIn(id) || (offer.hole.cause == Cause::InNoLog && log.lacks_tables)
 }
 
 impl Plan {
     pub fn new(damaged: DamagedLogs, offers: Vec<Offer>) -> Plan {
-        let mut plan = Plan { to_replace: damaged, left_alone: 0, offers };
-        // The holes of a log that stays are not filled, which can leave another log with too little.
+        let mut plan = Plan { to_replace: damaged, logs_left_damaged: 0, offers };
+        // The holes that may be in a log that stays are not filled. Another log may have been counting on those
+        // patches to lose nothing, so each decision is followed by a look at all the others.
         while let Some(id) = plan.to_replace.keys().copied().find(|id| plan.must_stay(*id)) {
             let log = plan.to_replace.remove(&id).expect("it has just been found");
             for offer in plan.offers.iter_mut().filter(|offer| may_hold(id, &log, offer)) {
                 offer.patches.clear();
             }
-            plan.left_alone += 1;
+            plan.logs_left_damaged += 1;
         }
         plan
     }

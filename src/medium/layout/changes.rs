@@ -23,16 +23,23 @@ impl Layout {
         let path = self.relative(dir);
         if self.members(Role::Ledger).all(|member| member.path != path) {
             let member = Member::new(Role::Ledger, Uuid::new_v4(), path);
-            self.list(member.clone())?;
+            let has_been_member = self.places(Role::Ledger).any(|old| old.path == member.path);
+            self.insert_member(member.clone())?;
             self.check_no_overlap(&member)?;
-            self.check_is_free(dir)?;
+            self.check_is_empty(dir)?;
+            // A store has uses of its own for the names in its directories, and may make any of them later.
+            if !has_been_member
+                && let Some(above) = dir.ancestors().skip(1).find(|above| above.join(cookie::NAME).exists())
+            {
+                return Err(Problem::IsWithin(above.into()).at(dir));
+            }
             self.unclaimed.push(member.id);
         }
         self.claim()
     }
 
-    /// A directory that has been removed gets its place back.
-    fn list(&mut self, member: Member) -> Result<()> {
+    /// A directory that has been removed gets its number back.
+    fn insert_member(&mut self, member: Member) -> Result<()> {
         match self.manifest.dirs.iter_mut().find(|old| old.removed && old.path == member.path) {
             Some(old) => *old = member,
             None => {
@@ -44,7 +51,7 @@ impl Layout {
     }
 
     /// A crash may have left a cookie of this store in it, which no member has.
-    fn check_is_free(&self, dir: &Path) -> Result<()> {
+    fn check_is_empty(&self, dir: &Path) -> Result<()> {
         let is_leftover = |cookie: Cookie| {
             let is_in_use = self.members(Role::Ledger).any(|member| member.id == cookie.id);
             cookie.store == self.manifest.store && cookie.role == Some(Role::Ledger) && !is_in_use

@@ -19,7 +19,7 @@ struct WrongDirectory {
 pub(super) enum Problem {
     #[error("holds no bookiefs store; check the path")]
     NoStore,
-    #[error("holds no bookiefs store; check the path, or name its directories with -o")]
+    #[error("holds no bookiefs store; check the path, or give `check` its directories with -o")]
     NothingToSalvage,
     #[error("is a store's {} directory; name the store itself", .0.word())]
     IsMember(Role),
@@ -49,9 +49,11 @@ pub(super) enum Problem {
     TooMany,
     #[error("overlaps another of the store's directories; give each its own")]
     Overlaps,
+    #[error("is within {}, which belongs to a store or a backup; name a directory outside that", text::path(.0))]
+    IsWithin(PathBuf),
     #[error(
         "should be this store's {} directory but is empty or has no {}; mount its disk, name its new path \
-         with -o, or run `bookiefs check --repair` if it is lost for good",
+         with -o, or if it is lost for good, restore a backup or run `bookiefs check --repair [--from BACKUP]`",
         .0.word(),
         cookie::NAME
     )]

@@ -19,7 +19,7 @@ use crate::offline::NewLogs;
 const THREADS: usize = if cfg!(test) { 1 } else { 4 };
 
 /// The blocks that have been copied, by their ledgers and offsets.
-pub type Taken = BTreeMap<(LedgerId, u64), Row>;
+pub type CopiedBlocks = BTreeMap<(LedgerId, u64), Row>;
 
 /// Copies the blocks of `image` that start at `held_end` of their ledgers or later. `on_progress` gets the bytes of
 /// ledgers so far.
@@ -29,7 +29,7 @@ pub fn copy(
     held_end: impl Fn(LedgerId) -> u64,
     new_logs: &mut NewLogs,
     on_progress: impl Fn(u64),
-) -> Result<Taken> {
+) -> Result<CopiedBlocks> {
     let done = AtomicU64::new(0);
     std::thread::scope(|scope| {
         let (sender, receiver) = crossbeam_channel::bounded(0);
@@ -43,24 +43,29 @@ pub fn copy(
             let mut rows = reader.rows(0, log.len).unwrap_or_default();
             rows.retain(|row| image.ledger(row.span.ledger).is_some());
             if rows.is_empty() {
+                // It has only garbage, which says nothing of what the backup has.
                 continue;
             }
             rows.retain(|row| row.span.offset >= held_end(row.span.ledger));
             // The newest logs come first, so after one that the backup has all of, little is left to find.
-            if rows.is_empty() || sender.send((reader, rows)).is_err() {
+            if rows.is_empty() {
+                break;
+            }
+            if sender.send((reader, rows)).is_err() {
+                // Every thread has failed, and joining them gives the reason.
                 break;
             }
             on_progress(done.load(Ordering::Relaxed));
         }
         drop(sender);
 
-        let mut taken = Taken::new();
+        let mut copied = CopiedBlocks::new();
         for thread in threads {
             let (fork, rows) = thread.join().expect("it does not panic")?;
             new_logs.join(fork)?;
-            taken.extend(rows.into_iter().map(|row| ((row.span.ledger, row.span.offset), row)));
+            copied.extend(rows.into_iter().map(|row| ((row.span.ledger, row.span.offset), row)));
         }
-        Ok(taken)
+        Ok(copied)
     })
 }
 
