@@ -8,20 +8,20 @@ use std::time::{Duration, Instant};
 
 use crate::peers::{Kind, Peer, run};
 use crate::writers::{self, Mode};
-use crate::{MIB, median, percentile, reads, seconds};
+use crate::{MIB, footprint, median, percentile, reads, seconds};
 
 const ROUNDS: usize = 5;
 /// Until then the JVMs are still compiling.
 const WARM_UP: u32 = 30;
 
-struct Cluster {
-    dir: PathBuf,
-    port: u16,
-    address: String,
+pub struct Cluster {
+    pub dir: PathBuf,
+    pub port: u16,
+    pub address: String,
 }
 
 impl Cluster {
-    fn start(base: &Path, bookies: u32) -> Cluster {
+    pub fn start(base: &Path, bookies: u32) -> Cluster {
         let is_free = |port: &u16| (0..5).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
         let port = (12_000..).step_by(10).find(is_free).unwrap();
         let mut cluster = Cluster { dir: base.join("cluster"), port, address: String::new() };
@@ -35,7 +35,7 @@ impl Cluster {
         command
     }
 
-    fn mount(&self, base: &Path, options: &str) -> Peer {
+    pub fn mount(&self, base: &Path, options: &str) -> Peer {
         Peer::with_options(Kind::Bookiefs, base, &format!("cluster={},volume=bench,{options}", self.address))
     }
 }
@@ -139,18 +139,7 @@ pub fn other_figures(base: &Path) {
         local_read / read
     );
     for (what, flags) in [("an O_DSYNC write", libc::O_DSYNC), ("a plain write", 0)] {
-        let mut file = writers::open(&holder.dir.join(what), flags);
-        let seen = follower.dir.join(what);
-        let lag = |count| {
-            std::thread::sleep(Duration::from_millis(fastrand::u64(..300)));
-            let started = Instant::now();
-            file.write_all(b"\n").unwrap();
-            while !seen.metadata().is_ok_and(|file| file.len() == count) {
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            started.elapsed().as_secs_f64()
-        };
-        let lags: Vec<f64> = (1..=30).map(lag).collect();
+        let lags = lags(&holder, &follower, what, flags, || {});
         println!(
             "a follower shows {what} after {:.2} s, at worst {:.2}",
             median(lags.clone()),
@@ -164,4 +153,43 @@ pub fn other_figures(base: &Path) {
         run(Command::new("head").arg("-c1").arg(successor.dir.join("bulk")));
     });
     println!("a takeover serves after {takeover:.2} s, and has its index {first_byte:.2} s later");
+}
+
+/// The seconds until the follower shows each of 30 writes to a new file. `before` runs ahead of each.
+fn lags(holder: &Peer, follower: &Peer, name: &str, flags: i32, before: impl Fn()) -> Vec<f64> {
+    let mut file = writers::open(&holder.dir.join(name), flags);
+    let seen = follower.dir.join(name);
+    let lag = |count| {
+        std::thread::sleep(Duration::from_millis(fastrand::u64(..300)));
+        before();
+        seconds(|| {
+            file.write_all(b"\n").unwrap();
+            while !seen.metadata().is_ok_and(|file| file.len() == count) {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+        })
+    };
+    (1..=30).map(lag).collect()
+}
+
+/// Each write comes straight after a checkpoint, which changes the catalog.
+pub fn lag_by_catalog_size(base: &Path) {
+    let cluster = Cluster::start(base, 4);
+    let holder = cluster.mount(base, "");
+    println!("| Files | Median lag, s | Longest | × the median with the fewest |\n|--:|--:|--:|--:|");
+    let mut made = 0;
+    let mut first_median = None;
+    for count in [100_000, 1_000_000] {
+        footprint::make_files(&holder.dir, made..count);
+        made = count;
+        // This leaves the holder no digests to work out meanwhile.
+        holder.bookiefs("attest");
+        holder.control("checkpoint");
+        let follower = cluster.mount(base, "ro");
+        let lags =
+            lags(&holder, &follower, &format!("lag-{count}"), libc::O_DSYNC, || holder.control("checkpoint"));
+        let middle = median(lags.clone());
+        let ratio = middle / *first_median.get_or_insert(middle);
+        println!("| {count} | {middle:.2} | {:.2} | {ratio:.2} |", percentile(lags, 99));
+    }
 }

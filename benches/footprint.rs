@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::peers::{Kind, Peer};
@@ -87,29 +88,37 @@ pub fn idle(base: &Path) {
     println!("1,000 lines a second: {:.1}% of a core", busy * 100.0);
 }
 
+fn path_of(dir: &Path, file: usize) -> PathBuf {
+    dir.join(format!("{}/service-{file}.log", file / 1000))
+}
+
+/// Makes files of one line each, a thousand to a directory.
+pub fn make_files(dir: &Path, numbers: Range<usize>) {
+    for subdir in numbers.start / 1000..=numbers.end / 1000 {
+        fs::create_dir_all(dir.join(subdir.to_string())).unwrap();
+    }
+    std::thread::scope(|scope| {
+        for part in 0..4 {
+            let files = numbers.clone().filter(move |file| file / 1000 % 4 == part);
+            scope.spawn(move || {
+                for file in files {
+                    fs::write(path_of(dir, file), format!("{file}\n")).unwrap();
+                }
+            });
+        }
+    });
+}
+
 pub fn many_ledgers(base: &Path) {
     let peer = Peer::new(Kind::Bookiefs, base);
     let mut made = 0;
     let mut baseline = None;
     for count in [10, 100_000, 1_000_000] {
-        let path = |file: usize| peer.dir.join(format!("{}/service-{file}.log", file / 1000));
-        for dir in made / 1000..=count / 1000 {
-            fs::create_dir_all(peer.dir.join(dir.to_string())).unwrap();
-        }
-        std::thread::scope(|scope| {
-            for part in 0..4 {
-                let files = (made..count).filter(move |file| file / 1000 % 4 == part);
-                scope.spawn(move || {
-                    for file in files {
-                        fs::write(path(file), format!("{file}\n")).unwrap();
-                    }
-                });
-            }
-        });
+        make_files(&peer.dir, made..count);
         made = count;
         let mount = peer.remount_cold();
         for file in (0..count).step_by(997) {
-            assert_eq!(fs::read_to_string(path(file)).unwrap(), format!("{file}\n"));
+            assert_eq!(fs::read_to_string(path_of(&peer.dir, file)).unwrap(), format!("{file}\n"));
         }
         let memory = peer.memory("VmRSS");
         let rate = writers::plain_rate(&peer.dir);

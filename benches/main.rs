@@ -11,6 +11,7 @@ mod appends;
 mod backup;
 mod chart;
 mod cluster;
+mod fleet;
 mod floor;
 mod footprint;
 mod latency;
@@ -57,6 +58,8 @@ const GROUPS: &[(&str, Group)] = &[
     ("cluster", Group::Whole(cluster::against_java)),
     ("bookie", Group::Whole(cluster::against_one_bookie)),
     ("volume", Group::Whole(cluster::other_figures)),
+    ("follower", Group::Whole(cluster::lag_by_catalog_size)),
+    ("fleet", Group::Whole(fleet::many_volumes)),
 ];
 
 pub const MIB: u64 = 1 << 20;

@@ -4,6 +4,8 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=mount-scripts/prerequisites.sh
 . "$here/prerequisites.sh"
+# shellcheck source=mount-scripts/dev-cluster-secure.sh
+. "$here/dev-cluster-secure.sh"
 
 VERSION=4.18.2
 dir=$(realpath -m "${BOOKIEFS_CLUSTER_DIR:-${XDG_STATE_HOME:-$HOME/.local/state}/bookiefs/dev-cluster}")
@@ -12,16 +14,22 @@ jars=${XDG_CACHE_HOME:-$HOME/.cache}/bookiefs/bookkeeper-$VERSION
 
 usage() {
     cat >&2 <<END
-usage: $0 up [BOOKIES]         start it, with 4 bookies unless told, and print its address
-       $0 down                 stop it, and delete all that it stores
-       $0 start|stop NODE...   a node is zookeeper, bookie1, bookie2..., or autorecovery
-       $0 shell ARGS...        BookKeeper's own shell, such as: shell listledgers
-       $0 java ARGS...         java, with BookKeeper on the class path
-       $0 fetch                only download BookKeeper
+usage: $0 up [--secure] [BOOKIES]  start it, with 4 bookies unless told, and print its address. With --secure
+                                 it has TLS, passwords, ACLs and three ZooKeeper servers, and
+                                 writer.toml and follower.toml have the settings for a mount
+       $0 down                     stop it, and delete all that it stores
+       $0 start|stop NODE...       a node is zookeeper (or zookeeper1...), bookie1..., or autorecovery
+       $0 move BOOKIE              start it anew on another port, under the same id
+       $0 certify NAME [DAYS [ROLE]]  make or renew a certificate in secrets/
+       $0 shell ARGS...            BookKeeper's own shell, such as: shell listledgers
+       $0 zk ARGS...               ZooKeeper's, such as: zk getAcl /ledgers
+       $0 java ARGS...             java, with BookKeeper on the class path
+       $0 fetch                    only download BookKeeper
 BOOKIEFS_CLUSTER_DIR ($dir) holds its files.
-BOOKIEFS_CLUSTER_PORT ($port) is ZooKeeper's, and bookie N listens N above it.
+BOOKIEFS_CLUSTER_PORT ($port) is ZooKeeper's, and bookie N listens N above it. No port is over 50 above it.
 BOOKIEFS_CLUSTER_CONF holds more lines for each bookie's configuration, and
 BOOKIEFS_CLUSTER_JAVA more flags for java.
+BOOKIEFS_CLUSTER_USER (bookie) is whom shell, zk and java log in as.
 END
     exit 2
 }
@@ -58,24 +66,71 @@ for package in java.nio java.io java.util.zip jdk.internal.misc; do
     jvm+=(--add-opens "java.base/$package=ALL-UNNAMED")
 done
 
-configure() {
-    mkdir -p "$dir"
-    echo "$port" >"$dir/port"
-    cat >"$dir/zookeeper.conf" <<END
-clientPortAddress=127.0.0.1
-clientPort=$port
-dataDir=$dir/zookeeper
+is_secure() {
+    [[ -d $dir/secrets ]]
+}
+
+zookeepers() {
+    if is_secure; then echo zookeeper{1..3}; else echo zookeeper; fi
+}
+
+zookeeper_port() {
+    local n=${1#zookeeper}
+    echo $((port + 10 * (${n:-1} - 1)))
+}
+
+# zookeeper_hosts SEPARATOR
+zookeeper_hosts() {
+    local node hosts=() IFS=$' \n'
+    for node in $(zookeepers); do
+        hosts+=("127.0.0.1:$(zookeeper_port "$node")")
+    done
+    IFS=$1
+    echo "${hosts[*]}"
+}
+
+address() {
+    echo "zk://$(zookeeper_hosts ';')/ledgers"
+}
+
+# jvm_for USER sets the array `command`.
+jvm_for() {
+    command=("${jvm[@]}")
+    if is_secure; then
+        mapfile -t -O "${#command[@]}" command < <(secure_flags "$1")
+    fi
+}
+
+configure_zookeeper() {
+    cat <<END
+dataDir=$dir/$1
 admin.enableServer=false
+4lw.commands.whitelist=mntr,srvr
 tickTime=1000
 maxSessionTimeout=60000
 maxClientCnxns=0
 preAllocSize=1024
 END
-    local n
+    if is_secure; then
+        mkdir "$dir/$1"
+        echo "${1#zookeeper}" >"$dir/$1/myid"
+        secure_zookeeper_settings "$1"
+    else
+        printf '%s\n' clientPortAddress=127.0.0.1 "clientPort=$port"
+    fi
+}
+
+configure() {
+    echo "$port" >"$dir/port"
+    local node n
+    for node in $(zookeepers); do
+        configure_zookeeper "$node" >"$dir/$node.conf"
+    done
     for ((n = 1; n <= $1; n++)); do
         cat >"$dir/bookie$n.conf" <<END
 ${BOOKIEFS_CLUSTER_CONF:-}
-metadataServiceUri=zk+hierarchical://127.0.0.1:$port/ledgers
+$(if is_secure; then secure_bookie_settings; fi)
+metadataServiceUri=zk+hierarchical://$(zookeeper_hosts ';')/ledgers
 bookiePort=$((port + n))
 allowLoopback=true
 advertisedAddress=127.0.0.1
@@ -108,17 +163,22 @@ is_running() {
 }
 
 start() {
-    local node main
+    local node main command
     for node; do
+        jvm_for bookie
         case $node in
         zookeeper) main=(org.apache.zookeeper.server.ZooKeeperServerMain "$dir/$node.conf") ;;
+        zookeeper?)
+            jvm_for zookeeper
+            main=(org.apache.zookeeper.server.quorum.QuorumPeerMain "$dir/$node.conf")
+            ;;
         autorecovery) main=(org.apache.bookkeeper.replication.AutoRecoveryMain -c "$dir/bookie1.conf") ;;
         *) main=(org.apache.bookkeeper.server.Main -c "$dir/$node.conf") ;;
         esac
         [[ -f ${main[-1]} ]] || usage
         is_running "$node" && continue
         : >"$dir/$node.log"
-        (cd "$dir" && exec setsid "${jvm[@]}" "-Dnode=$dir/$node" "${main[@]}" >>"$node.log" 2>&1 </dev/null) &
+        (cd "$dir" && exec setsid "${command[@]}" "-Dnode=$dir/$node" "${main[@]}" >>"$node.log" 2>&1 </dev/null) &
         echo $! >"$dir/$node.pid"
     done
     for node; do
@@ -127,9 +187,10 @@ start() {
 }
 
 await() {
-    # Both listen on their ports a while before they serve.
+    # All listen on their ports a while before they serve.
     local ready='Started component' deadline=$((SECONDS + 120))
     [[ $1 == zookeeper ]] && ready='ContainerManager'
+    [[ $1 == zookeeper? ]] && ready='Peer state changed: .* - broadcast'
     until grep -q "$ready" "$dir/$1.log"; do
         if ((SECONDS > deadline)) || [[ ! -d /proc/$(<"$dir/$1.pid") ]]; then
             echo "$1 did not start; the end of $dir/$1.log:" >&2
@@ -148,35 +209,77 @@ stop() {
     done
 }
 
+# A pod that is rescheduled keeps its id and its disks, and gets another address.
+move() {
+    [[ ${1:-} == bookie? && -f $dir/$1.conf ]] || usage
+    local conf=$dir/$1.conf home=$((port + ${1#bookie}))
+    local new_port=$home
+    grep -qx "bookiePort=$home" "$conf" && new_port=$((home + 40))
+    stop "$1"
+    sed -i "/^bookieId=/d; s/^bookiePort=.*/bookiePort=$new_port\nbookieId=127.0.0.1:$home/" "$conf"
+    start "$1"
+    if is_secure; then
+        # Its id is no longer its address, so the hosts must be able to read its node.
+        zk setAcl "/ledgers/available/127.0.0.1:$home" "$ACL" >>"$dir/init.log" 2>&1
+    fi
+}
+
+run_java() {
+    local command
+    jvm_for "${BOOKIEFS_CLUSTER_USER:-bookie}"
+    "${command[@]}" "$@"
+}
+
 shell() {
-    "${jvm[@]}" -XX:TieredStopAtLevel=1 org.apache.bookkeeper.bookie.BookieShell -conf "$dir/bookie1.conf" "$@"
+    run_java -XX:TieredStopAtLevel=1 org.apache.bookkeeper.bookie.BookieShell -conf "$dir/bookie1.conf" "$@"
+}
+
+zk() {
+    run_java -XX:TieredStopAtLevel=1 -Dlog4j2.level=OFF org.apache.zookeeper.ZooKeeperMain -server "$(zookeeper_hosts ,)" "$@"
+}
+
+initialize() {
+    shell initnewcluster || return
+    if is_secure; then set_acls; fi
+}
+
+up() {
+    local wants_security=false nodes
+    if [[ ${1:-} == --secure ]]; then
+        wants_security=true
+        shift
+    fi
+    fetch
+    if [[ ! -f $dir/port ]]; then
+        [[ ${1:-4} =~ ^[1-9]$ ]] || usage
+        [[ -z $(ls -A "$dir" 2>/dev/null) ]] || { echo "$dir holds something else; name a new directory" >&2 && exit 1; }
+        mkdir -p "$dir"
+        if $wants_security; then make_secrets; fi
+        configure "${1:-4}"
+    elif $wants_security && ! is_secure; then
+        echo "$dir holds a cluster that is not secured; run \`$0 down\` first" >&2
+        exit 1
+    fi
+    read -ra nodes < <(zookeepers)
+    start "${nodes[@]}"
+    if [[ ! -f $dir/made ]]; then
+        initialize >"$dir/init.log" 2>&1 || { echo "cannot make the cluster; see $dir/init.log" >&2 && exit 1; }
+        touch "$dir/made"
+    fi
+    mapfile -t nodes < <(basename -s .conf "$dir"/bookie?.conf)
+    start "${nodes[@]}"
+    address
 }
 
 [[ -f $dir/port ]] && port=$(<"$dir/port")
 case ${1:-} in
-up)
-    fetch
-    if [[ ! -f $dir/port ]]; then
-        [[ ${2:-4} =~ ^[1-9]$ ]] || usage
-        [[ -z $(ls -A "$dir" 2>/dev/null) ]] || { echo "$dir holds something else; name a new directory" >&2 && exit 1; }
-        configure "${2:-4}"
-    fi
-    start zookeeper
-    if [[ ! -f $dir/made ]]; then
-        shell initnewcluster >"$dir/init.log" 2>&1 || { echo "cannot make the cluster; see $dir/init.log" >&2 && exit 1; }
-        touch "$dir/made"
-    fi
-    mapfile -t bookies < <(basename -s .conf "$dir"/bookie?.conf)
-    start "${bookies[@]}"
-    echo "zk://127.0.0.1:$port/ledgers"
-    ;;
 down)
     [[ -f $dir/port && -f $dir/bookie1.conf ]] || exit 0
-    stop autorecovery bookie{1..9} zookeeper
+    stop autorecovery bookie{1..9} zookeeper zookeeper{1..3}
     rm -rf "$dir"
     ;;
-start | stop | shell) "$@" ;;
-java) "${jvm[@]}" "${@:2}" ;;
+up | start | stop | move | certify | shell | zk) "$@" ;;
+java) run_java "${@:2}" ;;
 fetch) fetch ;;
 *) usage ;;
 esac

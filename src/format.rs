@@ -28,6 +28,7 @@ const KNOWN: &[Feature] = &[
     IN_PLACE_FILES,
     ADOPTED_LEDGERS,
     HISTORY,
+    COMPRESSED_JOURNAL,
 ];
 
 /// Where the times of a ledger's entries go back. Without it, a search by time would miss entries.
@@ -71,6 +72,9 @@ pub const ADOPTED_LEDGERS: Feature =
 /// The history. Without it, changes would leave no record, and `verify` would take them for tampering.
 pub const HISTORY: Feature =
     Feature { name: Cow::Borrowed("history"), tag: Tag { number: 13, need: Need::Write } };
+/// On a volume, the ledgers of the journal may hold their data compressed.
+pub const COMPRESSED_JOURNAL: Feature =
+    Feature { name: Cow::Borrowed("compressed-journal"), tag: Tag { number: 14, need: Need::Read } };
 
 /// What a bookiefs has to know a feature for. The order of the variants is on-disk format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -40,7 +40,7 @@ need mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs promtool:prome
     setpriv:util-linux nginx:nginx-light rsyslogd:rsyslog logrotate:logrotate redis-server:redis-server rsync:rsync \
     inotifywait:inotify-tools setfattr:attr setfacl:acl sqlite3:sqlite3 sudo:sudo lastlog:login \
     /usr/bin/python3:python3 javac:default-jdk-headless git:git mvn:maven pgrep:procps strace:strace faketime:faketime jq:jq \
-    zstd:zstd ssh-keygen:openssh-client script:bsdutils ||
+    zstd:zstd openssl:openssl ssh-keygen:openssh-client script:bsdutils ||
     echo "The tests that need those will say that they were skipped." >&2
 # Installing syslog-ng would remove rsyslog, and installing fail2ban would start it.
 unpack "${CARGO_TARGET_DIR:-target}/tmp/unpacked" syslog-ng-core fail2ban python3-pyinotify ||

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::compactor::Schedule;
 use super::{Bookie, Round, block_index};
+use crate::config::Compression;
 use crate::error::{Error, Result};
+use crate::format::COMPRESSED_JOURNAL;
 use crate::space::{Dir, sum_by_device};
 use crate::threads::{current_request, spawn, while_serving};
 
@@ -19,6 +21,12 @@ const HOUR: Duration = Duration::from_secs(3600);
 impl Bookie {
     pub fn start(self: &Arc<Bookie>) {
         self.context.medium.wait_out_outages(true);
+        if self.context.medium.can_compress_journal()
+            && self.context.settings().compression != Compression::None
+        {
+            // Nothing waits for this. The medium begins to compress once the feature is listed.
+            let _ = self.upgrader.offer(&COMPRESSED_JOURNAL);
+        }
         let run = |name, work: fn(&Bookie)| {
             let bookie = self.clone();
             spawn(name, move || work(&bookie));

@@ -123,7 +123,7 @@ impl LogManager {
 
     /// The rows of logs are applied in one hold of the lock, so a reader sees each block in the old logs or the
     /// new. The ledgers' totals can be many, and go page by page.
-    fn apply(&self, rows: Vec<Change>) {
+    pub fn apply(&self, rows: Vec<Change>) {
         let (totals, others): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| matches!(row, Change::Stored(..)));
         let mut catalog = self.catalog.write();
@@ -166,7 +166,7 @@ impl LogManager {
         &mut self.catalog_file
     }
 
-    /// Takes a newer segment that another host has written.
+    /// Takes a segment as far as another host has written it.
     pub fn adopt(&mut self, catalog_file: CatalogFile) {
         self.catalog_file = catalog_file;
     }

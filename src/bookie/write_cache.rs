@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::catalog::{Catalog, Change};
 use crate::entry_log::{BLOCK_SIZE, Block, Span};
 use crate::error::Result;
-use crate::ids::LedgerId;
+use crate::ids::{EntryId, LedgerId};
 use crate::journal::{self, JournalSegment, Position};
 use crate::medium::encode;
 
@@ -57,6 +57,17 @@ impl Cached {
     fn can_take(&self, span: &Span, segment: Option<&JournalSegment>) -> bool {
         let own_segment = self.spill.as_ref().map(|spill| spill.segment.header.number);
         self.span().can_take(span) && own_segment == segment.map(|segment| segment.header.number)
+    }
+
+    fn drop_first(&mut self, entries: u32) {
+        self.block = Arc::new(self.block.without_first(entries));
+        if let Some(spill) = &mut self.spill {
+            spill.offsets.drain(..entries as usize);
+        }
+    }
+
+    fn charge(&self) -> u64 {
+        BLOCK_COST + u64::from(self.span().bytes) + ENTRY_COST * u64::from(self.span().entries)
     }
 
     fn push(&mut self, span: Span, data: &[u8], spilled_to: Option<(&JournalSegment, u64)>) {
@@ -228,6 +239,32 @@ impl WriteCache {
         generation.changes.truncate(frozen.own_changes);
         generation.add_later(std::mem::take(&mut self.active));
         self.active = generation;
+    }
+
+    /// For a follower: lets go of what another host's checkpoint has stored. That is the first `changes_len` bytes of the
+    /// changes, which are returned, and the entries that the ledgers had by the rows in its `edit`.
+    pub fn release_stored(&mut self, changes_len: usize, edit: &[Change]) -> Vec<u8> {
+        assert!(self.frozen.is_none(), "a follower makes no checkpoints");
+        let generation = &mut self.active;
+        for change in edit {
+            let Change::Ledger(id, row) = change else { continue };
+            let Some(blocks) = generation.ledgers.get_mut(id) else { continue };
+            let first_kept = row.as_ref().map_or(EntryId(u64::MAX), |ledger| ledger.next_entry);
+            blocks.drain(..blocks.partition_point(|block| block.span().end_entry() <= first_kept));
+            if let Some(block) = blocks.first_mut()
+                && block.span().first_entry < first_kept
+            {
+                block.drop_first((first_kept.0 - block.span().first_entry.0) as u32);
+            }
+        }
+        generation.ledgers.retain(|_, blocks| !blocks.is_empty());
+        let later_changes = generation.changes.split_off(changes_len);
+        let stored_changes = std::mem::replace(&mut generation.changes, later_changes);
+        let blocks = || generation.ledgers.values().flatten();
+        generation.memory =
+            generation.changes.len() as u64 + blocks().map(|cached| cached.block.memory()).sum::<u64>();
+        generation.charge = blocks().map(Cached::charge).sum();
+        stored_changes
     }
 
     pub fn has_changes(&self) -> bool {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use super::bookies::{Bookie, State};
+use super::bookies::Bookie;
+use super::health::State;
 use super::metadata::Metadata;
 use super::wire::{Entry, ReadOutcome, Request, Response};
 use super::{Client, ClusterError, EntryEnd, Result};
@@ -102,7 +103,7 @@ impl Client {
             };
             let read = &mut reads[(entry - first) as usize];
             read.answered += 1;
-            match ReadOutcome::of(reply, id, entry) {
+            match ReadOutcome::of(reply, id, entry, metadata.packing()) {
                 ReadOutcome::Entry(found) => {
                     self.cache.add_entry(id, &found);
                     read.found = Some(found);

@@ -13,7 +13,9 @@ use uuid::Uuid;
 use super::{ClusterError, Commit, Op, Result, ZkSession};
 
 /// The node that has the instance id.
-pub(super) const ID_NODE: &str = "INSTANCEID";
+const ID_NODE: &str = "INSTANCEID";
+/// The node that says how ledgers' nodes are laid out. Every cluster has it, and formatting makes it anew.
+pub(super) const LAYOUT_NODE: &str = "LAYOUT";
 /// The node whose counter gives out ledger ids. They start again only if it is deleted.
 pub(super) const COUNTER_NODE: &str = "idgen";
 
@@ -28,9 +30,26 @@ pub struct Instance {
     witness: Mutex<Option<String>>,
 }
 
+/// A cluster that was never formatted, such as that of `bookkeeper localbookie`, has no id. The birth of its layout
+/// stands in for one.
+async fn read_id(zk: &ZkSession, root: &str) -> Result<Option<String>> {
+    if let Some((id, _)) = zk.get_latest(&format!("{root}/{ID_NODE}")).await? {
+        return Ok(Some(String::from_utf8_lossy(&id).into_owned()));
+    }
+    let layout = zk.get_latest(&format!("{root}/{LAYOUT_NODE}")).await?;
+    Ok(layout.map(|(_, stat)| format!("layout-{}-{}", stat.ctime, stat.czxid)))
+}
+
 impl Instance {
-    pub(super) fn new(zk: Arc<ZkSession>, root: &str, id: String) -> Instance {
-        Instance { id, zk, root: root.into(), is_gone: AtomicBool::new(false), witness: Mutex::new(None) }
+    /// `None` if there is no cluster at `root`.
+    pub(super) fn find(zk: &Arc<ZkSession>, root: &str) -> Result<Option<Instance>> {
+        Ok(zk.block_on(read_id(zk, root))?.map(|id| Instance {
+            id,
+            zk: zk.clone(),
+            root: root.into(),
+            is_gone: AtomicBool::new(false),
+            witness: Mutex::new(None),
+        }))
     }
 
     /// Fails if the cluster has been found formatted. This asks nobody.
@@ -45,8 +64,7 @@ impl Instance {
 
     pub(super) async fn verify_async(&self) -> Result<()> {
         self.check()?;
-        let found = self.zk.get_latest(&format!("{}/{ID_NODE}", self.root)).await?;
-        if found.is_none_or(|id| String::from_utf8_lossy(&id) != self.id) {
+        if read_id(&self.zk, &self.root).await?.as_ref() != Some(&self.id) {
             self.is_gone.store(true, Ordering::Relaxed);
         }
         self.check()

@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::instance::COUNTER_NODE;
-use super::{Client, ClusterError, Commit, EntryEnd, Op, Owner, Result};
+use super::{Client, ClusterError, Commit, EntryEnd, Op, Owner, Packing, Result, packing};
 use crate::config::Quorums;
 
 /// The message follows this, after its length (`LedgerMetadataSerDe`).
@@ -112,6 +112,11 @@ impl Metadata {
 
     pub fn label(&self, key: &str) -> Option<&[u8]> {
         self.labels.iter().find(|label| label.key == key).map(|label| &label.value[..])
+    }
+
+    pub fn packing(&self) -> Packing {
+        let (key, value) = packing::LABEL;
+        if self.label(key) == Some(value.as_bytes()) { Packing::Zstd } else { Packing::Plain }
     }
 
     /// Where the ledger ends, once it is closed.

@@ -27,7 +27,8 @@ impl Client {
                 let _ = sender.send((slot, reply));
             });
         }
-        replies.into_iter().map(move |(slot, reply)| (slot, ReadOutcome::of(reply, id, entry)))
+        let packing = metadata.packing();
+        replies.into_iter().map(move |(slot, reply)| (slot, ReadOutcome::of(reply, id, entry, packing)))
     }
 
     /// The last entry that a later one calls confirmed (`ReadLastConfirmedOp`). With `fence`, the

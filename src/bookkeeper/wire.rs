@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes};
 use prost::Message;
 
-use super::EntryEnd;
+use super::{EntryEnd, Packing};
 
 /// The SHA-1 of `ledger` and an empty password (`DigestManager.generateMasterKey`).
 const MASTER_KEY: &[u8; 20] =
@@ -12,10 +12,11 @@ const MASTER_KEY: &[u8; 20] =
 pub const LAST: i64 = -1;
 
 /// The codes in a request.
-mod operation {
+pub mod operation {
     pub const READ: i32 = 1;
     pub const ADD: i32 = 2;
     pub const BOOKIE_INFO: i32 = 8;
+    pub const START_TLS: i32 = 9;
 }
 
 /// The codes in a response.
@@ -34,7 +35,7 @@ pub struct Header {
     #[prost(int32, required, tag = 1)]
     version: i32,
     #[prost(int32, required, tag = 2)]
-    operation: i32,
+    pub operation: i32,
     #[prost(uint64, required, tag = 3)]
     pub transaction: u64,
     /// A bookie that is read-only for lack of space still takes adds that have one.
@@ -52,6 +53,8 @@ pub struct Request {
     add: Option<Access>,
     #[prost(message, optional, tag = 105)]
     info: Option<InfoRequest>,
+    #[prost(message, optional, tag = 106)]
+    start_tls: Option<()>,
 }
 
 /// A read and an add share their fields' numbers.
@@ -140,6 +143,18 @@ impl Request {
         Request { add: Some(add), ..Request::new(operation::ADD, urgent || recovering) }
     }
 
+    /// An urgent read of a ledger that nobody has. A bookie serves those ahead of other reads, from memory.
+    pub fn ping() -> Request {
+        Request {
+            header: Request::new(operation::READ, true).header,
+            ..Request::read(i64::MAX as u64, 0, false)
+        }
+    }
+
+    pub fn start_tls() -> Request {
+        Request { start_tls: Some(()), ..Request::new(operation::START_TLS, false) }
+    }
+
     /// Asks for the size of the bookie's disks, and how much is free.
     pub fn disk() -> Request {
         const TOTAL_BYTES: i64 = 1;
@@ -163,10 +178,10 @@ pub enum ReadOutcome {
 }
 
 impl ReadOutcome {
-    pub fn of(reply: super::Result<Response>, ledger: u64, entry: i64) -> ReadOutcome {
+    pub fn of(reply: super::Result<Response>, ledger: u64, entry: i64, packing: Packing) -> ReadOutcome {
         match reply {
             Ok(Response { status: status::OK, read, .. }) => read
-                .and_then(|read| Entry::verify(ledger, read.body?))
+                .and_then(|read| Entry::verify(ledger, read.body?, packing))
                 .filter(|found| entry == LAST || found.end.entry == entry)
                 .map_or(ReadOutcome::Corrupt, ReadOutcome::Entry),
             Ok(Response { status: status::NO_ENTRY | status::NO_LEDGER, .. }) => ReadOutcome::Absent,
@@ -177,53 +192,53 @@ impl ReadOutcome {
 }
 
 /// Four big-endian numbers (ledger, entry, last add confirmed, length so far), a CRC32C of those and
-/// the data, and the data (`DigestManager`).
+/// the rest, and the data as its [`Packing`] stores it (`DigestManager`).
 #[derive(Clone)]
 pub struct Entry {
     pub end: EntryEnd,
     /// The last entry that its writer knew to be confirmed. In a copy that AutoRecovery made, that is a later one.
     pub confirmed: i64,
     body: Bytes,
+    data: Bytes,
 }
 
-fn digest(numbers: &[u8], parts: &[&[u8]]) -> u32 {
-    parts.iter().fold(crc32c::crc32c(numbers), |crc, part| crc32c::crc32c_append(crc, part))
+fn digest(numbers: &[u8], stored: &[u8]) -> u32 {
+    crc32c::crc32c_append(crc32c::crc32c(numbers), stored)
 }
 
 impl Entry {
     const NUMBERS: usize = 32;
     const HEAD: usize = Entry::NUMBERS + 4;
 
-    /// The entry after `previous`, whose data is `parts` end to end.
-    pub fn new(ledger: u64, previous: EntryEnd, confirmed: i64, parts: &[&[u8]]) -> Entry {
-        let len: usize = parts.iter().map(|part| part.len()).sum();
-        let end = EntryEnd { entry: previous.entry + 1, length: previous.length + len as u64 };
-        let mut body = Vec::with_capacity(Entry::HEAD + len);
+    /// The entry after `previous`.
+    pub fn new(ledger: u64, previous: EntryEnd, confirmed: i64, data: Bytes, packing: Packing) -> Entry {
+        let end = EntryEnd { entry: previous.entry + 1, length: previous.length + data.len() as u64 };
+        let mut body = Vec::new();
         for number in [ledger as i64, end.entry, confirmed, end.length as i64] {
             body.put_i64(number);
         }
-        body.put_u32(digest(&body, parts));
-        for part in parts {
-            body.put_slice(part);
-        }
-        Entry { end, confirmed, body: body.into() }
+        body.resize(Entry::HEAD, 0);
+        packing.pack(&data, &mut body);
+        let digest = digest(&body[..Entry::NUMBERS], &body[Entry::HEAD..]);
+        body[Entry::NUMBERS..Entry::HEAD].copy_from_slice(&digest.to_be_bytes());
+        Entry { end, confirmed, body: body.into(), data }
     }
 
-    fn verify(ledger: u64, body: Bytes) -> Option<Entry> {
+    fn verify(ledger: u64, body: Bytes, packing: Packing) -> Option<Entry> {
         let (numbers, rest) = body.split_first_chunk::<{ Entry::NUMBERS }>()?;
-        let (stored_digest, data) = rest.split_first_chunk()?;
-        let [stored_ledger, entry, confirmed, length] =
-            [0, 1, 2, 3].map(|at| i64::from_be_bytes(numbers.as_chunks().0[at]));
-        let is_intact = u32::from_be_bytes(*stored_digest) == digest(numbers, &[data]);
-        let is_valid = stored_ledger == ledger as i64 && entry >= 0 && length >= data.len() as i64;
-        if !is_intact || !is_valid {
+        let (stored_digest, stored) = rest.split_first_chunk()?;
+        if u32::from_be_bytes(*stored_digest) != digest(numbers, stored) {
             return None;
         }
-        Some(Entry { end: EntryEnd { entry, length: length as u64 }, confirmed, body })
+        let [stored_ledger, entry, confirmed, length] =
+            [0, 1, 2, 3].map(|at| i64::from_be_bytes(numbers.as_chunks().0[at]));
+        let data = packing.unpack(body.slice(Entry::HEAD..))?;
+        let is_valid = stored_ledger == ledger as i64 && entry >= 0 && length >= data.len() as i64;
+        is_valid.then_some(Entry { end: EntryEnd { entry, length: length as u64 }, confirmed, body, data })
     }
 
-    pub fn data(&self) -> &[u8] {
-        &self.body[Entry::HEAD..]
+    pub fn data(&self) -> &Bytes {
+        &self.data
     }
 
     /// The end of the entry before.
@@ -232,10 +247,12 @@ impl Entry {
     }
 }
 
-/// For the fuzzer: takes `bytes` for a response, an entry and a ledger's node.
+/// For the fuzzer: takes `bytes` for a response, an entry, a login and a ledger's node.
 #[cfg(any(test, fuzzing))]
 pub fn decode_all_ways(bytes: &[u8]) {
-    let _ = Response::decode(bytes).map(|response| ReadOutcome::of(Ok(response), 1, LAST));
-    let _ = Entry::verify(1, Bytes::copy_from_slice(bytes)).map(|entry| entry.start());
+    let _ = Response::decode(bytes).map(|response| ReadOutcome::of(Ok(response), 1, LAST, Packing::Plain));
+    let _ = Entry::verify(1, Bytes::copy_from_slice(bytes), Packing::Plain).map(|entry| entry.start());
+    let _ = Packing::Zstd.unpack(Bytes::copy_from_slice(bytes));
+    let _ = super::secrets::Login::parse(&String::from_utf8_lossy(bytes));
     let _ = super::metadata::Metadata::parse(1, bytes).map(|metadata| metadata.write_set(7).count());
 }

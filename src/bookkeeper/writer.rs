@@ -4,10 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use super::bookies::{Bookie, State};
+use bytes::Bytes;
+
+use super::bookies::Bookie;
+use super::health::State;
 use super::metadata::{Fragment, LedgerState, Metadata};
 use super::wire::{Entry, Request, Response, status};
-use super::{Client, ClusterError, EntryEnd, Op, Owner, Result, TIMEOUT};
+use super::{Client, ClusterError, EntryEnd, Op, Owner, Packing, Result, TIMEOUT, packing};
 use crate::config::Quorums;
 
 /// How many bytes may be unconfirmed, and about how far one bookie may fall behind the others.
@@ -77,8 +80,12 @@ impl Writer {
         quorums: Quorums,
         owner: &Owner,
         segment: &str,
+        packing: Packing,
     ) -> Result<(Writer, Op)> {
-        let labels = [&owner.labels()[..], &[("segment", segment)]].concat();
+        let mut labels = [&owner.labels()[..], &[("segment", segment)]].concat();
+        if packing == Packing::Zstd {
+            labels.push(packing::LABEL);
+        }
         let metadata = Metadata::new(quorums, client.bookies.choose(quorums.ensemble)?, &labels);
         let id = client.new_id()?;
         let creation = Op::Create(client.path(id), metadata.to_bytes());
@@ -126,14 +133,18 @@ impl Writer {
     }
 
     /// The data of the unconfirmed entries that come after `end`.
-    pub fn pending_after(&self, end: EntryEnd) -> impl Iterator<Item = &[u8]> {
+    pub fn pending_after(&self, end: EntryEnd) -> impl Iterator<Item = &Bytes> {
         self.pending.iter().filter(move |pending| pending.entry.end > end).map(|pending| pending.entry.data())
     }
 
-    /// Queues an entry of `parts` end to end, for one of the calls below to send.
-    pub fn push(&mut self, parts: &[&[u8]]) {
+    pub fn packing(&self) -> Packing {
+        self.metadata.packing()
+    }
+
+    /// Queues an entry, for one of the calls below to send.
+    pub fn push(&mut self, data: Bytes) {
         self.announced = self.confirmed.length;
-        self.push_entry(Entry::new(self.id, self.end(), self.confirmed.entry, parts));
+        self.push_entry(Entry::new(self.id, self.end(), self.confirmed.entry, data, self.packing()));
     }
 
     pub(super) fn push_entry(&mut self, entry: Entry) {
@@ -143,7 +154,7 @@ impl Writer {
     /// Readers learn what is confirmed only from the entries after it. This queues an empty one if none has told them.
     pub fn announce(&mut self) {
         if self.announced < self.confirmed.length {
-            self.push(&[]);
+            self.push(Bytes::new());
         }
     }
 
@@ -244,10 +255,7 @@ impl Writer {
                 self.fenced = true;
                 return;
             }
-            Ok(code) => {
-                bookie.note_refusal(code);
-                Some(refusal(&bookie, code))
-            }
+            Ok(code) => Some(bookie.note_refusal(code)),
             Err(error) => Some(error),
         };
         // The word of a bookie that has since been replaced counts for nothing.
@@ -329,13 +337,4 @@ impl Writer {
             Ok(())
         })
     }
-}
-
-fn refusal(bookie: &Bookie, code: i32) -> ClusterError {
-    let why = match code {
-        status::READ_ONLY => "it is read-only".into(),
-        status::UNAUTHORIZED => "it wants authentication, which is not supported".into(),
-        _ => format!("error {code}"),
-    };
-    ClusterError::Unavailable(format!("bookie {} refuses entries ({why})", bookie.id))
 }

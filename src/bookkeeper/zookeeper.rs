@@ -3,11 +3,15 @@
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use zookeeper_client::{Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
+use zookeeper_client::{
+    Acl, Acls, AuthId, Client, CreateMode, Error, MultiWriteError, Permission, SessionState, Stat,
+};
 
-use super::{ClusterError, Result, TIMEOUT};
+use super::{ClusterError, Result, TIMEOUT, login};
+use crate::config::{Address, Security};
 
-const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
+/// What the library returns.
+type Answer<T> = std::result::Result<T, Error>;
 
 /// One step of a transaction.
 #[derive(Clone, Debug)]
@@ -30,11 +34,12 @@ pub enum Commit {
 
 pub struct ZkSession {
     runtime: Handle,
-    hosts: String,
+    address: Address,
+    pub(super) security: Security,
     session: Mutex<Option<Client>>,
 }
 
-fn unless_missing<T>(outcome: std::result::Result<T, Error>) -> std::result::Result<Option<T>, Error> {
+fn unless_missing<T>(outcome: Answer<T>) -> Answer<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
         Err(Error::NoNode) => Ok(None),
@@ -43,24 +48,24 @@ fn unless_missing<T>(outcome: std::result::Result<T, Error>) -> std::result::Res
 }
 
 impl ZkSession {
-    pub(super) fn new(runtime: Handle, hosts: &[String]) -> ZkSession {
-        ZkSession { runtime, hosts: hosts.join(","), session: Mutex::new(None) }
+    pub(super) fn new(runtime: Handle, address: &Address, security: &Security) -> ZkSession {
+        ZkSession { runtime, address: address.clone(), security: security.clone(), session: Mutex::new(None) }
     }
 
-    /// The present session's client, or else that of a new session.
-    async fn client(&self) -> std::result::Result<Client, Error> {
-        if let Some(client) = self.session.lock().clone() {
+    /// The present session's client, or else that of a new session. The library would reconnect one that has lost its
+    /// server, but with the certificate and the password that it began with.
+    async fn client(&self) -> Result<Client> {
+        let is_connected = |client: &Client| client.state() == SessionState::SyncConnected;
+        if let Some(client) = self.session.lock().clone().filter(is_connected) {
             return Ok(client);
         }
-        let client = Client::connector()
-            .with_session_timeout(4 * TIMEOUT)
-            .with_connection_timeout(TIMEOUT / 2)
-            .with_fail_eagerly()
-            .connect(&self.hosts)
-            .await?;
+        let client =
+            login::connect(&self.address.hosts, &self.security).await?.map_err(|error| self.fail(error))?;
         // This server may lag behind the one that the last session wrote through.
-        client.sync("/").await?;
-        Ok(self.session.lock().get_or_insert(client).clone())
+        client.sync("/").await.map_err(|error| self.fail(error))?;
+        let mut session = self.session.lock();
+        session.take_if(|other| !is_connected(other));
+        Ok(session.get_or_insert(client).clone())
     }
 
     pub(super) fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
@@ -68,39 +73,74 @@ impl ZkSession {
         self.runtime.block_on(future)
     }
 
-    fn call<T>(&self, request: impl AsyncFnOnce(&Client) -> std::result::Result<T, Error>) -> Result<T> {
-        self.block_on(self.with_deadline(async { request(&self.client().await?).await }))
+    fn call<T>(&self, request: impl AsyncFnOnce(&Client) -> Answer<T>) -> Result<T> {
+        self.block_on(
+            self.with_deadline(async {
+                request(&self.client().await?).await.map_err(|error| self.fail(error))
+            }),
+        )
     }
 
-    async fn with_deadline<T>(
-        &self,
-        attempt: impl Future<Output = std::result::Result<T, Error>>,
-    ) -> Result<T> {
-        let outcome = tokio::time::timeout(TIMEOUT, attempt).await;
-        outcome.unwrap_or(Err(Error::Timeout)).map_err(|error| match error {
-            Error::NoAuth | Error::AuthFailed | Error::InvalidAcl => ClusterError::Unusable(format!(
-                "ZooKeeper at {} wants authentication, which is not supported",
-                self.hosts
+    async fn with_deadline<T>(&self, attempt: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(self.fail(Error::Timeout)))
+    }
+
+    /// Gives the session up, unless `error` shows that it works.
+    fn fail(&self, error: Error) -> ClusterError {
+        let server = format!("ZooKeeper at {}", self.address.hosts.join(","));
+        match error {
+            Error::NoAuth | Error::InvalidAcl if self.security.zk_credentials.is_none() => {
+                ClusterError::Refused(format!("{server} keeps strangers out by its ACLs; set zk-credentials"))
+            }
+            Error::NoAuth | Error::InvalidAcl => ClusterError::Refused(format!(
+                "{server} does not let the user in zk-credentials do this; its ACLs must give a follower r, and \
+                 whoever writes, checks or exports cdrw"
             )),
             Error::BadArguments(_) | Error::QuotaExceeded => {
-                ClusterError::Unusable(format!("ZooKeeper at {} refuses a request: {error}", self.hosts))
+                ClusterError::Unusable(format!("{server} refuses a request: {error}"))
             }
             _ => {
                 *self.session.lock() = None;
-                let cause = if error == Error::NoHosts { "no connection".into() } else { error.to_string() };
-                ClusterError::Unavailable(format!("ZooKeeper at {} does not answer ({cause})", self.hosts))
+                let cause = match error {
+                    Error::NoHosts if self.security.tls_ca.is_none() => {
+                        "no connection; if it wants TLS, set tls-ca".into()
+                    }
+                    Error::NoHosts => "no connection".into(),
+                    _ => error.to_string(),
+                };
+                ClusterError::Unavailable(format!("{server} does not answer ({cause})"))
             }
-        })
+        }
     }
 
     /// A node's data. This read, and so the next, sees every write that has completed, whoever made it.
-    pub(super) async fn get_latest(&self, path: &str) -> Result<Option<Vec<u8>>> {
+    pub(super) async fn get_latest(&self, path: &str) -> Result<Option<(Vec<u8>, Stat)>> {
         self.with_deadline(async {
             let client = self.client().await?;
-            client.sync("/").await?;
-            Ok(unless_missing(client.get_data(path).await)?.map(|(data, _)| data))
+            // A session's requests are served in order, so both can be on their way at once.
+            let (synced, node) = (client.sync("/"), client.get_data(path));
+            synced.await.and(unless_missing(node.await)).map_err(|error| self.fail(error))
         })
         .await
+    }
+
+    /// What a new node gets. A client with credentials copies the ACL of BookKeeper's root, which has to name the
+    /// bookies, the writers and the followers anyway. So no host can be set up to lock the others out.
+    async fn acl(&self, client: &Client) -> Answer<Vec<Acl>> {
+        if self.security == Security::default() {
+            return Ok(Acls::anyone_all().to_vec());
+        }
+        // The root is gone while the cluster is being formatted.
+        let root = unless_missing(client.get_acl(&self.address.root).await)?;
+        Ok(root.map_or(Acls::creator_all().to_vec(), |(acl, _)| acl))
+    }
+
+    /// Whether whoever can connect may change the nodes that this client makes.
+    pub(super) fn is_open_to_anyone(&self) -> Result<bool> {
+        let acl = self.call(async |client| self.acl(client).await)?;
+        Ok(acl
+            .iter()
+            .any(|entry| *entry.auth_id() == AuthId::anyone() && entry.permission().has(Permission::WRITE)))
     }
 
     /// A node's data and version.
@@ -109,7 +149,8 @@ impl ZkSession {
         Ok(node.map(|(data, stat)| (data, stat.version)))
     }
 
-    /// The names of the children, in order. A node that does not exist has none.
+    /// The names of the children, in order. A node that does not exist has none. Only Java's client has a limit on the
+    /// size of this answer (`jute.maxbuffer`).
     pub fn children(&self, path: &str) -> Result<Vec<String>> {
         let listed = self.call(async |client| unless_missing(client.list_children(path).await))?;
         let mut names = listed.unwrap_or_default();
@@ -137,19 +178,28 @@ impl ZkSession {
 
     /// Creates what is missing of `path`.
     pub(super) fn mkdir(&self, path: &str) -> Result<()> {
-        self.call(async |client| client.mkdir(path, &PERSISTENT).await)
+        self.call(async |client| {
+            // Creating takes a right in the parent, even if the node exists.
+            if client.check_stat(path).await?.is_some() {
+                return Ok(());
+            }
+            client.mkdir(path, &CreateMode::Persistent.with_acls(Acls::new(&self.acl(client).await?))).await
+        })
     }
 
     /// Creates an empty node that lasts as long as the session.
     pub(super) fn create_ephemeral(&self, path: &str) -> Result<()> {
-        let options = CreateMode::Ephemeral.with_acls(Acls::anyone_all());
-        self.call(async |client| client.create(path, &[], &options).await.map(drop))
+        self.call(async |client| {
+            let acl = self.acl(client).await?;
+            client.create(path, &[], &CreateMode::Ephemeral.with_acls(Acls::new(&acl))).await.map(drop)
+        })
     }
 
     /// The next number of the counter in `dir`, unless there is no such node.
     pub(super) fn next_sequence_number(&self, dir: &str, prefix: &str) -> Result<Option<i64>> {
         self.call(async |client| {
-            let options = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
+            let acl = self.acl(client).await?;
+            let options = CreateMode::EphemeralSequential.with_acls(Acls::new(&acl));
             let path = format!("{dir}/{prefix}");
             let Some((_, number)) = unless_missing(client.create(&path, &[], &options).await)? else {
                 return Ok(None);
@@ -162,11 +212,13 @@ impl ZkSession {
     /// Makes all of `ops` or none. Returns `None` if there is no node at `guard`.
     pub(super) fn commit_if_exists(&self, guard: &str, ops: &[Op]) -> Result<Option<Commit>> {
         self.call(async |client| {
+            let acl = self.acl(client).await?;
+            let options = CreateMode::Persistent.with_acls(Acls::new(&acl));
             let mut writer = client.new_multi_writer();
             writer.add_check_version(guard, 0)?;
             for op in ops {
                 match op {
-                    Op::Create(path, data) => writer.add_create(path, data, &PERSISTENT)?,
+                    Op::Create(path, data) => writer.add_create(path, data, &options)?,
                     Op::Set(path, data, version) => writer.add_set_data(path, data, *version)?,
                     Op::Delete(path) => writer.add_delete(path, None)?,
                 }

@@ -41,6 +41,12 @@ impl Allocation {
     }
 }
 
+/// What one checkpoint, compaction or healing has committed.
+pub struct Edit {
+    pub changes: Vec<Change>,
+    end: u64,
+}
+
 #[derive(Clone)]
 pub struct CatalogFile {
     id: SegmentId,
@@ -136,10 +142,26 @@ impl CatalogFile {
         Ok(())
     }
 
-    /// For a follower: whether nothing has been added since this was loaded.
-    pub fn is_newest(&self, medium: &dyn Medium) -> Result<bool> {
-        Ok(medium.list_of(Kind::Catalog)?.last() == Some(&self.id)
-            && medium.open(self.id)?.size()? == self.file.size()?)
+    /// For a follower: the next edit that another host has made, if there is one yet. The segment must have been
+    /// [reopened](CatalogFile::reopen) since. [`CatalogFile::pass`] goes on to the one after it.
+    pub fn next_edit(&self) -> Result<Option<Edit>> {
+        let Some(frame) = self.frames().read(self.end)? else { return Ok(None) };
+        let changes = Change::decode_all(&frame.changes).ok_or_else(|| self.damaged(self.end))?;
+        Ok(Some(Edit { changes, end: frame.end }))
+    }
+
+    pub fn pass(&mut self, edit: &Edit) {
+        self.end = edit.end;
+    }
+
+    /// For a follower: sees what has been added to the segment. Returns false if a newer one has been begun.
+    pub fn reopen(&mut self, medium: &dyn Medium) -> Result<bool> {
+        if medium.list_of(Kind::Catalog)?.last() != Some(&self.id) {
+            return Ok(false);
+        }
+        let reopened = CatalogFile::new(medium, self.id, medium.open(self.id)?, self.salt)?;
+        *self = CatalogFile { snapshot_end: self.snapshot_end, end: self.end, ..reopened };
+        Ok(true)
     }
 
     /// Whether the next mount could read all that has been committed. A clone may do this while the

@@ -183,6 +183,21 @@ impl Change {
     }
 }
 
+impl ExtensionKey {
+    fn is_waiting_line(&self) -> bool {
+        self.is_in_history_room() && self.name[0] == WAITING
+    }
+}
+
+/// The changes that remove the waiting lines that `encoded` sets. A follower needs them, as an edit leaves out the
+/// removals of the lines that it leaves out.
+pub fn removals_of_waiting_lines(encoded: &[u8]) -> impl Iterator<Item = Change> {
+    Change::decode_each(encoded).filter_map(|change| match change? {
+        Change::Extension(key, Some(_)) if key.is_waiting_line() => Some(Change::Extension(key, None)),
+        _ => None,
+    })
+}
+
 /// The encoded changes, less the waiting lines that they both set and remove. Those are nearly all, and as edits they
 /// would fill the catalog's segment, and have it merged, several times as often.
 pub fn without_appended_lines(mut encoded: &[u8]) -> Vec<u8> {
@@ -193,8 +208,7 @@ pub fn without_appended_lines(mut encoded: &[u8]) -> Vec<u8> {
         let bytes = &encoded[..encoded.len() - rest.len()];
         encoded = rest;
         if let Change::Extension(key, value) = change
-            && key.is_in_history_room()
-            && key.name[0] == WAITING
+            && key.is_waiting_line()
         {
             if value.is_some() {
                 waiting.insert(key.name, kept.len());

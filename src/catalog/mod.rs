@@ -34,7 +34,7 @@ pub use acl::Acl;
 pub use cursor::MAX_HOLES;
 pub use file::{Allocation, CatalogFile};
 pub use gaps::GapTotals;
-pub use history::{Digested, Folded, Head, HistoryAt, without_appended_lines};
+pub use history::{Digested, Folded, Head, HistoryAt, removals_of_waiting_lines, without_appended_lines};
 pub use history_end::HistoryEnd;
 pub use lineage::KeptEntries;
 pub use name_cursors::{Claim, NameCursor, NameCursorKey, hold};

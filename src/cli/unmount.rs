@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 
 use super::reports::Reports;
-use crate::daemon::OutcomeFile;
 use crate::daemon::mounts::Mount;
+use crate::daemon::{Bulletin, OutcomeFile};
 use crate::medium::StoreLock;
 use crate::{process, text};
 
@@ -28,6 +28,9 @@ pub struct Args {
     /// Leave the tree now and return; the store closes when its last open file does
     #[arg(long)]
     lazy: bool,
+    /// As umount(8)'s helper: if the store is mounted elsewhere too, that is no error, and nothing is waited for
+    #[arg(long, hide = true)]
+    helper: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -35,12 +38,25 @@ pub fn run(args: Args) -> Result<()> {
     if args.lazy || mount.is_dead() {
         return unmount(&mount, true);
     }
-    unmount_and_wait(&mount)
+    if !args.helper {
+        return unmount_and_wait(&mount);
+    }
+    let outcome = open_outcome(&mount);
+    unmount(&mount, false)?;
+    // Without a supervisor in sight, this is a container, and the mounts that are left may be out of sight too.
+    if outcome.is_none() || !mount.binds()?.is_empty() || mount.bind_in_any_namespace().is_some() {
+        return Ok(());
+    }
+    await_outcome(&mount, outcome)
 }
 
 pub(super) fn unmount_and_wait(mount: &Mount) -> Result<()> {
     let outcome = open_outcome(mount);
     unmount(mount, false)?;
+    await_outcome(mount, outcome)
+}
+
+fn await_outcome(mount: &Mount, outcome: Option<OutcomeFile>) -> Result<()> {
     wait_until_closed(mount)?;
     outcome.map_or(Ok(()), OutcomeFile::read).map_err(|error| {
         anyhow!(
@@ -51,8 +67,12 @@ pub(super) fn unmount_and_wait(mount: &Mount) -> Result<()> {
 }
 
 fn open_outcome(mount: &Mount) -> Option<OutcomeFile> {
-    let snapshot = Reports { mount: mount.clone() }.snapshot().ok()?;
-    OutcomeFile::open(mount, snapshot.supervision.supervisor_pid?)
+    // The bulletin needs no answer from the worker. A supervisor of the first release posts none.
+    let supervisor_pid = match Bulletin::of(mount) {
+        Some(bulletin) => bulletin.supervisor_pid,
+        None => Reports { mount: mount.clone() }.snapshot().ok()?.supervision.supervisor_pid?,
+    };
+    OutcomeFile::open(mount, supervisor_pid)
 }
 
 fn unmount(mount: &Mount, lazy: bool) -> Result<()> {

@@ -131,6 +131,9 @@ impl Settings {
         if let Some((name, _)) = given.first() {
             return needs_cluster(name);
         }
+        if let Some((name, _)) = self.security.given().next() {
+            return needs_cluster(name);
+        }
         Ok(())
     }
 

@@ -46,20 +46,20 @@ pub enum Scope {
 /// A [`Key`] from its scope, name, field, parser and printer. `field or "word"` is for an `Option`,
 /// whose `None` is written as that word.
 macro_rules! key {
-    ($scope:ident, $name:literal, $field:ident or $absent:literal, $parse:expr, $show:expr) => {
-        key!($scope, $name, $field, |text| optional($absent, text, $parse), |value| show_optional(
+    ($scope:ident, $name:literal, $($field:ident).+ or $absent:literal, $parse:expr, $show:expr) => {
+        key!($scope, $name, $($field).+, |text| optional($absent, text, $parse), |value| show_optional(
             $absent, value, $show
         ))
     };
-    ($scope:ident, $name:literal, $field:ident, $parse:expr, $show:expr) => {
+    ($scope:ident, $name:literal, $($field:ident).+, $parse:expr, $show:expr) => {
         Key {
             name: $name,
             scope: Scope::$scope,
             set: |target, text| {
-                target.$field = $parse(text)?;
+                target.$($field).+ = $parse(text)?;
                 Ok(())
             },
-            get: |target| $show(target.$field.to_owned()),
+            get: |target| $show(target.$($field).+.to_owned()),
         }
     };
 }
@@ -107,6 +107,10 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Mount, "write-quorum", write_quorum or "auto", bookie_count, show),
     key!(Mount, "ack-quorum", ack_quorum or "auto", bookie_count, show),
     key!(Mount, "cluster-timeout", cluster_timeout, at_least_a_second, show_time),
+    key!(Mount, "tls-ca", security.tls_ca or "none", path, show_path),
+    key!(Mount, "tls-cert", security.tls_cert or "none", path, show_path),
+    key!(Mount, "tls-key", security.tls_key or "none", path, show_path),
+    key!(Mount, "zk-credentials", security.zk_credentials or "none", path, show_path),
 ];
 
 pub const PATH_KEYS: &[PathKey] = &[

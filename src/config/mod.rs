@@ -10,6 +10,7 @@ mod origin;
 mod quotas;
 mod render;
 mod rules;
+mod security;
 mod sizes;
 mod source;
 mod suggest;
@@ -29,6 +30,8 @@ pub use file::ConfigFile;
 pub use options::GenericOptions;
 pub use quotas::Quota;
 pub use rules::{Policy, Rule};
+#[cfg(feature = "cluster")]
+pub use security::Security;
 pub use sizes::{MAX_ENTRY, MIN_JOURNAL_SEGMENT, Sizes};
 pub use source::Sources;
 pub use value::show_size;
@@ -118,6 +121,7 @@ pub struct Settings {
     write_quorum: Option<u32>,
     ack_quorum: Option<u32>,
     pub cluster_timeout: Duration,
+    pub security: security::Security,
     /// Not a setting, so that no config file can hold it: see [`Sources`].
     pub takeover: bool,
     /// It applies to the paths that no rule matches.
@@ -170,6 +174,7 @@ impl Default for Settings {
             write_quorum: None,
             ack_quorum: None,
             cluster_timeout: Duration::from_secs(30),
+            security: security::Security::default(),
             takeover: false,
             policy: Policy::default(),
             rules: Vec::new(),
@@ -205,6 +210,7 @@ impl Settings {
             check_order(name, threshold, "full-threshold", self.full_threshold)?;
         }
         check_order("minor-compaction", self.minor_compaction, "major-compaction", self.major_compaction)?;
+        self.validate_security()?;
         self.validate_cluster()
     }
 }

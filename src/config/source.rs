@@ -52,8 +52,8 @@ impl Sources {
         self.options.push((name.to_owned(), value.to_owned()));
     }
 
-    pub fn remember(&mut self, pairs: impl IntoIterator<Item = (&'static str, String)>) {
-        self.remembered = pairs.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    pub fn remember(&mut self, pairs: impl IntoIterator<Item = (impl Into<String>, String)>) {
+        self.remembered.extend(pairs.into_iter().map(|(name, value)| (name.into(), value)));
     }
 
     pub fn settings(&self) -> Result<Settings, BadSetting> {

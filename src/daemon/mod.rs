@@ -11,6 +11,7 @@ mod preflight;
 mod protocol;
 mod pulse;
 mod supervisor;
+mod utab;
 mod watchdog;
 pub mod worker;
 

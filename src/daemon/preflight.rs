@@ -193,6 +193,9 @@ fn check_mountpoint(
             text::path(log)
         );
     }
+    for (setting, path) in settings.security.given() {
+        check_outside(setting, path, mountpoint)?;
+    }
     if let Some(file) = &sources.file {
         check_outside("the config file", &file.path, mountpoint)?;
     }

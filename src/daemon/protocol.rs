@@ -40,6 +40,9 @@ pub struct Plan {
     pub supervision: Supervision,
     /// What became of the last worker.
     pub predecessor: Option<String>,
+    /// Since the mount last served, a worker has waited for `cluster-timeout` in vain.
+    #[serde(default)]
+    pub is_out_of_reach: bool,
 }
 
 impl Plan {
@@ -77,6 +80,8 @@ pub enum News {
     Unmount(Option<String>),
     /// The worker is about to exit for this reason.
     Fatal(String),
+    /// It has waited for `cluster-timeout` in vain. This comes before `Fatal`.
+    OutOfReach,
     /// The store is closed, or could not be for this reason.
     Closed(Option<String>),
     /// The operator who is mounting should hear of this. It comes before `Ready`.

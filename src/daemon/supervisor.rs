@@ -21,6 +21,7 @@ use super::outcome::OutcomeFile;
 use super::preflight::Mounted;
 use super::protocol::{self, News, Order, Plan};
 use super::pulse;
+use super::utab::UtabEntry;
 use super::watchdog::{Health, TICK, Watchdog};
 use crate::config::Sources;
 use crate::fs::Table;
@@ -126,6 +127,8 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
     for warning in &warnings {
         log::warn!("{warning}");
     }
+    let is_holder = settings.cluster.is_some() && !settings.read_only;
+    let utab_entry = if is_holder { UtabEntry::add(&mounted.mount) } else { None };
     let outcome_file = OutcomeFile::create(&mounted.mount)?;
     let table = Table::create()?;
     let (pulses, pulse_sender) = pulse::sockets()?;
@@ -144,6 +147,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
         failure: None,
         supervision: Supervision { supervisor_pid: Some(std::process::id()), ..Supervision::default() },
         predecessor: None,
+        is_out_of_reach: false,
     };
     let (event_sender, events) = channel();
     let mut supervisor = Supervisor {
@@ -180,6 +184,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
     crate::logging::flush();
     // Whoever waits for the outcome may mount again at once, so the lock goes first.
     let parent = supervisor.parent.take();
+    drop(utab_entry);
     drop(supervisor);
     if let Some(parent) = parent
         && let Err(error) = &outcome
@@ -378,6 +383,7 @@ impl Supervisor {
             }
             News::Failure(failure) => self.plan.failure = Some(failure),
             News::Unmount(error) => self.unmount(worker, error),
+            News::OutOfReach => self.plan.is_out_of_reach = true,
             News::Fatal(error) => worker.error = Some(error),
             News::Closed(error) => {
                 worker.has_closed = true;
@@ -394,6 +400,7 @@ impl Supervisor {
     fn accept(&mut self, worker: &mut Worker) {
         worker.is_ready = true;
         self.has_served = true;
+        self.plan.is_out_of_reach = false;
         if self.is_trying_installed {
             self.is_trying_installed = false;
             self.plan.supervision.restarts += 1;

@@ -138,6 +138,28 @@ impl Block {
         part
     }
 
+    /// The block less its first `count` entries. It need only list them.
+    pub fn without_first(&self, count: u32) -> Block {
+        let mut rest =
+            Block::starting_at(&Span { first_entry: self.span.first_entry.plus(count.into()), ..self.span });
+        let mut directory = &self.directory[..];
+        let mut time = 0;
+        for index in 0..self.span.entries {
+            let (item, later) =
+                postcard::take_from_bytes::<DirectoryItem>(directory).expect("it has been listed");
+            directory = later;
+            time += item.time_delta;
+            if index < count {
+                rest.span.offset += u64::from(item.len);
+            } else {
+                rest.list(item.len, time);
+            }
+        }
+        rest.data =
+            self.data.get((rest.span.offset - self.span.offset) as usize..).unwrap_or_default().to_vec();
+        rest
+    }
+
     /// Whether one of its entries is the one that `end` describes.
     pub fn has(&self, end: EntryEnd) -> bool {
         self.part_within(&(0..end.offset)).span.last_entry_end() == end

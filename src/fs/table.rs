@@ -227,6 +227,13 @@ impl Table {
         true
     }
 
+    /// For a worker that has no store open. Whatever follows from the release is found when it has.
+    pub fn release_handle(&self, id: HandleId) {
+        if self.handle(id).is_some() {
+            self.clear_handle(id.slot());
+        }
+    }
+
     pub(super) fn clear_handle(&self, slot: usize) {
         self.handle_row(slot)[0].store(0, Release);
     }

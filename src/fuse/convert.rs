@@ -13,7 +13,7 @@ use crate::ids::{Ino, Time};
 use crate::space::Refusal;
 
 /// The kernel sets this bit in the id of a request that it sends for the second time.
-const RESENT: u64 = 1 << 63;
+pub(super) const RESENT: u64 = 1 << 63;
 /// What `stdio` and `cat` take for the best size of a read or write.
 const BLOCK_SIZE: u32 = 4096;
 

@@ -13,6 +13,7 @@ mod names;
 mod notifier;
 mod reports;
 pub mod session;
+pub mod stand_in;
 mod streams;
 mod writes;
 mod xattrs;

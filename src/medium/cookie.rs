@@ -3,6 +3,7 @@
 //! STORE's own cookie also lists the store's directories and features, and is the only one whose
 //! `format` ever changes. So one atomic write upgrades a store.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -72,6 +73,9 @@ pub struct VolumeRef {
     /// Absent until the volume has been reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<Uuid>,
+    /// The paths that the security settings last had, so that a mount without them does not go in plain text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub security: BTreeMap<String, String>,
     #[serde(flatten)]
     unknown: UnknownFields,
 }

@@ -214,6 +214,11 @@ pub trait Medium: Send + Sync {
         true
     }
 
+    /// Whether it compresses the journal, once the store lists [`crate::format::COMPRESSED_JOURNAL`].
+    fn can_compress_journal(&self) -> bool {
+        false
+    }
+
     /// How often the readings must be taken, whatever `check-interval` says, for an outage to be noticed.
     fn outage_check_interval(&self) -> Option<Duration> {
         None

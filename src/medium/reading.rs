@@ -119,6 +119,9 @@ pub struct ClusterReport {
     pub ensemble: u32,
     pub write_quorum: u32,
     pub ack_quorum: u32,
+    /// Whether ZooKeeper's ACLs kept strangers from changing new nodes, when the volume was opened.
+    #[serde(default)]
+    pub acls: bool,
     pub bookies: Vec<BookieReport>,
 }
 

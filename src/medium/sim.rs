@@ -33,7 +33,10 @@ pub enum Fault {
 }
 
 #[derive(Clone)]
-pub struct Sim(Arc<Mutex<Disk>>);
+pub struct Sim {
+    disk: Arc<Mutex<Disk>>,
+    has_other_writer: bool,
+}
 
 pub struct Disk {
     rng: fastrand::Rng,
@@ -233,7 +236,7 @@ impl Disk {
 
 impl Sim {
     pub fn new(seed: u64) -> Sim {
-        Sim(Arc::new(Mutex::new(Disk {
+        let disk = Disk {
             rng: fastrand::Rng::with_seed(seed),
             files: Vec::new(),
             names: BTreeMap::new(),
@@ -250,11 +253,17 @@ impl Sim {
             io_failed: false,
             sync_sites: BTreeSet::new(),
             skipped_sync: None,
-        })))
+        };
+        Sim { disk: Arc::new(Mutex::new(disk)), has_other_writer: false }
+    }
+
+    /// The same disk, as another host would see it.
+    pub fn for_follower(&self) -> Sim {
+        Sim { disk: self.disk.clone(), has_other_writer: true }
     }
 
     pub fn disk(&self) -> parking_lot::MutexGuard<'_, Disk> {
-        self.0.lock()
+        self.disk.lock()
     }
 
     pub fn path_of(dir: DirId) -> PathBuf {
@@ -269,6 +278,10 @@ impl Sim {
 impl Medium for Sim {
     fn identity(&self) -> uuid::Uuid {
         uuid::Uuid::nil()
+    }
+
+    fn has_other_writer(&self) -> bool {
+        self.has_other_writer
     }
 
     fn list(&self) -> Result<Vec<SegmentId>> {

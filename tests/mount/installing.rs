@@ -68,7 +68,7 @@ fn the_shipped_unit_rules_and_examples_are_valid() {
          systemd-analyze --man=no verify ./bookiefs@.service 2>&1"
     ));
     assert_eq!(said, "");
-    s.sh("sed -E 's/^#([a-z[])/\\1/; /^(ledger-dirs|index-dir|journal-dir|cluster|volume)/d' example.toml > all.toml; bookiefs mount store m --config all.toml; mkdir -p m/services/web");
+    s.sh("sed -E 's/^#([a-z[])/\\1/; /^(ledger-dirs|index-dir|journal-dir|cluster|volume|tls-|zk-)/d' example.toml > all.toml; bookiefs mount store m --config all.toml; mkdir -p m/services/web");
     let unknown = "grep -oE 'bookiefs_[a-z_]+' alerts.yml | grep -v bookies | while read -r name; do grep -q \"^$name[{ ]\" m/.bookie/metrics || echo $name; done";
     assert_eq!(s.sh(unknown), "");
 }
@@ -110,7 +110,7 @@ fn a_user_who_is_not_root_can_mount() {
 fn each_way_of_installing_runs_the_session() {
     let s = scratch!("root", "git", "dpkg-deb");
     s.sh(&format!("dpkg-deb -x \"$({CHECKOUT}/mount-scripts/build-deb.sh | tail -1)\" deb"));
-    s.sh("cd deb; ls sbin/mount.bookiefs usr/lib/systemd/system/bookiefs@.service usr/share/man/man1/bookiefs.1* usr/share/bash-completion/completions/bookiefs");
+    s.sh("cd deb; ls sbin/mount.bookiefs sbin/umount.fuse.bookiefs usr/lib/systemd/system/bookiefs@.service usr/share/man/man1/bookiefs.1* usr/share/bash-completion/completions/bookiefs");
     for (root, flags) in [("locked", "--locked"), ("latest", "")] {
         s.sh(&format!("cargo install --git file://{CHECKOUT} bookiefs --root {root} --target-dir {CHECKOUT}/target {flags}"));
     }

@@ -12,6 +12,7 @@
 //! order. It is never held across a sync.
 
 mod admission;
+mod following;
 mod gather;
 mod group_commit;
 mod last_resort;
@@ -24,16 +25,16 @@ use self::gather::Gather;
 use self::sync_queue::SyncQueue;
 use super::context::Context;
 use super::monitor::Monitor;
-use super::replay::{self, Record};
+use super::replay::Record;
 use super::shared_catalog::SharedCatalog;
 use super::write_cache::{self, Cached, Frozen, WriteCache};
-use crate::catalog::{Catalog, Change};
+use crate::catalog::Change;
 use crate::config::MAX_ENTRY;
 use crate::entry_log::Span;
 use crate::error::{Error, Result};
 use crate::ids::{LedgerId, Seq, Time};
 use crate::journal::format::{EntryHead, MAX_CHANGES};
-use crate::journal::{self, Found, JournalSegment, Priority, WriteError};
+use crate::journal::{self, JournalSegment, Priority, WriteError};
 use crate::locks::{Condvar, Mutex, Rank};
 use crate::space::{Access, CatalogRoom, Cause, Refusal, Shortage};
 
@@ -412,24 +413,5 @@ impl Committer {
         let cache = &self.state.lock().cache;
         let span_of = |cached: &Cached| *cached.span();
         (cache.find(ledger, |_| true).map(span_of), cache.find(ledger, reached).map(span_of))
-    }
-
-    /// Takes a record that another host has committed.
-    pub(super) fn replay(&self, found: Found) -> Result<()> {
-        let cache_limit = self.context.settings().write_cache;
-        let state = &mut *self.state.lock();
-        assert!(state.journal.is_none(), "a store has one writer");
-        replay::replay(found, &mut self.catalog.write(), &mut state.cache, cache_limit)
-    }
-
-    /// Takes a newer catalog of another host's, with the cache of what its journal has added to that.
-    /// The arguments are left with the old ones, which are slow to free.
-    pub(super) fn swap(&self, catalog: &mut Catalog, cache: &mut WriteCache) {
-        let state = &mut *self.state.lock();
-        assert!(state.journal.is_none(), "a store has one writer");
-        let shared = &mut *self.catalog.write();
-        catalog.succeed(shared);
-        std::mem::swap(shared, catalog);
-        std::mem::swap(&mut state.cache, cache);
     }
 }

@@ -42,6 +42,11 @@ impl SharedCatalog {
         self.0.read()
     }
 
+    #[cfg(test)]
+    pub fn inspect<T>(&self, look: impl FnOnce(&Catalog) -> T) -> T {
+        look(&self.read())
+    }
+
     pub(super) fn write(&self) -> WriteGuard<'_, Catalog> {
         self.0.write()
     }

@@ -27,7 +27,7 @@ pub fn start(fs: &Arc<Fs>, mount: Mount) {
         spawn("follow", move || {
             loop {
                 std::thread::sleep(FOLLOW_PAUSE);
-                follower.catch_up();
+                follower.keep_up();
                 fs.wake_all_readers();
             }
         });

@@ -23,9 +23,9 @@ use super::protocol::{self, News, Order, Plan};
 use super::pulse;
 use crate::clock::Clock;
 use crate::config::{Settings, Sources};
-use crate::error::Error;
 use crate::events::Kind;
 use crate::fs::{Call, Fs, Table};
+use crate::fuse::stand_in::StandIn;
 use crate::history::{Event, bounded};
 use crate::ids::Time;
 use crate::medium::InPlaceDir;
@@ -44,8 +44,11 @@ pub fn run() -> Result<()> {
         _ => bail!("`worker` is started by `bookiefs mount`, not by hand"),
     };
     if let Err(error) = outcome {
+        let may_pass = store::is_out_of_reach(&error);
+        if may_pass {
+            uplink.send(News::OutOfReach);
+        }
         uplink.send(News::Fatal(format!("{error:#}")));
-        let may_pass = matches!(error.downcast_ref(), Some(Error::Unreachable(_)));
         crate::logging::flush();
         std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
     }
@@ -73,7 +76,9 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let table = Table::map(&shared_memory)?;
     panics::exit_on_panic(uplink.clone(), table.clone());
 
+    let stand_in = if plan.is_out_of_reach { stand_in_for_store(&device, &table) } else { None };
     let bookie = Arc::new(store::open(&plan, uplink, &table)?);
+    drop(stand_in);
     bookie.context.events.keep_in(shared_memory, Table::BYTES);
     if let Some(why) = &plan.predecessor {
         bookie
@@ -135,6 +140,13 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     drop(opening);
     session.run().context("the FUSE connection failed")?;
     worker.exit(true)
+}
+
+fn stand_in_for_store(device: &File, table: &Table) -> Option<StandIn> {
+    let started = StandIn::start(device, table.clone());
+    started
+        .inspect_err(|error| log::warn!("calls wait for the cluster, as they cannot be failed: {error}"))
+        .ok()
 }
 
 /// What the history says of this worker's start.

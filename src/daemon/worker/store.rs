@@ -15,6 +15,7 @@ use crate::fs::Table;
 use crate::ids::Time;
 use crate::medium::{self, Intent, Layout, Medium, Role};
 use crate::space::Failure;
+use crate::tasks::Task;
 use crate::{process, text};
 
 /// How long a supervisor may take to accept a worker that has said that it is ready.
@@ -37,7 +38,26 @@ pub fn inspect(plan: &Plan) -> Result<(Settings, Layout)> {
     Ok((settings, layout))
 }
 
+pub fn is_out_of_reach(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error::Unreachable(_)))
+}
+
+/// A cluster that refuses a certificate says so at once. A mount that is serving gives the operator `cluster-timeout`
+/// to mend that, as it does in any outage.
 pub fn open(plan: &Plan, uplink: &Uplink, table: &Table) -> Result<Bookie> {
+    let deadline = Instant::now() + plan.sources.settings()?.cluster_timeout;
+    loop {
+        match try_open(plan, uplink, table) {
+            Err(error) if plan.takes_over() && is_out_of_reach(&error) && Instant::now() < deadline => {
+                let _waiting = Task::Cluster.begin();
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn try_open(plan: &Plan, uplink: &Uplink, table: &Table) -> Result<Bookie> {
     let inherited =
         plan.failure.as_deref().map(|message| Failure { message: message.into(), dir: table.failed_dir() });
     let error = match open_after(inherited, plan, uplink, table) {
@@ -90,11 +110,7 @@ fn open_after(failure: Option<Failure>, plan: &Plan, uplink: &Uplink, table: &Ta
     if intent.writes() {
         on_dirs_changed();
     }
-    for dir in layout.removed_among(&settings) {
-        let dir = text::path(&dir);
-        let warning = format!(
-            "ledger-dirs names {dir}, which has been removed; take it out, or use it again with `bookiefs disk add`"
-        );
+    for warning in warnings(&layout, &settings, &*medium) {
         log::warn!("{warning}");
         uplink.send(News::Warning(warning));
     }
@@ -117,6 +133,25 @@ fn open_after(failure: Option<Failure>, plan: &Plan, uplink: &Uplink, table: &Ta
         let _ = medium.close();
     }
     Ok(opened?)
+}
+
+/// What the settings ask for in vain.
+fn warnings(layout: &Layout, settings: &Settings, medium: &dyn Medium) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for dir in layout.removed_among(settings) {
+        let dir = text::path(&dir);
+        warnings.push(format!(
+            "ledger-dirs names {dir}, which has been removed; take it out, or use it again with `bookiefs disk add`"
+        ));
+    }
+    if settings.security.zk_credentials.is_some() && medium.cluster().is_some_and(|cluster| !cluster.acls) {
+        warnings.push(
+            "whoever can reach ZooKeeper may change this volume, as its nodes get the ACL of BookKeeper's root; \
+             restrict that with `setAcl -R` in ZooKeeper's shell"
+                .into(),
+        );
+    }
+    warnings
 }
 
 /// Leaves no segment behind if it fails.

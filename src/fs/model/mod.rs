@@ -8,6 +8,7 @@ mod disks;
 mod emptying;
 mod files;
 mod filters;
+mod followers;
 mod healing;
 mod history;
 mod in_place;

@@ -236,9 +236,24 @@ impl World {
     }
 
     pub fn step(&mut self) -> Verdict {
+        let choice = self.rng.u32(..1000);
+        self.take_step(choice)
+    }
+
+    /// As [`World::step`], with no fault, crash or full disk.
+    pub fn step_without_faults(&mut self) -> Verdict {
+        loop {
+            let choice = self.rng.u32(..1000);
+            if !matches!(choice, 155..197 | 247..252) {
+                return self.take_step(choice);
+            }
+        }
+    }
+
+    fn take_step(&mut self, choice: u32) -> Verdict {
         self.tick += 1;
         let bookie = self.fs.bookie.clone();
-        match self.rng.u32(..1000) {
+        match choice {
             // These steps may fail, on a disk that is full or dead.
             0..60 => {
                 let _ = self.sync();

@@ -30,6 +30,7 @@ impl Layout {
             && let Some(volume) = cookie.volume
         {
             sources.remember([("cluster", volume.cluster), ("volume", volume.name)]);
+            sources.remember(volume.security);
         }
     }
 
@@ -65,6 +66,9 @@ impl Layout {
             let volume = self.manifest.volume.get_or_insert_default();
             volume.cluster = cluster.to_string();
             volume.name = name.clone();
+            let files = settings.security.given();
+            volume.security =
+                files.map(|(name, path)| (name.into(), path.to_string_lossy().into())).collect();
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::opening::check_holder;
 use super::record::{self, FENCED, Holder, Node, Record, SET_ASIDE};
 use super::retry::Retry;
 use crate::bookkeeper::{Client, LedgerReader, Op};
-use crate::config::Address;
+use crate::config::{Address, Security};
 use crate::error::{Error, Result};
 use crate::medium::{Intent, Kind};
 use crate::text;
@@ -20,8 +20,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// How many entries of a ledger are in memory at once while it is printed.
 const ENTRIES_AT_ONCE: i64 = 16;
 
-fn connect(address: &Address) -> Result<(Arc<Client>, Retry)> {
-    Ok((client::connect(address, FIRST_CONNECT_TIMEOUT)?, Retry::new(address.to_string(), TIMEOUT)))
+fn connect(address: &Address, security: &Security) -> Result<(Arc<Client>, Retry)> {
+    Ok((client::connect(address, security, FIRST_CONNECT_TIMEOUT)?, Retry::new(address.to_string(), TIMEOUT)))
 }
 
 /// Every directory that has segments' nodes.
@@ -30,8 +30,8 @@ fn dirs() -> impl Iterator<Item = &'static str> {
 }
 
 /// Returns a header, and a row a volume.
-pub fn list(address: &Address) -> Result<Vec<String>> {
-    let (cluster, retry) = connect(address)?;
+pub fn list(address: &Address, security: &Security) -> Result<Vec<String>> {
+    let (cluster, retry) = connect(address, security)?;
     let mut rows = vec!["name ensemble write_quorum ack_quorum epoch holder".to_owned()];
     for (name, bytes) in retry.read(|| cluster.zk.contents(&client::volumes_dir(address)))? {
         let name = text::escape(name.as_bytes());
@@ -47,8 +47,8 @@ pub fn list(address: &Address) -> Result<Vec<String>> {
 }
 
 /// Returns a header, and a row for each of the volume's ledgers.
-pub fn ledgers(address: &Address, name: &str) -> Result<Vec<String>> {
-    let (client, _) = VolumeClient::find(address, name, TIMEOUT)?;
+pub fn ledgers(address: &Address, security: &Security, name: &str) -> Result<Vec<String>> {
+    let (client, _) = VolumeClient::find(address, security, name, TIMEOUT)?;
     let mut rows = vec!["ledger kind segment start end".to_owned()];
     for dir in dirs() {
         for (name, bytes) in client.retry.read(|| client.cluster.zk.contents(&client.child(dir)))? {
@@ -66,10 +66,11 @@ pub fn ledgers(address: &Address, name: &str) -> Result<Vec<String>> {
 /// Hands over the confirmed entries of any ledger with CRC32C digests, each verified.
 pub fn read_ledger<E: From<Error>>(
     address: &Address,
+    security: &Security,
     id: u64,
     mut visit: impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), E> {
-    let (cluster, retry) = connect(address)?;
+    let (cluster, retry) = connect(address, security)?;
     let reader = retry.read(|| LedgerReader::open(&cluster, id, None)).map_err(without_advice)?;
     let last = retry.read(|| reader.end()).map_err(without_advice)?.entry;
     let mut next = 0;
@@ -92,8 +93,8 @@ fn without_advice(error: Error) -> Error {
 }
 
 /// Deletes a volume and its ledgers. One that is cut short can be run again.
-pub fn destroy(address: &Address, name: &str, even_if_held: bool) -> Result<()> {
-    let (client, record) = VolumeClient::find(address, name, TIMEOUT)?;
+pub fn destroy(address: &Address, security: &Security, name: &str, even_if_held: bool) -> Result<()> {
+    let (client, record) = VolumeClient::find(address, security, name, TIMEOUT)?;
     let me = Holder::destroyer();
     let takeover = even_if_held || record.destroying;
     if !takeover && let Some(holder) = &record.holder {

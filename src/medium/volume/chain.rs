@@ -13,12 +13,15 @@ use super::lease::Lease;
 use super::parallel;
 use super::record::{self, FENCED, Node, Part, SET_ASIDE, encode};
 use super::view::SegmentView;
-use crate::bookkeeper::{self, ClusterError, EntryEnd, LedgerReader, Op, Writer};
+use crate::bookkeeper::{self, ClusterError, EntryEnd, LedgerReader, Op, Packing, Writer};
 use crate::error::{Action, Error, Location, Result};
+use crate::format::COMPRESSED_JOURNAL;
 use crate::medium::{Kind, Segment, SegmentId};
 
 /// The most that goes in one entry. A read fetches whole entries, so this is about a block.
 const ENTRY_SIZE: usize = 64 << 10;
+/// The same for a journal that is compressed. That is read in larger pieces, and a bookie's work goes by entries.
+const PACKED_ENTRY_SIZE: usize = 256 << 10;
 
 pub struct Chain {
     pub id: SegmentId,
@@ -121,13 +124,19 @@ impl Chain {
         Ok(())
     }
 
+    /// How a new ledger holds its data. The blocks of an entry log are compressed already.
+    fn packing(&self) -> Packing {
+        let compresses = self.id.kind == Kind::Journal && self.lease.has_feature(&COMPRESSED_JOURNAL);
+        if compresses { Packing::Zstd } else { Packing::Plain }
+    }
+
     /// Adds a part with a new ledger, and returns the writer of that.
     fn begin_part(&self) -> Result<Writer> {
         let client = self.client();
         let name = self.id.name();
-        let (writer, creation) = client
-            .retry
-            .write(|| Writer::create(&client.cluster, self.lease.quorums(), &self.lease.owner, &name))?;
+        let (writer, creation) = client.retry.write(|| {
+            Writer::create(&client.cluster, self.lease.quorums(), &self.lease.owner, &name, self.packing())
+        })?;
         let part = Part { ledger: writer.id, start: self.confirmed_len(), end: None };
         self.update_node(vec![creation], |node| node.parts.push(part))?;
         Ok(writer)
@@ -188,7 +197,7 @@ impl Chain {
         self.end_part(end)?;
         let mut successor = self.begin_part()?;
         for data in fenced.pending_after(end) {
-            successor.push(&[data]);
+            successor.push(data.clone());
         }
         Ok(successor)
     }
@@ -341,13 +350,22 @@ impl Segment for Chain {
         if offset > self.written_len(&guard) {
             return Err(Error::io(Action::Write, &self.location, Errno::EINVAL));
         }
+        let is_bulk = parts.iter().map(|part| part.len()).sum::<usize>() > ENTRY_SIZE;
+        if is_bulk && guard.as_ref().is_some_and(|open| open.writer.packing() != self.packing()) {
+            // The ledger was begun before the volume listed the feature.
+            self.close_locked(&mut guard)?;
+        }
         let writer = match guard.take() {
             Some(open) => open.writer,
             None => self.begin_part()?,
         };
         let open = guard.insert(OpenLedger { writer, last_append: Instant::now() });
-        for entry in split_into_entries(parts, ENTRY_SIZE) {
-            open.writer.push(&entry);
+        let entry_size = match open.writer.packing() {
+            Packing::Plain => ENTRY_SIZE,
+            Packing::Zstd => PACKED_ENTRY_SIZE,
+        };
+        for entry in split_into_entries(parts, entry_size) {
+            open.writer.push(entry.concat().into());
             self.run_step(&mut open.writer, Writer::await_room)?;
         }
         Ok(())

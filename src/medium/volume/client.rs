@@ -7,7 +7,7 @@ use super::error::{Superseded, Unreachable, Unusable};
 use super::record::Record;
 use super::retry::{self, Retry};
 use crate::bookkeeper::{self, Client, ClusterError, Owner};
-use crate::config::{Address, Settings};
+use crate::config::{Address, Security, Settings};
 use crate::error::{Error, Location, Result};
 use crate::medium::{Kind, SegmentId};
 
@@ -20,9 +20,10 @@ pub fn volumes_dir(address: &Address) -> String {
 }
 
 /// Waits for up to `timeout`, as the cluster may be just starting.
-pub fn connect(address: &Address, timeout: Duration) -> Result<Arc<Client>> {
-    retry::for_up_to(timeout, || Client::connect(address)).map_err(|cause| match cause {
+pub fn connect(address: &Address, security: &Security, timeout: Duration) -> Result<Arc<Client>> {
+    retry::for_up_to(timeout, || Client::connect(address, security)).map_err(|cause| match cause {
         ClusterError::Unavailable(_) => Unreachable::NoConnection { address: address.clone(), cause }.into(),
+        ClusterError::Refused(_) => Unreachable::Refused(cause).into(),
         _ => Unusable::Cluster { url: address.to_string(), cause }.into(),
     })
 }
@@ -48,6 +49,7 @@ pub struct VolumeClient {
 impl VolumeClient {
     pub fn connect(
         address: &Address,
+        security: &Security,
         name: &str,
         timeout: Duration,
         has_worked: bool,
@@ -55,7 +57,7 @@ impl VolumeClient {
         let url = format!("{address}/{name}");
         let connect_timeout = if has_worked { timeout } else { timeout.min(FIRST_CONNECT_TIMEOUT) };
         Ok(Arc::new(VolumeClient {
-            cluster: connect(address, connect_timeout)?,
+            cluster: connect(address, security, connect_timeout)?,
             retry: Retry::new(url.clone(), timeout),
             address: address.clone(),
             name: name.into(),
@@ -66,8 +68,13 @@ impl VolumeClient {
     }
 
     /// Connects to a volume that must exist already.
-    pub fn find(address: &Address, name: &str, timeout: Duration) -> Result<(Arc<VolumeClient>, Record)> {
-        let client = VolumeClient::connect(address, name, timeout, false)?;
+    pub fn find(
+        address: &Address,
+        security: &Security,
+        name: &str,
+        timeout: Duration,
+    ) -> Result<(Arc<VolumeClient>, Record)> {
+        let client = VolumeClient::connect(address, security, name, timeout, false)?;
         let record = client.record()?.ok_or_else(|| client.missing())?;
         Ok((client, record))
     }
@@ -76,10 +83,13 @@ impl VolumeClient {
         let bookies = &self.cluster.bookies;
         let enough = retry::for_up_to(self.connect_timeout, || {
             let Err(shortage) = bookies.choose(ensemble) else { return Ok(()) };
-            bookies.refresh(&self.cluster.zk)?;
+            bookies.refresh()?;
             Err(shortage)
         });
-        enough.map_err(|cause| Unreachable::TooFewBookies(cause).into())
+        enough.map_err(|cause| match cause {
+            ClusterError::Refused(_) => Unreachable::Refused(cause).into(),
+            _ => Unreachable::TooFewBookies(cause).into(),
+        })
     }
 
     /// The node that has the nodes of one kind of segment.

@@ -13,6 +13,8 @@ pub enum Unreachable {
     NoConnection { address: Address, cause: ClusterError },
     #[error("{0}; start more, lower ensemble, or read with -o ro")]
     TooFewBookies(ClusterError),
+    #[error("{0}")]
+    Refused(ClusterError),
     #[error("{url} has been out of reach for over cluster-timeout={}: {cause}", show_time(*timeout))]
     TimedOut { url: String, timeout: Duration, cause: ClusterError },
 }

@@ -13,6 +13,7 @@ use super::record::{self, FENCED, Holder, Node, Record, encode};
 use crate::bookkeeper::{self, ClusterError, Commit, Op, Owner};
 use crate::config::Quorums;
 use crate::error::Result;
+use crate::format::Feature;
 
 /// A bookie forgets a ledger's fence along with the ledger. So a holder confirms writes only for
 /// this long after it last saw its claim, and its successor keeps the fenced ledgers for twice as long.
@@ -92,6 +93,10 @@ impl Lease {
 
     pub fn quorums(&self) -> Quorums {
         self.record.lock().quorums
+    }
+
+    pub fn has_feature(&self, feature: &Feature) -> bool {
+        self.record.lock().features().contains(feature.tag)
     }
 
     /// Makes all of `ops`, if the claim still stands, or none.

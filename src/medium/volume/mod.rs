@@ -235,6 +235,10 @@ impl Medium for Volume {
         false
     }
 
+    fn can_compress_journal(&self) -> bool {
+        true
+    }
+
     fn outage_check_interval(&self) -> Option<Duration> {
         Some(Duration::from_millis(250))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Volume;
-use crate::bookkeeper::State;
+use crate::bookkeeper::{Disk, State};
 use crate::error::{Action, During, Error, Location, Result};
 use crate::medium::reading::BookieReport;
 use crate::medium::{BookieState, ClusterReport, Full, Kind, Medium, Outage, Reading, Role, VolumeRole};
@@ -15,6 +15,8 @@ const CLEANUP_INTERVAL: Duration = Duration::from_secs(1);
 const ANNOUNCE_INTERVAL: Duration = Duration::from_millis(100);
 /// So many entry logs keep their ledgers open: the one that checkpoints add to is among them.
 const OPEN_LOGS: usize = 4;
+/// What a bookie is taken to have until it has told. If it is full after all, it is listed as read-only.
+const UNKNOWN_DISK: Disk = Disk { total: 1 << 40, free: 1 << 40 };
 
 impl Volume {
     /// Each task has a thread, as each may have to wait for the cluster while the others must not.
@@ -54,7 +56,7 @@ impl Volume {
     /// While ZooKeeper is away, the last list of bookies serves and the lease runs down.
     fn refresh(&self) {
         let cluster = &self.client.cluster;
-        let _ = cluster.bookies.refresh(&cluster.zk);
+        let _ = cluster.bookies.refresh();
         if cluster.bookies.choose(self.record.quorums.ensemble).is_ok() {
             *self.too_few_bookies_since.lock() = None;
         } else {
@@ -106,7 +108,8 @@ impl Volume {
     pub(super) fn reading(&self) -> Reading {
         let ensemble = self.record.quorums.ensemble;
         let bookies = self.client.cluster.bookies.all();
-        let mut best: Vec<_> = bookies.iter().map(|bookie| (bookie.state(), bookie.disk())).collect();
+        let mut best: Vec<_> =
+            bookies.iter().map(|bookie| (bookie.state(), bookie.disk().unwrap_or(UNKNOWN_DISK))).collect();
         best.retain(|(state, _)| *state != State::Down);
         best.sort_by(|(state, disk), (other_state, other_disk)| {
             state.cmp(other_state).then(disk.usage().total_cmp(&other_disk.usage()))
@@ -155,9 +158,9 @@ impl Volume {
                 State::ReadOnly => BookieState::ReadOnly,
                 State::Down => BookieState::Down,
             },
-            usage: bookie.disk().usage(),
-            used_bytes: bookie.disk().used(),
-            total_bytes: bookie.disk().total,
+            usage: bookie.disk().unwrap_or_default().usage(),
+            used_bytes: bookie.disk().unwrap_or_default().used(),
+            total_bytes: bookie.disk().unwrap_or_default().total,
         });
         let role = match (&self.lease, self.stop_reason()) {
             (None, _) => VolumeRole::Follower,
@@ -172,6 +175,7 @@ impl Volume {
             ensemble: self.record.quorums.ensemble,
             write_quorum: self.record.quorums.write,
             ack_quorum: self.record.quorums.ack,
+            acls: !self.client.cluster.is_open_to_anyone,
             bookies: bookies.collect(),
         }
     }

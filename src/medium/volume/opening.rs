@@ -21,8 +21,14 @@ use crate::text;
 /// Refuses before it has written anything, to STORE or to the cluster.
 pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<Arc<dyn Medium>> {
     let (address, name) = volume_in(settings);
-    let client =
-        VolumeClient::connect(address, name, settings.cluster_timeout, layout.volume_id().is_some())?;
+    let client = VolumeClient::connect(
+        address,
+        &settings.security,
+        name,
+        settings.cluster_timeout,
+        layout.volume_id().is_some(),
+    )?;
+    client.cluster.bookies.check_not_refused(1).map_err(|cause| client.retry.to_error(cause))?;
     let record = find_or_make_record(&client, layout.volume_id(), settings, intent)?;
     let volume = if intent == Intent::Follow {
         record.features().check_support(false)?;
@@ -36,7 +42,7 @@ pub fn open(layout: &mut Layout, settings: &Settings, intent: Intent) -> Result<
 /// Fails if a new worker could not open the volume now.
 pub fn probe(layout: &Layout, settings: &Settings) -> Result<()> {
     let (address, name) = volume_in(settings);
-    let client = VolumeClient::connect(address, name, settings.cluster_timeout, false)?;
+    let client = VolumeClient::connect(address, &settings.security, name, settings.cluster_timeout, false)?;
     let record = find_or_make_record(&client, layout.volume_id(), settings, Intent::Resume)?;
     record.features().check_support(!settings.read_only)?;
     if settings.read_only { Ok(()) } else { client.await_bookies(record.quorums.ensemble) }

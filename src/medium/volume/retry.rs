@@ -42,7 +42,8 @@ struct StalledWrite {
 pub struct Retry {
     url: String,
     pub timeout: Duration,
-    writes_never_time_out: AtomicBool,
+    /// Then writes never time out, and a certificate or a password that is refused is an outage like any other.
+    is_serving: AtomicBool,
     /// Why no write will be tried again.
     stop_reason: OnceLock<Error>,
     stalled_writes: Mutex<BTreeMap<u64, StalledWrite>>,
@@ -56,7 +57,7 @@ impl Retry {
         Retry {
             url,
             timeout,
-            writes_never_time_out: AtomicBool::new(false),
+            is_serving: AtomicBool::new(false),
             stop_reason: OnceLock::new(),
             stalled_writes: Mutex::default(),
             next_write_id: AtomicU64::new(0),
@@ -65,7 +66,7 @@ impl Retry {
     }
 
     pub fn wait_out_outages(&self, wait: bool) {
-        self.writes_never_time_out.store(wait, Ordering::Relaxed);
+        self.is_serving.store(wait, Ordering::Relaxed);
     }
 
     /// Fails every write from now on. Returns the first reason that was given.
@@ -94,9 +95,18 @@ impl Retry {
             ClusterError::Unavailable(_) => {
                 Unreachable::TimedOut { url, timeout: self.timeout, cause }.into()
             }
+            ClusterError::Refused(_) => Unreachable::Refused(cause).into(),
             ClusterError::Formatted => Superseded::ClusterFormatted { url }.into(),
             ClusterError::Lost(_) => Error::damaged(&url, Damage::LostByCluster(Arc::new(cause))),
             ClusterError::Fenced | ClusterError::Unusable(_) => Unusable::Cluster { url, cause }.into(),
+        }
+    }
+
+    fn may_pass(&self, cause: &ClusterError) -> bool {
+        match cause {
+            ClusterError::Unavailable(_) => true,
+            ClusterError::Refused(_) => self.is_serving.load(Ordering::Relaxed),
+            _ => false,
         }
     }
 
@@ -105,7 +115,7 @@ impl Retry {
         let started = Instant::now();
         loop {
             let cause = match attempt() {
-                Err(cause @ ClusterError::Unavailable(_)) => cause,
+                Err(cause) if self.may_pass(&cause) => cause,
                 outcome => return outcome.map_err(|cause| self.to_error(cause)),
             };
             let another_timed_out =
@@ -123,15 +133,14 @@ impl Retry {
         let _waiting = Task::Cluster.begin();
         let since = Instant::now();
         let id = self.next_write_id.fetch_add(1, Ordering::Relaxed);
-        let may_wait =
-            || self.writes_never_time_out.load(Ordering::Relaxed) || since.elapsed() < self.timeout;
+        let may_wait = || self.is_serving.load(Ordering::Relaxed) || since.elapsed() < self.timeout;
         let outcome = loop {
             if let Some(reason) = self.stop_reason() {
                 break Err(reason.clone());
             }
             match attempt() {
                 Ok(value) => break Ok(value),
-                Err(cause @ ClusterError::Unavailable(_)) if may_wait() => {
+                Err(cause) if self.may_pass(&cause) && may_wait() => {
                     self.stalled_writes.lock().insert(id, StalledWrite { since, cause });
                     std::thread::sleep(PAUSE);
                 }

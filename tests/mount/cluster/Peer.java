@@ -2,6 +2,7 @@
 
 import io.netty.buffer.Unpooled;
 import java.io.FileOutputStream;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -35,7 +36,10 @@ public class Peer {
             error.printStackTrace();
             System.exit(1);
         });
-        var zooKeeper = new ZooKeeper(CLUSTER.split("/")[2], 10_000, event -> { });
+        var zooKeeper = new ZooKeeper(CLUSTER.split("/")[2].replace(';', ','), 20_000, event -> { });
+        while (!zooKeeper.getState().isConnected()) {
+            Thread.sleep(10);
+        }
         var client = new BookKeeper(new ClientConfiguration().setMetadataServiceUri(CLUSTER), zooKeeper);
         for (Iterator<String> words = List.of(args).iterator(); words.hasNext(); ) {
             switch (words.next()) {
@@ -52,6 +56,8 @@ public class Peer {
                 case "garble-next" -> garbleNext(client, Long.parseLong(words.next()));
                 case "dump" -> dump(zooKeeper, VOLUME, Path.of(words.next()));
                 case "restore" -> restore(client, zooKeeper, Path.of(words.next()));
+                case "redirect" -> redirect(zooKeeper, words.next(), Integer.parseInt(words.next()));
+                case "add-logs" -> addLogs(zooKeeper, Integer.parseInt(words.next()));
                 case "skip-ids" -> skipIds(zooKeeper, Integer.parseInt(words.next()));
                 case "long-ids" -> zooKeeper.multi(List.of(
                     create("/ledgers/idgen-long", CreateMode.PERSISTENT),
@@ -193,6 +199,27 @@ public class Peer {
             }
             var path = Path.of(VOLUME).resolve(dir.resolve("nodes").relativize(node)).toString();
             zooKeeper.create(path, id.appendTail(restored).toString().getBytes(), ZooDefs.Ids.OPEN_ACL_UNSAFE, CreateMode.PERSISTENT);
+        }
+    }
+
+    /** Has a bookie's node say that it listens on another port. */
+    static void redirect(ZooKeeper zooKeeper, String bookie, int port) throws Exception {
+        var endpoint = ("\n\001b\020" + (char) (port & 127 | 128) + (char) (port >> 7 & 127 | 128) + (char) (port >> 14)
+            + "\032\011127.0.0.1\042\012bookie-rpc");
+        var registration = "\062" + (char) endpoint.length() + endpoint;
+        zooKeeper.setData("/ledgers/available/" + bookie, registration.getBytes(StandardCharsets.ISO_8859_1), -1);
+    }
+
+    /** Gives the volume entry logs that have no ledgers. */
+    static void addLogs(ZooKeeper zooKeeper, int count) throws Exception {
+        var node = "{\"parts\":[],\"allocated\":0,\"keep\":false}".getBytes();
+        for (int done = 0; done < count; done += 1000) {
+            var batch = new ArrayList<Op>();
+            while (batch.size() < 1000) {
+                var path = String.format("%s/log/%010d", VOLUME, 1_000_000 + done + batch.size());
+                batch.add(Op.create(path, node, ZooDefs.Ids.OPEN_ACL_UNSAFE, CreateMode.PERSISTENT));
+            }
+            zooKeeper.multi(batch);
         }
     }
 

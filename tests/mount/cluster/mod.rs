@@ -10,6 +10,8 @@ mod followers;
 mod in_place;
 mod java;
 mod load;
+mod odd_clusters;
+mod secured;
 mod spool;
 mod takeover;
 mod tools;
@@ -32,13 +34,17 @@ const CONF: &str = "gcWaitTime=1000
 flushInterval=1000
 openLedgerRereplicationGracePeriod=500
 rwRereplicateBackoffMs=100
-auditorPeriodicCheckInterval=0
-zkTimeout=4000";
+auditorPeriodicCheckInterval=0";
+/// A bookie that has died is soon off the list. With TLS, a JVM cannot even connect in this time.
+const SHORT_SESSIONS: &str = "zkTimeout=4000";
+/// The dev cluster uses no port that is further above its first.
+const PORTS: u16 = 50;
 
 struct Cluster {
     /// The bookies' disk, which as root is a small one of its own.
     disk: PathBuf,
     port: u16,
+    is_secure: bool,
     /// Ends the cluster when its stdin closes, which is when this is dropped, or the tests end in whatever way.
     _cleanup: Child,
 }
@@ -48,33 +54,40 @@ static CLUSTER: OnceLock<Cluster> = OnceLock::new();
 static TURNS: RwLock<()> = RwLock::new(());
 
 impl Cluster {
-    fn start(bookies: u16) -> Cluster {
+    fn start(bookies: u16, is_secure: bool) -> Cluster {
         let disk = tempfile::Builder::new().prefix("bookiefs-cluster-").tempdir().unwrap().keep();
         // Below the ports that the kernel hands out, so that none is taken while its bookie is down.
         let is_free =
-            |port: &u16| (0..=bookies).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
+            |port: &u16| (0..=PORTS).all(|node| TcpListener::bind(("127.0.0.1", port + node)).is_ok());
         let port = std::iter::repeat_with(|| fastrand::u16(10_000..30_000)).find(is_free).unwrap();
         let mut cleanup =
             shell("trap '' INT TERM; read -r || :; \"$0\" down; ((EUID)) || umount -l \"$1\"; rmdir \"$1\"");
         cleanup.arg(DEV).arg(&disk).env("BOOKIEFS_CLUSTER_DIR", disk.join("cluster"));
         let cleanup =
             cleanup.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let cluster = Cluster { disk, port, _cleanup: cleanup };
-        cluster
-            .sh(&format!("((EUID)) || mount -t tmpfs -o size=$SIZE tmpfs \"$DISK\"; \"$DEV\" up {bookies}"));
+        let cluster = Cluster { disk, port, is_secure, _cleanup: cleanup };
+        let flag = if is_secure { "--secure" } else { "" };
+        cluster.sh(&format!(
+            "((EUID)) || mount -t tmpfs -o size=$SIZE tmpfs \"$DISK\"; \"$DEV\" up {flag} {bookies}"
+        ));
         cluster
     }
 
     fn variables(&self) -> Vec<(&'static str, String)> {
+        let ports: &[u16] = if self.is_secure { &[0, 10, 20] } else { &[0] };
+        let hosts: Vec<_> = ports.iter().map(|above| format!("127.0.0.1:{}", self.port + above)).collect();
         vec![
             ("DEV", DEV.into()),
             ("PEER", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mount/cluster/Peer.java").into()),
             ("DISK", self.disk.display().to_string()),
             ("SIZE", format!("{}G", rounds(4, 12))),
-            ("CLUSTER", format!("zk://127.0.0.1:{}/ledgers", self.port)),
+            ("CLUSTER", format!("zk://{}/ledgers", hosts.join(";"))),
             ("BOOKIEFS_CLUSTER_DIR", self.disk.join("cluster").display().to_string()),
             ("BOOKIEFS_CLUSTER_PORT", self.port.to_string()),
-            ("BOOKIEFS_CLUSTER_CONF", CONF.into()),
+            (
+                "BOOKIEFS_CLUSTER_CONF",
+                if self.is_secure { CONF.into() } else { format!("{CONF}\n{SHORT_SESSIONS}") },
+            ),
             // These JVMs are not around for long enough to gain by the second compiler.
             ("BOOKIEFS_CLUSTER_JAVA", "-XX:TieredStopAtLevel=1".into()),
         ]
@@ -90,7 +103,18 @@ impl Cluster {
 }
 
 fn cluster() -> &'static Cluster {
-    CLUSTER.get_or_init(|| Cluster::start(4))
+    CLUSTER.get_or_init(|| Cluster::start(4, false))
+}
+
+/// A cluster that no other test uses, and a scratch for it. The scratch must end first.
+fn on_own_cluster(bookies: u16, is_secure: bool) -> Option<(Cluster, Scratch)> {
+    if !can_run(&["java", "mvn", "openssl"]) {
+        return None;
+    }
+    let cluster = Cluster::start(bookies, is_secure);
+    let mut s = Scratch::new();
+    s.variables = cluster.variables();
+    Some((cluster, s))
 }
 
 /// Kills a mount that was spawned in the foreground, as if its host had died.

@@ -115,6 +115,7 @@ fn a_journal_whose_last_entries_are_unreadable_is_damage_and_not_a_torn_tail() {
 fn mistakes_are_named_and_leave_nothing_behind() {
     let s = scratch!();
     s.sh("bookiefs mount local m; bookiefs unmount m");
+    s.sh("openssl req -x509 -newkey ed25519 -noenc -subj /CN=ca -keyout ca.key -out ca.crt");
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let nobody = format!("new m -o cluster=zk://{}/ledgers,volume=v", silent.local_addr().unwrap());
     for (arguments, why) in [
@@ -122,6 +123,10 @@ fn mistakes_are_named_and_leave_nothing_behind() {
         ("new m -o cluster=${CLUSTER}x,volume=v", "no BookKeeper cluster at /ledgersx"),
         ("new m -o cluster=$CLUSTER", "add volume=NAME"),
         ("new m -o volume=v", "add cluster="),
+        ("new m -o tls-ca=/ca.crt", "tls-ca is for a volume"),
+        ("new m -o $ON,tls-ca=/ca.crt,tls-cert=/host.crt", "go together"),
+        ("new m -o $ON,tls-ca=$D/ca.crt", "does not speak TLS"),
+        ("new m -o $ON,zk-credentials=$D/m/login", "is inside the mount point"),
         ("new m -o cluster=$CLUSTER,volume=a/b", "is not a name such as"),
         ("new m -o ${ON}x,takeover", "there is no volume"),
         ("new m -o ${ON}x,ro", "there is no volume"),

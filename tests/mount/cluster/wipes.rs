@@ -4,24 +4,13 @@ use std::io::Write;
 
 use nix::sys::signal::{Signal, kill};
 
-use super::{Cluster, ledgers};
+use super::{ledgers, on_own_cluster};
 use crate::fixture::*;
 
 const FORMATTED: &str = "has been formatted";
 const NUKE: &str = "$DEV stop bookie1; rm -r $BOOKIEFS_CLUSTER_DIR/bookie1
     until $DEV shell nukeexistingcluster -zkledgersrootpath /ledgers -force; do sleep 1; done
     $DEV shell initnewcluster; $DEV start bookie1";
-
-/// A cluster of one bookie that no other test uses, and a scratch for it. The scratch must end first.
-fn on_own_cluster() -> Option<(Cluster, Scratch)> {
-    if !can_run(&["java", "mvn"]) {
-        return None;
-    }
-    let cluster = Cluster::start(1);
-    let mut s = Scratch::new();
-    s.variables = cluster.variables();
-    Some((cluster, s))
-}
 
 /// Mounts the volume `name` on the directory of that name.
 fn mount(s: &Scratch, name: &str, options: &str) {
@@ -63,7 +52,7 @@ fn await_reason(s: &Scratch, mountpoint: &str, reason: &str) {
 /// One holder runs throughout `wipe`, and has a follower. Another sleeps through it, with writes that
 /// it has yet to send and logs that it has yet to delete.
 fn assert_old_mounts_stop_and_harm_nobody(wipe: &str) {
-    let Some((cluster, s)) = on_own_cluster() else { return };
+    let Some((cluster, s)) = on_own_cluster(1, false) else { return };
     mount(&s, "m", "entry-log-size=1MiB,sync-interval=1h");
     mount(&s, "awake", "");
     s.sh("bookiefs mount store-follower follower -o cluster=$CLUSTER,volume=awake,ro
@@ -138,7 +127,7 @@ fn old_mounts_stop_and_harm_nobody_when_zookeeper_is_wiped_too() {
 #[test]
 #[ignore = "starts a cluster of its own; run by tests/run.sh --soak"]
 fn a_holder_stops_when_zookeeper_is_restored_from_a_backup() {
-    let Some((cluster, s)) = on_own_cluster() else { return };
+    let Some((cluster, s)) = on_own_cluster(1, false) else { return };
     let restart = |step: &str| {
         cluster.sh(&format!("$DEV stop bookie1 zookeeper; (cd $BOOKIEFS_CLUSTER_DIR; {step}); $DEV up"));
     };
@@ -155,7 +144,7 @@ fn a_holder_stops_when_zookeeper_is_restored_from_a_backup() {
 #[test]
 #[ignore = "starts a cluster of its own; run by tests/run.sh --soak"]
 fn wiping_only_the_bookies_is_damage_to_the_volumes_that_were_on_them() {
-    let Some((cluster, s)) = on_own_cluster() else { return };
+    let Some((cluster, s)) = on_own_cluster(1, false) else { return };
     mount(&s, "m", "entry-log-size=1MiB");
     s.sh("head -c 2M /dev/urandom > m/lost; echo checkpoint > m/.bookie/control");
     cluster.sh(

@@ -72,19 +72,54 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     s.await_state("writable");
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     assert_eq!(s.sh("seq 100000 | cmp - m/cold; cat m/held"), "taken");
+    assert_survives_this_host(&s, &confirmed);
+}
 
-    // A worker that dies in an outage is replaced once that is over, however many tries it takes.
+#[test]
+fn when_the_worker_dies_in_an_outage_calls_fail_after_a_while_and_then_work_again() {
+    let s = scratch!();
+    s.mount("cluster-timeout=1s");
+    let mut held = s.appender("m/held", 0);
+    let deleted = s.appender("m/deleted", 0);
+    s.sh("rm m/deleted");
     let worker = s.pid("worker");
     signal("STOP", "zookeeper");
     held.write_all(b"spooled\n").unwrap();
     kill(worker, Signal::SIGKILL).unwrap();
-    wait_for("a worker to give up", || {
-        s.sh("cat store/bookiefs.log").contains("replacing the worker: ZooKeeper")
+    assert_eq!(errno(held.sync_data()), Some(libc::EIO));
+    assert_eq!(errno(held.write(b"refused\n")), Some(libc::EROFS));
+    drop(deleted);
+    wait_for("the status", || {
+        String::from_utf8_lossy(&s.run("bookiefs status m").stderr).contains("waiting for the cluster")
     });
+    assert!(s.sh("cat store/bookiefs.log").contains("replacing the worker: ZooKeeper"));
+
     signal("CONT", "zookeeper");
-    held.sync_data().unwrap();
-    assert_eq!(s.sh("cat m/held"), "taken\nspooled");
-    assert_survives_this_host(&s, &confirmed);
+    wait_for("a sync to work", || held.sync_data().is_ok());
+    held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
+    wait_for("the file that was closed meanwhile to go", || !s.report("ledgers").contains("unlinked"));
+    s.kill_daemon();
+    assert_eq!(s.sh("bookiefs mount store2 m -o $ON,takeover; cat m/held"), "spooled\ntaken");
+}
+
+#[test]
+fn umount_8_returns_only_once_the_volume_is_sent_and_released() {
+    let s = scratch!("root");
+    // umount(8) looks for helpers only in /sbin, so the test lays its own over that, privately.
+    let script = format!(
+        "mkdir helpers bound; cp {}/mount-scripts/umount.fuse.bookiefs {BINARY} helpers
+         mount -t overlay -o lowerdir=helpers:/sbin overlay /sbin; mount -t tmpfs tmpfs /run
+         bookies=$(cat $BOOKIEFS_CLUSTER_DIR/bookie?.pid)
+         for flags in '' --no-canonicalize; do
+             bookiefs mount store m; mount --bind m bound; umount $flags $D/bound
+             kill -STOP $bookies; echo line >> m/log; {{ sleep 1; kill -CONT $bookies; }} &
+             umount $flags $D/m; bookiefs volume list $CLUSTER | grep \"^$VOLUME \" | cut -d' ' -f6; cat /run/mount/utab
+         done
+         bookiefs mount store m; cat m/log; exec 3< m/log; umount $D/m 2> /dev/null || echo $?; umount -l $D/m",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    std::fs::write(s.path("script"), script).unwrap();
+    assert_eq!(s.sh("unshare -m bash -eu script"), "-\n-\nline\nline\n32");
 }
 
 #[test]
