@@ -30,6 +30,7 @@ mod history;
 mod in_place;
 mod installing;
 mod interruptions;
+mod kubernetes;
 mod monitoring;
 mod mounting;
 mod operations;
