@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Installs what the tests need, and runs them. Arguments, such as part of a name, go to the test harness.
-# --soak runs the long versions, and --boot those that boot Debian in qemu.
+# --soak runs the long versions, and --boot those that boot Debian in qemu: all, or one of `adoption` and `kubernetes`.
 # The tests that need root say so, and are skipped without it.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=mount-scripts/prerequisites.sh
 . mount-scripts/prerequisites.sh
 
-[[ ${1:-} != --boot ]] || exec tests/boot/run.sh
+[[ ${1:-} != --boot ]] || exec tests/boot/run.sh "${@:2}"
 
 long=()
 if [[ ${1:-} == --soak ]]; then
