@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+/// The usual length of a window. It must hold several pieces of work.
 const WINDOW: Duration = Duration::from_millis(5);
 /// The most windows between two trials. It bounds both their cost and the time to notice a change.
 const MAX_INTERVAL: u32 = 24;
@@ -17,6 +18,7 @@ const MAX_GAIN: f64 = 0.25;
 const WEIGHT: f64 = 0.125;
 
 pub struct Trial {
+    window: Duration,
     window_began: Instant,
     work: u64,
     /// The last window's rate, while this window tries the opposite of the choice.
@@ -30,7 +32,12 @@ pub struct Trial {
 impl Trial {
     /// The tactic is off until it has shown that it pays.
     pub fn new(now: Instant) -> Trial {
+        Trial::with_window(WINDOW, now)
+    }
+
+    pub fn with_window(window: Duration, now: Instant) -> Trial {
         Trial {
+            window,
             window_began: now,
             work: 0,
             rate_to_beat: None,
@@ -50,7 +57,7 @@ impl Trial {
     pub fn count(&mut self, work: u64, now: Instant) {
         self.work += work;
         let elapsed = now - self.window_began;
-        if elapsed < WINDOW {
+        if elapsed < self.window {
             return;
         }
         let rate = std::mem::take(&mut self.work) as f64 / elapsed.as_secs_f64();

@@ -1,8 +1,11 @@
 //! How long the syncer waits, after a sync, for the writers that it has just answered to come back.
 //!
 //! Without a wait, the first of a crowd to return gets a sync nearly to itself, and the others
-//! stand by for all of it. A lone writer has the opposite trouble: by the time it is back the
-//! syncer is asleep, and waking it takes a good part of a sync. Each wait is used only while it pays.
+//! stand by for all of it. Where syncs are quick, a wait for half of the crowd keeps both the disk
+//! and the cores busy. Where they are slow, as on a cluster, one sync for nearly all costs less than two.
+//!
+//! A lone writer has the opposite trouble: by the time it is back the syncer is asleep, and waking
+//! it takes a good part of a sync. Each wait is used only while it pays.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +15,10 @@ use crate::trial::Trial;
 const CROWD: usize = 8;
 /// A lone writer that does nothing but append is back within this time.
 const SPIN_FOR: Duration = Duration::from_micros(100);
-const LONGEST_SLEEP: Duration = Duration::from_micros(300);
+const LONGEST_WAIT_FOR_HALF: Duration = Duration::from_micros(300);
+const LONGEST_WAIT_FOR_MOST: Duration = Duration::from_micros(1500);
+/// The wait for most is for slow syncs, and a window of its trial must hold several of those.
+const WINDOW_FOR_SLOW_SYNCS: Duration = Duration::from_millis(40);
 /// A lone writer whose syncs are further apart than this is not worth spinning for.
 const BUSY: Duration = Duration::from_millis(2);
 
@@ -31,7 +37,8 @@ pub enum Pause {
 
 pub struct Gather {
     spinning: Trial,
-    sleeping: Trial,
+    waiting_for_half: Trial,
+    waiting_for_most: Trial,
     last_sync: Instant,
     next: Pause,
 }
@@ -39,7 +46,13 @@ pub struct Gather {
 impl Default for Gather {
     fn default() -> Gather {
         let now = Instant::now();
-        Gather { spinning: Trial::new(now), sleeping: Trial::new(now), last_sync: now, next: Pause::None }
+        Gather {
+            spinning: Trial::new(now),
+            waiting_for_half: Trial::new(now),
+            waiting_for_most: Trial::with_window(WINDOW_FOR_SLOW_SYNCS, now),
+            last_sync: now,
+            next: Pause::None,
+        }
     }
 }
 
@@ -51,17 +64,26 @@ impl Gather {
         self.last_sync = now;
         self.next = Pause::None;
         if writers >= CROWD {
-            self.sleeping.count(answered as u64, now);
-            if self.sleeping.is_on() {
-                // Waiting for all of them would leave the disk and the cores idle in turns.
-                self.next = Pause::Sleep { until_waiters: writers / 2, at_most: LONGEST_SLEEP };
-            }
+            self.next = self.pause_for_crowd(answered, writers, now);
         } else if (answered, waiting) == (1, 0) && is_busy {
             self.spinning.count(1, now);
             if self.spinning.is_on() {
                 self.next = Pause::Spin { at_most: SPIN_FOR };
             }
         }
+    }
+
+    fn pause_for_crowd(&mut self, answered: usize, writers: usize, now: Instant) -> Pause {
+        self.waiting_for_most.count(answered as u64, now);
+        if self.waiting_for_most.is_on() {
+            // A straggler should not hold up the others.
+            return Pause::Sleep { until_waiters: writers * 9 / 10, at_most: LONGEST_WAIT_FOR_MOST };
+        }
+        self.waiting_for_half.count(answered as u64, now);
+        if self.waiting_for_half.is_on() {
+            return Pause::Sleep { until_waiters: writers / 2, at_most: LONGEST_WAIT_FOR_HALF };
+        }
+        Pause::None
     }
 
     pub fn take_pause(&mut self) -> Pause {
@@ -80,7 +102,7 @@ mod tests {
             gather.note_sync(answered, 0, start + apart * sync);
             gather.take_pause()
         };
-        (1..1000).map(pause_after).collect()
+        (1..10_000).map(pause_after).collect()
     }
 
     #[test]
@@ -94,8 +116,30 @@ mod tests {
     #[test]
     fn a_wait_for_a_crowd_that_gains_nothing_is_only_tried_now_and_then() {
         let pauses = pauses(16, Duration::from_micros(500));
-        let sleep = Pause::Sleep { until_waiters: 8, at_most: LONGEST_SLEEP };
-        let sleeps = pauses.iter().filter(|pause| **pause == sleep).count();
-        assert!((1..pauses.len() / 10).contains(&sleeps), "{sleeps}");
+        for (until_waiters, at_most) in [(8, LONGEST_WAIT_FOR_HALF), (14, LONGEST_WAIT_FOR_MOST)] {
+            let sleep = Pause::Sleep { until_waiters, at_most };
+            let sleeps = pauses.iter().filter(|pause| **pause == sleep).count();
+            assert!((1..pauses.len() / 10).contains(&sleeps), "{sleeps} waits for {until_waiters}");
+        }
+    }
+
+    #[test]
+    fn a_crowd_comes_to_share_each_slow_sync() {
+        let sync = Duration::from_millis(3);
+        let time_to_come_back = Duration::from_millis(1);
+        let mut gather = Gather::default();
+        let mut now = Instant::now();
+        let mut shared_syncs = 0;
+        for _ in 0..1000 {
+            if matches!(gather.take_pause(), Pause::Sleep { until_waiters: 57, .. }) {
+                shared_syncs += 1;
+                now += time_to_come_back + sync;
+                gather.note_sync(57, 7, now);
+            } else {
+                now += sync;
+                gather.note_sync(32, 32, now);
+            }
+        }
+        assert!(shared_syncs > 800, "{shared_syncs}");
     }
 }
