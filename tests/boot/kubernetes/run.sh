@@ -31,11 +31,8 @@ add_service "$here/kubelet.service"
 # The containers ignore SIGTERM, and would hold up each shutdown.
 printf '[Manager]\nDefaultTimeoutStopSec=10\n' >"$root/etc/systemd/system.conf"
 
-# The probe runs the first commands of the manual's page on the shipped files, in which only the ring is smaller.
+# The probe runs the first commands of the manual's page on the package's files.
 awk '/^    / { print; found = 1; next } found { exit }' docs/kubernetes.md >"$root/probe/commands"
-mkdir "$root/probe/mount-scripts"
-cp -r mount-scripts/kubernetes "$root/probe/mount-scripts"
-sed -i 's/^quota = .*/quota = "8MiB"/' "$root/probe/mount-scripts/kubernetes/pods.toml"
 
 # The store gets a disk that is smaller than the flood.
 mkfs.ext4 -q "$root/store.img" 64M >/dev/null
