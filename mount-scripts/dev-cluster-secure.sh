@@ -99,3 +99,10 @@ setAcl -R /zookeeper $ACL
 setAcl / $ACL
 END
 }
+
+# The id of a bookie that has moved is not its address, so the hosts must be able to read its node.
+share_address() {
+    local id
+    id=$(sed -n 's/^bookieId=//p' "$dir/$1.conf")
+    [[ -z $id ]] || zk setAcl "/ledgers/available/$id" "$ACL" >>"$dir/init.log" 2>&1
+}

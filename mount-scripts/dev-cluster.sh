@@ -183,6 +183,7 @@ start() {
     done
     for node; do
         [[ $node == autorecovery ]] || await "$node"
+        if [[ $node == bookie? ]] && is_secure; then share_address "$node"; fi
     done
 }
 
@@ -209,7 +210,7 @@ stop() {
     done
 }
 
-# A pod that is rescheduled keeps its id and its disks, and gets another address.
+# A pod that is rescheduled keeps its id and its disks, and gets another address. This one goes back and forth between two.
 move() {
     [[ ${1:-} == bookie? && -f $dir/$1.conf ]] || usage
     local conf=$dir/$1.conf home=$((port + ${1#bookie}))
@@ -218,10 +219,6 @@ move() {
     stop "$1"
     sed -i "/^bookieId=/d; s/^bookiePort=.*/bookiePort=$new_port\nbookieId=127.0.0.1:$home/" "$conf"
     start "$1"
-    if is_secure; then
-        # Its id is no longer its address, so the hosts must be able to read its node.
-        zk setAcl "/ledgers/available/127.0.0.1:$home" "$ACL" >>"$dir/init.log" 2>&1
-    fi
 }
 
 run_java() {

@@ -53,15 +53,15 @@ struct State {
 /// How far the journal has been read.
 struct JournalProgress {
     position: Position,
-    /// The records whose changes the write cache has, and the length of those.
+    /// For each record whose changes are in the write cache: its number, and the bytes that those take there.
     cached_changes: VecDeque<(Seq, usize)>,
 }
 
 /// Whether to wait for a new catalog segment to be loaded.
 #[derive(Clone, Copy, PartialEq)]
-enum Loading {
-    Await,
-    LeaveRunning,
+enum OnNewSegment {
+    AwaitLoad,
+    GoOn,
 }
 
 impl JournalProgress {
@@ -81,8 +81,8 @@ impl JournalProgress {
         reader.map(drop)
     }
 
-    /// Notes that a checkpoint has stored all before `mark`, which need not be read any more. Returns how much of the
-    /// cache's changes that is.
+    /// Notes that a checkpoint has stored all before `mark`, which need not be read any more. Returns how many bytes
+    /// of the cache's changes that is.
     fn pass_mark(&mut self, mark: Position) -> usize {
         if mark.seq >= self.position.seq {
             self.position = mark;
@@ -116,19 +116,19 @@ impl Follower {
     /// with, so an error often means only that the next call has to start from a newer catalog.
     /// Returns how far the journal has been read.
     pub fn catch_up(&self) -> Position {
-        self.advance(Loading::Await)
+        self.advance(OnNewSegment::AwaitLoad)
     }
 
     /// As [`Follower::catch_up`], but it does not wait for a new catalog segment. Until that has been loaded, the blocks
     /// that the holder has moved cannot be found.
-    pub fn keep_up(&self) {
-        self.advance(Loading::LeaveRunning);
+    pub fn catch_up_without_waiting(&self) {
+        self.advance(OnNewSegment::GoOn);
     }
 
-    fn advance(&self, loading: Loading) -> Position {
+    fn advance(&self, on_new_segment: OnNewSegment) -> Position {
         let state = &mut *self.state.lock();
         let started = Instant::now();
-        match self.read_on(state, loading) {
+        match self.take_news(state, on_new_segment) {
             Ok(()) => *self.caught_up.lock() = started,
             Err(error) if self.lag().is_some() => {
                 self.context.events.fold(
@@ -157,29 +157,29 @@ impl Follower {
         (lag > TOLERABLE_LAG).then_some(lag)
     }
 
-    fn read_on(&self, state: &mut State, loading: Loading) -> Result<()> {
+    fn take_news(&self, state: &mut State, on_new_segment: OnNewSegment) -> Result<()> {
         let medium = &*self.context.medium;
-        if state.loading.is_none() && !self.take_edits(&mut state.journal)? {
-            state.loading = Some(self.start_loading());
+        if state.loading.is_none() {
+            let mut catalog_file = self.logs.lock().catalog_file().clone();
+            if catalog_file.is_newest(medium)? {
+                catalog_file.reopen(medium)?;
+                self.take_edits(catalog_file, &mut state.journal)?;
+            } else {
+                state.loading = Some(self.start_loading());
+            }
         }
-        if let Some(receiver) =
-            state.loading.take_if(|receiver| loading == Loading::Await || !receiver.is_empty())
-        {
+        let may_wait = on_new_segment == OnNewSegment::AwaitLoad;
+        if let Some(receiver) = state.loading.take_if(|receiver| may_wait || !receiver.is_empty()) {
             let (catalog_file, catalog) = receiver.recv().expect("a panic ends the process")?;
-            return self.adopt(catalog_file, catalog, &mut state.journal);
+            return self.switch_to(catalog_file, catalog, &mut state.journal);
         }
         state.journal.read_on(medium, |found| self.committer.replay(found))
     }
 
-    /// Returns false if there is a newer catalog segment.
-    fn take_edits(&self, journal: &mut JournalProgress) -> Result<bool> {
-        let mut catalog_file = self.logs.lock().catalog_file().clone();
-        if !catalog_file.reopen(&*self.context.medium)? {
-            return Ok(false);
-        }
+    fn take_edits(&self, mut catalog_file: CatalogFile, journal: &mut JournalProgress) -> Result<()> {
         while let Some(edit) = catalog_file.next_edit()? {
             catalog_file.pass(&edit);
-            // An image takes the file and the cache under this lock, and they must be of one checkpoint.
+            // A backup copies the catalog's file and the write cache under this lock, and they must be of one checkpoint.
             let mut logs = self.logs.lock();
             logs.adopt(catalog_file.clone());
             match mark_of(&edit.changes) {
@@ -189,7 +189,7 @@ impl Follower {
             drop(logs);
             self.note_new_catalog(&catalog_file);
         }
-        Ok(true)
+        Ok(())
     }
 
     fn start_loading(&self) -> Receiver<Result<(CatalogFile, Catalog)>> {
@@ -202,7 +202,7 @@ impl Follower {
         receiver
     }
 
-    fn adopt(
+    fn switch_to(
         &self,
         mut catalog_file: CatalogFile,
         mut catalog: Catalog,
@@ -223,7 +223,7 @@ impl Follower {
             *journal = reached;
             let mut logs = self.logs.lock();
             logs.adopt(catalog_file.clone());
-            self.committer.swap(&mut catalog, &mut cache);
+            self.committer.replace_catalog(&mut catalog, &mut cache);
             drop(logs);
             self.note_new_catalog(&catalog_file);
         }

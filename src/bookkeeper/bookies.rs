@@ -38,6 +38,10 @@ impl Bookie {
         self.health.lock().state()
     }
 
+    pub fn refusal(&self) -> Option<String> {
+        self.health.lock().refusal().map(String::from)
+    }
+
     /// `None` until it has told.
     pub fn disk(&self) -> Option<Disk> {
         self.health.lock().disk
@@ -45,7 +49,7 @@ impl Bookie {
 
     pub(super) fn send(&self, request: Request, done: impl FnOnce(Result<Response>) + Send + 'static) {
         // The connection's task lasts as long as the client.
-        let _ = self.jobs.send((request, Box::new(done)));
+        let _ = self.jobs.send(Job { request, done: Box::new(done) });
     }
 
     /// Notes that it refused an add with `code`, and returns that as an error.
@@ -119,7 +123,7 @@ impl Bookies {
     /// Waits briefly for the answers to the probes that have been sent.
     pub(super) fn await_probes(&self) {
         let started = Instant::now();
-        while self.all().iter().any(|bookie| bookie.health.lock().is_probed())
+        while self.all().iter().any(|bookie| bookie.health.lock().has_probe_in_flight())
             && started.elapsed() < TIMEOUT / 5
         {
             std::thread::sleep(Duration::from_millis(1));

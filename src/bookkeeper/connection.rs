@@ -14,7 +14,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use super::health::Health;
-use super::registry::Registry;
+use super::registry::{Registry, Whereabouts};
 use super::tls::Tls;
 use super::wire::{Header, Request, Response, operation, status};
 use super::{ClusterError, Result, TIMEOUT};
@@ -26,7 +26,11 @@ const DISK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// It is called exactly once, on the runtime's thread, so it must not block.
 pub type Callback = Box<dyn FnOnce(Result<Response>) + Send>;
-pub type Job = (Request, Callback);
+
+pub struct Job {
+    pub request: Request,
+    pub done: Callback,
+}
 
 /// The bookie at the other end.
 pub struct Peer {
@@ -93,19 +97,14 @@ fn check_frame_len(len: u32) -> io::Result<usize> {
     Ok(len as usize)
 }
 
-/// Sends some of `outgoing`. Returns true once all has left, also the buffer that TLS keeps.
-async fn send_some(to: &mut (impl AsyncWrite + Unpin), outgoing: &mut BytesMut) -> io::Result<bool> {
-    if !outgoing.is_empty() {
-        to.write_buf(outgoing).await?;
-    }
-    if outgoing.is_empty() {
-        to.flush().await?;
-    }
-    Ok(outgoing.is_empty())
+/// Empties `outgoing`, and the buffer that TLS keeps. If this is cancelled, `outgoing` has just what is left.
+async fn send_all(to: &mut (impl AsyncWrite + Unpin), outgoing: &mut BytesMut) -> io::Result<()> {
+    to.write_all_buf(outgoing).await?;
+    to.flush().await
 }
 
 impl Connection<'_> {
-    fn enqueue(&mut self, (mut request, done): Job) {
+    fn enqueue(&mut self, Job { mut request, done }: Job) {
         request.header.transaction = self.next_transaction;
         self.in_flight
             .insert(self.next_transaction, InFlight { sent: Instant::now(), header: request.header, done });
@@ -153,7 +152,7 @@ impl Connection<'_> {
         };
         for (_, request) in self.in_flight.extract_if(.., is_given_up) {
             (request.done)(Err(ClusterError::Unavailable(format!(
-                "bookie {} is too slow to read",
+                "bookie {} is slow to answer",
                 self.peer.id
             ))));
         }
@@ -165,9 +164,14 @@ impl Connection<'_> {
         let Peer { id, registry, .. } = self.peer;
         registry.instance.check()?;
         let tls = Tls::load(&registry.zk.security)?;
-        let address = registry.address_of(id).await?;
+        let Whereabouts { address, doubt } = registry.locate(id).await?;
         let outcome = self.connect_and_exchange(&address, tls.as_ref(), jobs).await;
-        outcome.map_err(|error| self.peer.explain(error, tls.as_ref()))
+        match (outcome.map_err(|error| self.peer.explain(error, tls.as_ref())), doubt) {
+            (Err(ClusterError::Unavailable(why)), Some(doubt)) => {
+                Err(ClusterError::Unavailable(format!("{why}; if it has moved, {doubt}")))
+            }
+            (outcome, _) => outcome,
+        }
     }
 
     async fn connect_and_exchange(
@@ -207,7 +211,10 @@ impl Connection<'_> {
                     self.enqueue(job);
                     has_unsent = true;
                 }
-                is_sent = send_some(&mut to, &mut self.outgoing), if has_unsent => has_unsent = !is_sent?,
+                sent = send_all(&mut to, &mut self.outgoing), if has_unsent => {
+                    sent?;
+                    has_unsent = false;
+                }
                 read = from.read_buf(&mut self.incoming) => match read? {
                     0 => return Err(io::Error::other("it closed the connection")),
                     _ => self.deliver()?,
@@ -232,8 +239,8 @@ pub async fn run(peer: Peer, mut jobs: UnboundedReceiver<Job>) {
         connection.enqueue(first);
         let Err(error) = connection.serve(&mut jobs).await else { return };
         let mut failed: Vec<_> = connection.in_flight.into_values().map(|request| request.done).collect();
-        while let Ok((_, done)) = jobs.try_recv() {
-            failed.push(done);
+        while let Ok(job) = jobs.try_recv() {
+            failed.push(job.done);
         }
         if !failed.is_empty() {
             peer.health.lock().note_failure(error.clone());

@@ -11,7 +11,7 @@ use super::{ClusterError, Result};
 
 /// A bookie logs each request for its disk's usage, so it is not asked more often.
 const DISK_INTERVAL: Duration = Duration::from_secs(5);
-/// A bookie that owes its disk's usage gets a ping once it has been silent for this long.
+/// While a request for its usage is unanswered, a bookie gets a ping each time that it has been silent for this long.
 const PING_AFTER: Duration = Duration::from_secs(1);
 
 /// The states order from the best to the worst.
@@ -75,7 +75,7 @@ impl Health {
         self.trouble = Some(error);
     }
 
-    pub fn is_probed(&self) -> bool {
+    pub fn has_probe_in_flight(&self) -> bool {
         !self.awaited.is_empty()
     }
 
@@ -86,7 +86,8 @@ impl Health {
         }
         let is_in_doubt = self.trouble.is_some();
         let mut due = Vec::new();
-        if is_in_doubt || self.awaited.contains(&Probe::Disk) && self.heard.elapsed() > PING_AFTER {
+        let is_late = self.awaited.contains(&Probe::Disk) && self.heard.elapsed() > PING_AFTER;
+        if is_in_doubt || is_late {
             due.push(Probe::Ping);
         }
         if is_in_doubt || self.disk_answered.is_none_or(|when| when.elapsed() > DISK_INTERVAL) {

@@ -11,34 +11,57 @@ use zookeeper_client::{Client, Error, SaslOptions};
 
 use super::secrets::Login;
 use super::tls::Tls;
-use super::{ClusterError, Result, TIMEOUT};
+use super::{ClusterError, TIMEOUT};
 use crate::config::Security;
 use crate::text;
 
-/// Returns the library's own error if nothing shows that the fault is with the settings or their files.
-pub async fn connect(hosts: &[String], security: &Security) -> Result<std::result::Result<Client, Error>> {
+pub enum Failure {
+    /// The fault is with the settings, or with their files.
+    Refused(ClusterError),
+    /// Nothing more is known than the library says.
+    Other(Error),
+}
+
+impl From<ClusterError> for Failure {
+    fn from(error: ClusterError) -> Failure {
+        Failure::Refused(error)
+    }
+}
+
+pub async fn connect(hosts: &[String], security: &Security) -> Result<Client, Failure> {
     let tls = Tls::load(security)?;
-    let login = security.zk_credentials.as_deref().map(Login::read).transpose()?;
     let cluster = hosts.join(",");
     let mut connector = Client::connector()
         .with_session_timeout(4 * TIMEOUT)
         .with_connection_timeout(TIMEOUT / 2)
         .with_fail_eagerly();
-    if let Some(Login { user, password }) = login {
+    if let Some(path) = &security.zk_credentials {
+        let Login { user, password } = Login::read(path)?;
         connector = connector.with_sasl(SaslOptions::digest_md5(user, password));
     }
     let outcome = match &tls {
-        Some(tls) => async { connector.with_tls(tls.for_zookeeper()?).secure_connect(&cluster).await }.await,
+        Some(tls) => {
+            connector.with_tls(tls.for_zookeeper().map_err(Failure::Other)?).secure_connect(&cluster).await
+        }
         None => connector.connect(&cluster).await,
     };
-    let refusal = match (&outcome, tls) {
-        (Err(Error::AuthFailed), _) => {
-            Some(format!("ZooKeeper at {cluster} {}", explain_auth_failure(security)))
-        }
-        (Err(_), Some(tls)) => find_tls_fault(hosts, tls).await,
-        _ => None,
+    let error = match outcome {
+        Ok(client) => return Ok(client),
+        Err(error) => error,
     };
-    refusal.map_or(Ok(outcome), |why| Err(ClusterError::Refused(why)))
+    if error == Error::AuthFailed {
+        return Err(ClusterError::Refused(format!(
+            "ZooKeeper at {cluster} {}",
+            explain_auth_failure(security)
+        ))
+        .into());
+    }
+    if let Some(tls) = tls
+        && let Some(fault) = find_tls_fault(hosts, tls).await
+    {
+        return Err(ClusterError::Refused(fault).into());
+    }
+    Err(Failure::Other(error))
 }
 
 fn explain_auth_failure(security: &Security) -> String {
@@ -69,7 +92,7 @@ async fn find_tls_fault(hosts: &[String], tls: Tls) -> Option<String> {
     None
 }
 
-/// If all is well this does not return, as the server waits for a request.
+/// A server that accepts the certificate then waits for a request, so for that one the caller's timeout ends this.
 async fn tls_fault_of(host: &str, tls: &Tls) -> Option<String> {
     match tls.handshake(host, TcpStream::connect(host).await.ok()?).await {
         Ok(mut stream) => tls.explain(&stream.read_u8().await.err()?),

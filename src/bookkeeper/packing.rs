@@ -1,7 +1,7 @@
 //! How a ledger's entries hold their data. A label in its metadata says which way it uses.
 //!
 //! The length in an entry's head always counts the data, and not what is stored. So offsets mean the same either way,
-//! and BookKeeper, which only copies that number, is none the wiser.
+//! and BookKeeper only ever copies that number.
 
 use bytes::{Buf, BufMut, Bytes};
 
@@ -9,7 +9,7 @@ use super::connection::MAX_FRAME;
 
 pub(super) const LABEL: (&str, &str) = ("packing", "bookiefs-zstd");
 /// A group commit of short lines is smaller, and would lose more time than it gains.
-const WORTH_COMPRESSING: usize = 16 << 10;
+const MIN_COMPRESSED_LEN: usize = 16 << 10;
 const LEVEL: i32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,7 +24,7 @@ impl Packing {
     pub(super) fn pack(self, data: &[u8], body: &mut Vec<u8>) {
         if self == Packing::Zstd {
             body.put_u32(data.len() as u32);
-            if data.len() >= WORTH_COMPRESSING
+            if data.len() >= MIN_COMPRESSED_LEN
                 && let Ok(frame) = zstd::bulk::compress(data, LEVEL)
                 && frame.len() < data.len()
             {

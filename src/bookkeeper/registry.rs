@@ -34,6 +34,12 @@ fn address_in(registration: &[u8]) -> Option<String> {
     Some(format!("{}:{}", endpoint.host, endpoint.port))
 }
 
+pub struct Whereabouts {
+    pub address: String,
+    /// Why the address may be out of date, if it is only the bookie's id.
+    pub doubt: Option<String>,
+}
+
 pub struct Registry {
     pub zk: Arc<ZkSession>,
     pub instance: Arc<Instance>,
@@ -61,26 +67,29 @@ impl Registry {
 
     /// It is read for each connection. A bookie that has moved may have left its address to another, which would
     /// take its entries, and deny having those that it has.
-    pub async fn address_of(&self, id: &str) -> Result<String> {
-        let mut why_not = ClusterError::Unavailable(format!("bookie {id} is not running"));
+    pub async fn locate(&self, id: &str) -> Result<Whereabouts> {
+        let mut doubt = None;
         for (dir, _) in &self.dirs {
             match self.zk.get_latest(&format!("{dir}/{id}")).await {
                 Ok(node) => {
                     if let Some(address) = node.and_then(|(data, _)| address_in(&data)) {
-                        return Ok(address);
+                        return Ok(Whereabouts { address, doubt: None });
                     }
                 }
                 // With `zkEnableSecurity`, a bookie lets only its own user read its node.
                 Err(ClusterError::Refused(_)) => {
-                    why_not = ClusterError::Refused(format!(
-                        "the address of bookie {id} is in {dir}/{id}, which this user may not read; change that ACL, \
-                         or give the bookie an id of the form host:port"
-                    ));
+                    doubt = Some(format!("its address is in {dir}/{id}, which this user may not read"));
                 }
                 Err(other) => return Err(other),
             }
         }
         let is_address = id.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        if is_address { Ok(id.into()) } else { Err(why_not) }
+        match doubt {
+            _ if is_address => Ok(Whereabouts { address: id.into(), doubt }),
+            Some(why) => Err(ClusterError::Refused(format!(
+                "bookie {id} cannot be found, as {why}; change that ACL, or give it an id of the form host:port"
+            ))),
+            None => Err(ClusterError::Unavailable(format!("bookie {id} is not running"))),
+        }
     }
 }

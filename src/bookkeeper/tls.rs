@@ -52,8 +52,13 @@ fn client_config(ca: &SecretFile, identity: Option<&Identity>) -> Result<ClientC
     let private = PrivateKeyDer::from_pem_slice(key.text.as_bytes())
         .map_err(|_| key.refuse("has no private key; it must be PEM, and have no passphrase"))?;
     builder.with_client_auth_cert(certificates(cert)?, private).map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => key.refuse(&format!("is not the key of {}", cert.title)),
-        _ => cert.refuse(&format!("cannot be used with {} ({error})", key.title)),
+        rustls::Error::InconsistentKeys(_) => {
+            key.refuse(&format!("is not the key of {}, in which the host's certificate must come first", cert.title))
+        }
+        rustls::Error::InvalidCertificate(fault) => cert.refuse(&format!(
+            "cannot be used ({fault}); it must be of version 3, so sign it with an extension such as subjectAltName"
+        )),
+        _ => key.refuse("cannot be used; it must be ECDSA, Ed25519, or RSA of 2048 bits or more"),
     })
 }
 
@@ -98,11 +103,17 @@ impl Tls {
             ) => {
                 format!("has a certificate from another authority than {}", self.ca.title)
             }
+            (rustls::Error::InvalidCertificate(CertificateError::Other(fault)), _) => format!(
+                "has a certificate that cannot be accepted ({fault}); it must be of version 3, signed by {}, and no \
+                 authority itself",
+                self.ca.title
+            ),
             (rustls::Error::InvalidCertificate(fault), _) => {
                 format!("has a certificate that cannot be accepted: {fault}")
             }
             (rustls::Error::AlertReceived(alert), Some(Identity { cert, .. })) => format!(
-                "refuses {} ({alert:?}); check that it has not expired, and that the server trusts its authority",
+                "refuses {} ({alert:?}); check that it has not expired, that its extendedKeyUsage allows clientAuth, \
+                 and that the server trusts its authority",
                 cert.title
             ),
             (rustls::Error::AlertReceived(alert), None) => {

@@ -7,7 +7,8 @@ use zookeeper_client::{
     Acl, Acls, AuthId, Client, CreateMode, Error, MultiWriteError, Permission, SessionState, Stat,
 };
 
-use super::{ClusterError, Result, TIMEOUT, login};
+use super::login::{self, Failure};
+use super::{ClusterError, Result, TIMEOUT};
 use crate::config::{Address, Security};
 
 /// What the library returns.
@@ -59,10 +60,13 @@ impl ZkSession {
         if let Some(client) = self.session.lock().clone().filter(is_connected) {
             return Ok(client);
         }
-        let client =
-            login::connect(&self.address.hosts, &self.security).await?.map_err(|error| self.fail(error))?;
+        let client = match login::connect(&self.address.hosts, &self.security).await {
+            Ok(client) => client,
+            Err(Failure::Refused(error)) => return Err(error),
+            Err(Failure::Other(error)) => return Err(self.note_error(error)),
+        };
         // This server may lag behind the one that the last session wrote through.
-        client.sync("/").await.map_err(|error| self.fail(error))?;
+        client.sync("/").await.map_err(|error| self.note_error(error))?;
         let mut session = self.session.lock();
         session.take_if(|other| !is_connected(other));
         Ok(session.get_or_insert(client).clone())
@@ -74,19 +78,17 @@ impl ZkSession {
     }
 
     fn call<T>(&self, request: impl AsyncFnOnce(&Client) -> Answer<T>) -> Result<T> {
-        self.block_on(
-            self.with_deadline(async {
-                request(&self.client().await?).await.map_err(|error| self.fail(error))
-            }),
-        )
+        self.block_on(self.with_deadline(async {
+            request(&self.client().await?).await.map_err(|error| self.note_error(error))
+        }))
     }
 
     async fn with_deadline<T>(&self, attempt: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::time::timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(self.fail(Error::Timeout)))
+        tokio::time::timeout(TIMEOUT, attempt).await.unwrap_or_else(|_| Err(self.note_error(Error::Timeout)))
     }
 
-    /// Gives the session up, unless `error` shows that it works.
-    fn fail(&self, error: Error) -> ClusterError {
+    /// Returns what `error` means, and gives the session up unless that shows it to work.
+    fn note_error(&self, error: Error) -> ClusterError {
         let server = format!("ZooKeeper at {}", self.address.hosts.join(","));
         match error {
             Error::NoAuth | Error::InvalidAcl if self.security.zk_credentials.is_none() => {
@@ -119,7 +121,7 @@ impl ZkSession {
             let client = self.client().await?;
             // A session's requests are served in order, so both can be on their way at once.
             let (synced, node) = (client.sync("/"), client.get_data(path));
-            synced.await.and(unless_missing(node.await)).map_err(|error| self.fail(error))
+            synced.await.and(unless_missing(node.await)).map_err(|error| self.note_error(error))
         })
         .await
     }
@@ -225,6 +227,7 @@ impl ZkSession {
             }
             match writer.commit().await {
                 Ok(_) => Ok(Some(Commit::Done)),
+                // The guard is the first step, and `ops` are counted from the second.
                 Err(MultiWriteError::OperationFailed { index, source }) => match source {
                     Error::NoNode => Ok(index.checked_sub(1).map(Commit::Missing)),
                     Error::NodeExists | Error::BadVersion | Error::NotEmpty => {

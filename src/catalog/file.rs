@@ -154,14 +154,16 @@ impl CatalogFile {
         self.end = edit.end;
     }
 
-    /// For a follower: sees what has been added to the segment. Returns false if a newer one has been begun.
-    pub fn reopen(&mut self, medium: &dyn Medium) -> Result<bool> {
-        if medium.list_of(Kind::Catalog)?.last() != Some(&self.id) {
-            return Ok(false);
-        }
+    /// For a follower: whether no newer segment has been begun.
+    pub fn is_newest(&self, medium: &dyn Medium) -> Result<bool> {
+        Ok(medium.list_of(Kind::Catalog)?.last() == Some(&self.id))
+    }
+
+    /// For a follower: sees what has been added to the segment.
+    pub fn reopen(&mut self, medium: &dyn Medium) -> Result<()> {
         let reopened = CatalogFile::new(medium, self.id, medium.open(self.id)?, self.salt)?;
         *self = CatalogFile { snapshot_end: self.snapshot_end, end: self.end, ..reopened };
-        Ok(true)
+        Ok(())
     }
 
     /// Whether the next mount could read all that has been committed. A clone may do this while the

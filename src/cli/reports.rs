@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use crate::daemon::mounts::{self, Mount};
-use crate::daemon::resolve;
+use crate::daemon::{Bulletin, resolve};
 use crate::report::{FAILED_COMMAND, Snapshot};
 use crate::text;
 
@@ -37,6 +37,15 @@ impl Reports {
         let path = self.mount.mountpoint.join(".bookie").join(name);
         // A read that a change of workers cuts short works the second time.
         let read = std::fs::read(&path).or_else(|_| std::fs::read(&path));
+        if read.is_err()
+            && let Some(outage) = Bulletin::of(&self.mount).and_then(|bulletin| bulletin.outage)
+        {
+            bail!(
+                "{} fails every call, as its new worker cannot open the volume: {outage}; it keeps trying, and then \
+                 serves again",
+                text::path(&self.mount.mountpoint)
+            );
+        }
         let advice = match read.as_ref().map_err(std::io::Error::raw_os_error) {
             Err(Some(libc::ENFILE)) => "close some of the files in .bookie that you have open",
             Err(Some(libc::EACCES)) => "only root and the mounting user may",

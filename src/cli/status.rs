@@ -63,7 +63,6 @@ pub fn run(args: Args) -> Result<u8> {
         let (mut text, code) = match screen {
             Err(error) if args.watch && error.is::<Silent>() => {
                 super::warn(error);
-                std::thread::sleep(Duration::from_secs(1));
                 continue;
             }
             screen => screen?,
@@ -84,18 +83,12 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn ask(path: &Path) -> Result<Answer> {
-    let error = match inquiry::ask(path, ANSWER_TIMEOUT) {
-        Ok(Some(answer)) => return Ok(answer),
-        outcome => outcome.err(),
-    };
+    if let Some(answer) = inquiry::ask(path, ANSWER_TIMEOUT)? {
+        return Ok(answer);
+    }
     // Following the path's links could hang as well, so it is taken as it is written.
     let path = std::path::absolute(path)?;
     let bulletin = mounts::locate(&path).ok().and_then(|(mount, _)| Bulletin::of(&mount));
-    // A worker that has long waited for its cluster fails every call.
-    let waits_for_storage = bulletin.as_ref().is_some_and(|bulletin| bulletin.health.waits_for_storage());
-    if !waits_for_storage && let Some(error) = error {
-        return Err(error);
-    }
     bail!(Silent { path, why: inquiry::explain_silence(bulletin.as_ref()) })
 }
 

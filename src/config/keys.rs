@@ -18,6 +18,8 @@ const GIB: u64 = 1024 * MIB;
 /// The upper limit of a size that needs none. It leaves room to add sizes without overflow.
 const MAX_SIZE: u64 = 1 << 62;
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
+/// A value of these that is no path may be the secret itself, so no message repeats it.
+const FILES_OF_SECRETS: [&str; 2] = ["tls-key", "zk-credentials"];
 
 /// One setting, which is a field of `T`.
 #[derive(Debug)]
@@ -161,7 +163,13 @@ fn find<T>(keys: &'static [Key<T>], name: &str) -> Option<&'static Key<T>> {
 
 impl<T> Key<T> {
     pub fn apply(&self, target: &mut T, value: &str) -> Result<(), String> {
-        (self.set)(target, value.trim()).map_err(|why| format!("{}={value:?} {why}", self.name))
+        (self.set)(target, value.trim()).map_err(|why| {
+            if FILES_OF_SECRETS.contains(&self.name) {
+                format!("{} takes the absolute path of a file, and never the secret itself", self.name)
+            } else {
+                format!("{}={value:?} {why}", self.name)
+            }
+        })
     }
 
     /// The setting's value in `target`, in a form that [`Key::apply`] reads back.

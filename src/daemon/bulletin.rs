@@ -15,7 +15,9 @@ use super::watchdog::Health;
 use crate::process;
 
 /// Each bulletin is padded to this, so that one write replaces all of the last.
-const SIZE: usize = 1024;
+const SIZE: usize = 4096;
+/// JSON can make six bytes of a character.
+const LONGEST_TEXT: usize = 600;
 
 /// A newer command reads what an older supervisor wrote, so fields are only ever added, with defaults.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +30,9 @@ pub struct Bulletin {
     /// For how long the worker has been hung, or has been waiting for storage.
     pub since: Duration,
     pub hang_timeout: Option<Duration>,
+    /// Why no worker can open the store, while calls are being failed for that.
+    #[serde(default)]
+    pub outage: Option<String>,
 }
 
 pub(super) struct BulletinFile(File);
@@ -49,6 +54,11 @@ impl BulletinFile {
 }
 
 impl Bulletin {
+    /// As much of `text` as a bulletin has room for.
+    pub(super) fn excerpt(text: &str) -> String {
+        text.chars().take(LONGEST_TEXT).collect()
+    }
+
     /// `None` if the supervisor is dead, out of this process's sight, or of a version that posts none.
     pub fn of(mount: &Mount) -> Option<Bulletin> {
         // Any user could make a file of that name, so only the mounting user's processes count.
@@ -58,8 +68,7 @@ impl Bulletin {
     }
 
     fn held_by(pid: u32, mount: &Mount) -> Option<Bulletin> {
-        let mut json = [0; SIZE];
-        process::open_memory_file(pid, &name(mount))?.read_exact_at(&mut json, 0).ok()?;
-        serde_json::from_slice(&json).ok()
+        let json = io::read_to_string(process::open_memory_file(pid, &name(mount))?).ok()?;
+        serde_json::from_str(&json).ok()
     }
 }

@@ -40,9 +40,9 @@ pub struct Plan {
     pub supervision: Supervision,
     /// What became of the last worker.
     pub predecessor: Option<String>,
-    /// Since the mount last served, a worker has waited for `cluster-timeout` in vain.
+    /// Why a worker has waited for `cluster-timeout` in vain, if one has since the mount last served.
     #[serde(default)]
-    pub is_out_of_reach: bool,
+    pub outage: Option<String>,
 }
 
 impl Plan {
@@ -80,7 +80,7 @@ pub enum News {
     Unmount(Option<String>),
     /// The worker is about to exit for this reason.
     Fatal(String),
-    /// It has waited for `cluster-timeout` in vain. This comes before `Fatal`.
+    /// It has waited for `cluster-timeout` in vain. This comes after `Fatal`, which has the cause.
     OutOfReach,
     /// The store is closed, or could not be for this reason.
     Closed(Option<String>),

@@ -147,7 +147,7 @@ pub fn supervise(mounted: Mounted, sources: Sources, parent: Option<WaitingParen
         failure: None,
         supervision: Supervision { supervisor_pid: Some(std::process::id()), ..Supervision::default() },
         predecessor: None,
-        is_out_of_reach: false,
+        outage: None,
     };
     let (event_sender, events) = channel();
     let mut supervisor = Supervisor {
@@ -366,6 +366,7 @@ impl Supervisor {
             health: self.watchdog.health,
             since: self.watchdog.hung_for.max(self.watchdog.waiting_for),
             hang_timeout: self.hang_timeout,
+            outage: self.plan.outage.as_deref().map(Bulletin::excerpt),
         });
     }
 
@@ -383,7 +384,7 @@ impl Supervisor {
             }
             News::Failure(failure) => self.plan.failure = Some(failure),
             News::Unmount(error) => self.unmount(worker, error),
-            News::OutOfReach => self.plan.is_out_of_reach = true,
+            News::OutOfReach => self.plan.outage = worker.error.clone(),
             News::Fatal(error) => worker.error = Some(error),
             News::Closed(error) => {
                 worker.has_closed = true;
@@ -400,7 +401,7 @@ impl Supervisor {
     fn accept(&mut self, worker: &mut Worker) {
         worker.is_ready = true;
         self.has_served = true;
-        self.plan.is_out_of_reach = false;
+        self.plan.outage = None;
         if self.is_trying_installed {
             self.is_trying_installed = false;
             self.plan.supervision.restarts += 1;
@@ -489,7 +490,9 @@ impl Supervisor {
 
     /// Fails if no further worker is to be started.
     fn record_death(&mut self, Death { cause, is_crash }: Death) -> Result<()> {
-        if !self.has_served {
+        // A mount that has been unmounted in an outage gives up, as it does with a worker that serves.
+        let is_given_up = self.plan.outage.is_some() && crate::fuse::session::has_ended(&self.mounted.device);
+        if !self.has_served || is_given_up {
             bail!(cause);
         }
         if self.is_trying_installed {

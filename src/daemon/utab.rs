@@ -5,7 +5,7 @@
 
 use std::process::{Command, Stdio};
 
-use super::mounts::Mount;
+use super::mounts::{self, Mount};
 
 /// With these, mount(8) and umount(8) change only the table, and do not look at the mount.
 const TABLE_ONLY: [&str; 3] = ["--fake", "--internal-only", "--no-canonicalize"];
@@ -25,6 +25,10 @@ impl UtabEntry {
 
 impl Drop for UtabEntry {
     fn drop(&mut self) {
+        // An entry goes by its mount point. After a lazy unmount that may be another mount's by now, whose entry must stay.
+        if mounts::at(&self.0.mountpoint).is_ok_and(|there| there.is_some()) {
+            return;
+        }
         succeeds(Command::new("umount").args(TABLE_ONLY).arg("--").arg(&self.0.mountpoint));
     }
 }

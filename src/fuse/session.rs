@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use fuser::{INodeNo, InitFlags, Notifier, Session, SessionACL};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,12 @@ pub fn resend(mut device: &File) -> io::Result<()> {
     const FUSE_NOTIFY_RESEND: u32 = 7;
     // A `fuse_out_header`: its length, the notification's code, and a request id of 0.
     device.write_all([16, FUSE_NOTIFY_RESEND, 0, 0].map(u32::to_ne_bytes).as_flattened())
+}
+
+/// Whether the last mount of the connection has gone.
+pub fn has_ended(device: &File) -> bool {
+    let mut polled = [PollFd::new(device.as_fd(), PollFlags::empty())];
+    poll(&mut polled, PollTimeout::ZERO).is_ok_and(|with_errors| with_errors > 0)
 }
 
 pub fn open_device() -> io::Result<File> {

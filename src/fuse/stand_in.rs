@@ -22,20 +22,35 @@ use crate::sys;
 const POLL_MILLISECONDS: u16 = 50;
 const IN_HEADER: usize = 40;
 const OUT_HEADER: u32 = 16;
+const OPCODE_AT: usize = 4;
+const UNIQUE_AT: usize = 8;
 
+/// The requests that do not simply get EIO.
 mod opcode {
-    /// FORGET, INTERRUPT and BATCH_FORGET.
-    pub const UNANSWERED: [u32; 3] = [2, 36, 42];
+    pub const FORGET: u32 = 2;
+    pub const SETATTR: u32 = 4;
+    pub const SYMLINK: u32 = 6;
+    pub const MKNOD: u32 = 8;
+    pub const MKDIR: u32 = 9;
+    pub const UNLINK: u32 = 10;
+    pub const RMDIR: u32 = 11;
+    pub const RENAME: u32 = 12;
+    pub const LINK: u32 = 13;
+    pub const WRITE: u32 = 16;
     pub const RELEASE: u32 = 18;
+    pub const SETXATTR: u32 = 21;
+    pub const REMOVEXATTR: u32 = 24;
     pub const FLUSH: u32 = 25;
-    /// SETATTR, SYMLINK, MKNOD, MKDIR, UNLINK, RMDIR, RENAME, LINK, WRITE, SETXATTR, REMOVEXATTR, CREATE, FALLOCATE
-    /// and RENAME2.
-    pub const CHANGES: [u32; 14] = [4, 6, 8, 9, 10, 11, 12, 13, 16, 21, 24, 35, 43, 45];
+    pub const CREATE: u32 = 35;
+    pub const INTERRUPT: u32 = 36;
+    pub const BATCH_FORGET: u32 = 42;
+    pub const FALLOCATE: u32 = 43;
+    pub const RENAME2: u32 = 45;
 }
 
 /// It serves until it is dropped.
 pub struct StandIn {
-    is_relieved: Arc<AtomicBool>,
+    should_stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -45,28 +60,28 @@ impl StandIn {
         let clone = open_device()?;
         sys::clone_fuse_device(&clone, device.as_fd())?;
         fcntl(&clone, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let is_relieved = Arc::new(AtomicBool::new(false));
-        let watched = is_relieved.clone();
+        let should_stop = Arc::new(AtomicBool::new(false));
+        let watched = should_stop.clone();
         let thread = std::thread::Builder::new()
             .name("stand-in".into())
             .spawn(move || serve(&clone, &table, &watched))?;
-        Ok(StandIn { is_relieved, thread: Some(thread) })
+        Ok(StandIn { should_stop, thread: Some(thread) })
     }
 }
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        self.is_relieved.store(true, Ordering::Relaxed);
+        self.should_stop.store(true, Ordering::Relaxed);
         if let Some(thread) = self.thread.take() {
             thread.join().expect("a panic ends the process");
         }
     }
 }
 
-fn serve(mut device: &File, table: &Table, is_relieved: &AtomicBool) {
+fn serve(mut device: &File, table: &Table, should_stop: &AtomicBool) {
     // The kernel refuses a buffer that the largest write would not fit in.
     let mut request = vec![0; MAX_ENTRY as usize + 4096];
-    while !is_relieved.load(Ordering::Relaxed) {
+    while !should_stop.load(Ordering::Relaxed) {
         match device.read(&mut request) {
             Ok(_) => answer(device, table, &request),
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return,
@@ -79,20 +94,21 @@ fn serve(mut device: &File, table: &Table, is_relieved: &AtomicBool) {
 }
 
 fn answer(mut device: &File, table: &Table, request: &[u8]) {
-    let word_at = |at: usize| u64::from_ne_bytes(request[at..].as_chunks().0[0]);
-    let opcode = u32::from_ne_bytes(request.as_chunks().0[1]);
-    let unique = word_at(8);
-    if opcode::UNANSWERED.contains(&opcode) {
-        return;
-    }
-    let errno = match opcode {
-        opcode::RELEASE => {
+    use opcode::*;
+
+    let word_at = |at: usize| u64::from_ne_bytes(*request[at..].first_chunk().expect("the buffer is larger"));
+    let unique = word_at(UNIQUE_AT);
+    let errno = match u32::from_ne_bytes(*request[OPCODE_AT..].first_chunk().expect("the buffer is larger")) {
+        FORGET | BATCH_FORGET | INTERRUPT => return,
+        RELEASE => {
             table.release_handle(HandleId(word_at(IN_HEADER)));
             0
         }
-        opcode::FLUSH => 0,
+        FLUSH => 0,
         // The last worker may have carried out a request that is resent, and EROFS would say that it has not.
-        _ if opcode::CHANGES.contains(&opcode) && unique & RESENT == 0 => libc::EROFS,
+        _ if unique & RESENT != 0 => libc::EIO,
+        SETATTR | SYMLINK | MKNOD | MKDIR | UNLINK | RMDIR | RENAME | LINK | WRITE | SETXATTR
+        | REMOVEXATTR | CREATE | FALLOCATE | RENAME2 => libc::EROFS,
         _ => libc::EIO,
     };
     let reply = [&OUT_HEADER.to_ne_bytes()[..], &(-errno).to_ne_bytes(), &unique.to_ne_bytes()].concat();

@@ -56,7 +56,7 @@ pub enum Full {
 #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 pub enum Outage {
     /// The writes are still being tried.
-    #[error("{0}; writes resume by themselves once it is back")]
+    #[error("{0}; writes resume by themselves once the cluster can be reached")]
     Temporary(Error),
     /// No write will be tried again, as after a takeover.
     #[error("{0}")]
@@ -158,6 +158,9 @@ pub struct BookieReport {
     pub usage: f64,
     pub used_bytes: u64,
     pub total_bytes: u64,
+    /// Why it is down although it is running, if that is for the operator to mend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -173,7 +173,7 @@ fn warnings(
         ));
     }
     if bookie.context.stats.damage.get() > bookie.context.stats.healed_damage.get() as u64 {
-        warnings.push("damaged data has been found; .bookie/events says where".into());
+        warnings.push("damaged data has been found; `bookiefs events` says where, and `bookiefs heal` restores it from a backup".into());
     }
     if let Some(cluster) = cluster {
         let writable = cluster.count(BookieState::Writable);
@@ -183,6 +183,7 @@ fn warnings(
                 cluster.ensemble
             ));
         }
+        warnings.extend(cluster.bookies.iter().filter_map(|bookie| bookie.refusal.clone()));
     }
     if let Some(lag) = bookie.follower.as_ref().and_then(|follower| follower.lag()) {
         warnings.push(format!("it has not caught up with the volume for {} s", lag.as_secs()));

@@ -216,7 +216,9 @@ impl Scratch {
 
     #[track_caller]
     pub fn await_state(&self, state: &str) {
-        wait_for(&format!("the state {state}"), || self.report("state").trim() == state);
+        wait_for(&format!("the state {state}"), || {
+            fs::read_to_string(self.path("m/.bookie/state")).is_ok_and(|found| found.trim() == state)
+        });
     }
 
     pub fn pid(&self, which: &str) -> Pid {
@@ -292,7 +294,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let logs = self.run("tail -n 25 store*/bookiefs.log").stdout;
+            let logs = self.run("tail -n 25 store*/bookiefs.log; timeout 2 cat m/.bookie/bookies").stdout;
             eprintln!("{:.20000}", String::from_utf8_lossy(&logs));
         }
         for child in self.children.get_mut() {

@@ -16,7 +16,7 @@ impl Committer {
         replay::replay(found, &mut self.catalog.write(), &mut state.cache, cache_limit)
     }
 
-    /// Takes a checkpoint's edit. `changes_len` is how much of the cache's changes came before its mark.
+    /// Takes a checkpoint's edit. `changes_len` is how many bytes of the cache's changes came before its mark.
     ///
     /// The edit sets each row that it has to its value at the mark, which for a follower that has read further is a step
     /// back. The rest of the cache then sets those again, as it would in the holder's next edit.
@@ -34,7 +34,7 @@ impl Committer {
 
     /// Takes a newer catalog, with the cache of what its journal has added to that. The arguments are left with the
     /// old ones, which are slow to free.
-    pub(in crate::bookie) fn swap(&self, catalog: &mut Catalog, cache: &mut WriteCache) {
+    pub(in crate::bookie) fn replace_catalog(&self, catalog: &mut Catalog, cache: &mut WriteCache) {
         let state = &mut *self.state.lock();
         assert!(state.journal.is_none(), "a store has one writer");
         let shared = &mut *self.catalog.write();

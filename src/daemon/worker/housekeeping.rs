@@ -27,7 +27,7 @@ pub fn start(fs: &Arc<Fs>, mount: Mount) {
         spawn("follow", move || {
             loop {
                 std::thread::sleep(FOLLOW_PAUSE);
-                follower.keep_up();
+                follower.catch_up_without_waiting();
                 fs.wake_all_readers();
             }
         });

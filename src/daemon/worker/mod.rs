@@ -44,11 +44,11 @@ pub fn run() -> Result<()> {
         _ => bail!("`worker` is started by `bookiefs mount`, not by hand"),
     };
     if let Err(error) = outcome {
+        uplink.send(News::Fatal(format!("{error:#}")));
         let may_pass = store::is_out_of_reach(&error);
         if may_pass {
             uplink.send(News::OutOfReach);
         }
-        uplink.send(News::Fatal(format!("{error:#}")));
         crate::logging::flush();
         std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
     }
@@ -76,7 +76,7 @@ fn serve(plan: Plan, uplink: &Uplink, orders: impl Iterator<Item = Order> + Send
     let table = Table::map(&shared_memory)?;
     panics::exit_on_panic(uplink.clone(), table.clone());
 
-    let stand_in = if plan.is_out_of_reach { stand_in_for_store(&device, &table) } else { None };
+    let stand_in = if plan.outage.is_some() { stand_in_for_store(&device, &table) } else { None };
     let bookie = Arc::new(store::open(&plan, uplink, &table)?);
     drop(stand_in);
     bookie.context.events.keep_in(shared_memory, Table::BYTES);

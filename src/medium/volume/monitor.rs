@@ -161,6 +161,7 @@ impl Volume {
             usage: bookie.disk().unwrap_or_default().usage(),
             used_bytes: bookie.disk().unwrap_or_default().used(),
             total_bytes: bookie.disk().unwrap_or_default().total,
+            refusal: bookie.refusal(),
         });
         let role = match (&self.lease, self.stop_reason()) {
             (None, _) => VolumeRole::Follower,

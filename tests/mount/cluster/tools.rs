@@ -126,6 +126,7 @@ fn mistakes_are_named_and_leave_nothing_behind() {
         ("new m -o tls-ca=/ca.crt", "tls-ca is for a volume"),
         ("new m -o $ON,tls-ca=/ca.crt,tls-cert=/host.crt", "go together"),
         ("new m -o $ON,tls-ca=$D/ca.crt", "does not speak TLS"),
+        ("new m -o $ON,zk-credentials=web:secret", "zk-credentials takes the absolute path"),
         ("new m -o $ON,zk-credentials=$D/m/login", "is inside the mount point"),
         ("new m -o cluster=$CLUSTER,volume=a/b", "is not a name such as"),
         ("new m -o ${ON}x,takeover", "there is no volume"),

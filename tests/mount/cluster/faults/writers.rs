@@ -53,7 +53,8 @@ fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
 fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     let s = scratch!();
     s.mount(&format!("{BUSY},cluster-timeout=1s"));
-    s.sh("seq 100000 > m/cold; echo checkpoint > m/.bookie/control");
+    // It is more than the client keeps of what compactions and filters have read.
+    s.sh("head -c 12M /dev/urandom | tee cold > m/cold; echo checkpoint > m/.bookie/control");
     let load = Load::start(&s, "m", 0);
     let mut held = s.appender("m/held", 0);
     signal("STOP", ALL_BOOKIES);
@@ -71,7 +72,7 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     signal("CONT", ALL_BOOKIES);
     s.await_state("writable");
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
-    assert_eq!(s.sh("seq 100000 | cmp - m/cold; cat m/held"), "taken");
+    assert_eq!(s.sh("cmp cold m/cold; cat m/held"), "taken");
     assert_survives_this_host(&s, &confirmed);
 }
 
@@ -89,17 +90,23 @@ fn when_the_worker_dies_in_an_outage_calls_fail_after_a_while_and_then_work_agai
     assert_eq!(errno(held.sync_data()), Some(libc::EIO));
     assert_eq!(errno(held.write(b"refused\n")), Some(libc::EROFS));
     drop(deleted);
-    wait_for("the status", || {
-        String::from_utf8_lossy(&s.run("bookiefs status m").stderr).contains("waiting for the cluster")
-    });
+    for command in ["status", "events", "restart"] {
+        s.fails(&format!("bookiefs {command} m"), "cannot open the volume: ZooKeeper at");
+    }
     assert!(s.sh("cat store/bookiefs.log").contains("replacing the worker: ZooKeeper"));
 
     signal("CONT", "zookeeper");
     wait_for("a sync to work", || held.sync_data().is_ok());
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     wait_for("the file that was closed meanwhile to go", || !s.report("ledgers").contains("unlinked"));
-    s.kill_daemon();
-    assert_eq!(s.sh("bookiefs mount store2 m -o $ON,takeover; cat m/held"), "spooled\ntaken");
+
+    drop(held);
+    let worker = s.pid("worker");
+    cluster().sh("$DEV stop zookeeper");
+    kill(worker, Signal::SIGKILL).unwrap();
+    s.fails("bookiefs unmount m", "is unmounted, but ZooKeeper at");
+    cluster().sh("$DEV start zookeeper");
+    assert_eq!(s.sh("bookiefs mount store m -o cluster-timeout=30s; cat m/held"), "spooled\ntaken");
 }
 
 #[test]
