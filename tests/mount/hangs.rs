@@ -47,6 +47,18 @@ fn status_and_restart_answer_while_the_worker_hangs() {
 }
 
 #[test]
+fn a_supervisor_that_is_still_closing_is_not_taken_for_that_of_the_next_mount() {
+    let s = scratch!("root");
+    s.mount("hang-timeout=none");
+    let closing = s.pid("worker");
+    kill(closing, Signal::SIGSTOP).unwrap();
+    // This frees the number of the device, and the kernel gives out the lowest that is free.
+    s.sh("umount --internal-only --no-canonicalize $D/m; bookiefs mount store2 m");
+    s.sh("bookiefs restart m; bookiefs unmount m");
+    kill(closing, Signal::SIGCONT).unwrap();
+}
+
+#[test]
 fn a_worker_that_waits_for_a_disk_is_left_alone() {
     let s = scratch!("python3");
     let lessee = mount_with_stuck_rebuild(&s);
