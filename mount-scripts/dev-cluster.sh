@@ -231,8 +231,14 @@ shell() {
     run_java -XX:TieredStopAtLevel=1 org.apache.bookkeeper.bookie.BookieShell -conf "$dir/bookie1.conf" "$@"
 }
 
+# ZooKeeper's shell gives up if the first server that it tries is down, so it is told of one that runs.
 zk() {
-    run_java -XX:TieredStopAtLevel=1 -Dlog4j2.level=OFF org.apache.zookeeper.ZooKeeperMain -server "$(zookeeper_hosts ,)" "$@"
+    local node
+    for node in $(zookeepers); do
+        if is_running "$node"; then break; fi
+    done
+    run_java -XX:TieredStopAtLevel=1 -Dlog4j2.level=OFF org.apache.zookeeper.ZooKeeperMain \
+        -server "127.0.0.1:$(zookeeper_port "$node")" "$@"
 }
 
 initialize() {

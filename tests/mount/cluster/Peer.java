@@ -52,6 +52,7 @@ public class Peer {
                     Long.parseLong(words.next()), BookKeeper.DigestType.CRC32C, new byte[0]).close();
                 case "upgrade" -> upgrade(zooKeeper, words.next());
                 case "await-collected" -> awaitCollected(client, Long.parseLong(words.next()));
+                case "expect-in-use" -> expectInUse(client, BookieId.parse(words.next()));
                 case "await-moved" -> awaitMoved(client, BookieId.parse(words.next()));
                 case "garble-next" -> garbleNext(client, Long.parseLong(words.next()));
                 case "dump" -> dump(zooKeeper, VOLUME, Path.of(words.next()));
@@ -122,11 +123,14 @@ public class Peer {
         }
     }
 
-    /** Waits until no ledger has entries on the bookie. At first some must. */
-    static void awaitMoved(BookKeeper client, BookieId bookie) throws Exception {
+    static void expectInUse(BookKeeper client, BookieId bookie) throws Exception {
         if (!isInUse(client, bookie)) {
             throw new IllegalStateException(bookie + " has no ledgers");
         }
+    }
+
+    /** Waits until no ledger has entries on the bookie. */
+    static void awaitMoved(BookKeeper client, BookieId bookie) throws Exception {
         while (isInUse(client, bookie)) {
             Thread.sleep(200);
         }

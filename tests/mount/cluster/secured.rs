@@ -136,6 +136,7 @@ fn secrets_are_renewed_under_a_mount_and_autorecovery_has_its_rights() {
 
     // The journal has entries that are compressed, and only there.
     s.sh("seq 200000 > m/recent; sync m/recent");
+    s.sh(&format!("$DEV java $PEER expect-in-use 127.0.0.1:{} >&2", cluster.port + 1));
     cluster.sh("$DEV stop bookie1; $DEV start autorecovery");
     s.kill_daemon();
     s.sh(&format!("$DEV java $PEER await-moved 127.0.0.1:{} >&2", cluster.port + 1));

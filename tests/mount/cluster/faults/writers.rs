@@ -211,6 +211,7 @@ fn autorecovery_mends_the_loss_of_one_bookie_so_that_another_can_go() {
     s.sh("head -c 10M /dev/urandom | tee expected > m/data; echo checkpoint > m/.bookie/control");
     let confirmed = Load::start(&s, "m", 0).stop();
     s.control("checkpoint");
+    s.sh(&format!("$DEV java $PEER expect-in-use 127.0.0.1:{} >&2", cluster().port + 1));
     cluster().sh("$DEV stop bookie1; $DEV start autorecovery");
     s.sh(&format!("$DEV java $PEER await-moved 127.0.0.1:{} >&2", cluster().port + 1));
     // It has fenced the ledgers that were open, which the holder must not take for a takeover.
