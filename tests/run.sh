@@ -46,4 +46,17 @@ need mkfs.ext4:e2fsprogs mkfs.xfs:xfsprogs mkfs.btrfs:btrfs-progs promtool:prome
 unpack "${CARGO_TARGET_DIR:-target}/tmp/unpacked" syslog-ng-core fail2ban python3-pyinotify ||
     echo "The test of log shippers will say that it was skipped." >&2
 
-cargo test --locked -- "${long[@]}" "$@"
+if (($# || ${#long[@]})); then
+    exec cargo test --locked -- "${long[@]}" "$@"
+fi
+
+# The tests on a cluster spend much of their time waiting, so they run beside the others, and report last.
+cargo test --locked --no-run
+on_cluster=$(mktemp)
+trap 'rm "$on_cluster"' EXIT
+cargo test --locked --test mount -- cluster:: >"$on_cluster" 2>&1 &
+status=0
+cargo test --locked --no-fail-fast -- --skip cluster:: || status=$?
+wait $! || status=$?
+cat "$on_cluster"
+exit "$status"

@@ -71,7 +71,7 @@ fn a_huge_file_and_many_small_ones_are_equal_after_a_remount() {
         [noise(index, 300_000), line(0, index).repeat(100_000).into_bytes()].concat()[..MIB as usize].to_vec()
     };
     let mut huge = s.appender("m/huge", 0);
-    let mebibytes = s.rounds(2048);
+    let mebibytes = s.rounds(rounds(500, 2048));
     for index in 0..mebibytes {
         huge.write_all(&chunk(index)).unwrap();
     }

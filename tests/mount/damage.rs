@@ -104,7 +104,7 @@ fn damage_anywhere_gives_right_bytes_eio_or_a_refusal_and_can_be_repaired() {
         let (files, mut rng, mut outcomes) =
             (populate(&s, closed), fastrand::Rng::with_seed(closed.into()), BTreeMap::<_, u32>::new());
         for kind in
-            ["*.log", "*.journal", "*.catalog", "*/COOKIE", "*/index/*"].repeat(rounds(30, 200) as usize)
+            ["*.log", "*.journal", "*.catalog", "*/COOKIE", "*/index/*"].repeat(rounds(10, 200) as usize)
         {
             let victims = s.sh(&format!("rm -rf store; cp -a pristine store; find store -type f -path '{kind}' ! -name bookiefs.log | sort"));
             let victim = rng.choice(victims.lines().collect::<Vec<_>>()).unwrap();

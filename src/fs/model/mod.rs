@@ -109,6 +109,7 @@ fn one_seed_replays_one_run() {
 }
 
 #[test]
+#[ignore = "repeats the simulation for each sync; run by tests/run.sh --soak"]
 fn taking_out_any_sync_is_caught() {
     let mut sites = BTreeSet::new();
     for seed in 0..3 {
