@@ -39,7 +39,7 @@ fn populate(s: &Scratch, closed: bool) -> Files {
     } else {
         s.kill_daemon()
     }
-    s.sh("flock store cp -a store pristine");
+    s.sh("cp -a store pristine");
     files
 }
 
@@ -253,7 +253,7 @@ fn a_cursor_delivers_the_entry_that_takes_a_lost_ones_id() {
     s.mount("");
     s.sh("echo kept >> m/log; echo doomed >> m/log; bookiefs read m/log --cursor c; sync m/log");
     s.kill_daemon();
-    s.sh("flock store sed -i s/doomed/rotten/ store/journal/*1.journal; bookiefs check store --repair || test $? = 1");
+    s.sh("sed -i s/doomed/rotten/ store/journal/*1.journal; bookiefs check store --repair || test $? = 1");
     s.mount("");
     assert_eq!(s.sh("echo new >> m/log; bookiefs read m/log --cursor c"), "new");
 }

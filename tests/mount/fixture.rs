@@ -234,10 +234,18 @@ impl Scratch {
 
     /// Kills the supervisor and the worker, which leaves a dead mount.
     pub fn kill_daemon(&self) {
-        for pid in [self.pid("supervisor"), self.pid("worker")] {
+        let pids = [self.pid("supervisor"), self.pid("worker")];
+        for pid in pids {
             kill(pid, Signal::SIGKILL).unwrap();
         }
-        wait_for("the mount to die", || nix::sys::statfs::statfs(&self.path("m")).is_err());
+        // The mount dies a moment before the store's locks are released.
+        wait_for("the daemon to exit", || pids.into_iter().all(has_exited));
+    }
+
+    /// A thread of its own writes the daemon's log, so a line can come after the event that it tells of.
+    #[track_caller]
+    pub fn await_logged(&self, text: &str) {
+        wait_for(&format!("{text:?} in the log"), || self.sh("cat store/bookiefs.log").contains(text));
     }
 
     pub fn is_mounted(&self) -> bool {
@@ -307,6 +315,14 @@ impl Drop for Scratch {
         for mount in mounts_below(&self.dir).iter().rev() {
             let _ = shell("umount -l \"$0\" || fusermount3 -uz \"$0\"").arg(mount).output();
         }
+    }
+}
+
+/// Whether all the threads of a process have ended, whether or not it has been reaped.
+fn has_exited(pid: Pid) -> bool {
+    match fs::read_to_string(format!("/proc/{pid}/status")) {
+        Ok(status) => status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n"),
+        Err(_) => true,
     }
 }
 

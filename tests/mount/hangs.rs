@@ -22,7 +22,7 @@ fn a_stopped_worker_is_replaced_and_no_line_is_lost() {
     assert_eq!(s.metric("worker_hangs_total"), 1.0);
     let said = "no progress for 2 s, and is stopped by a signal or a debugger";
     assert!(s.report("events").contains(said) && s.report("history").contains(said));
-    wait_for("the log", || s.sh("cat store/bookiefs.log").contains("killing the worker"));
+    s.await_logged("killing the worker");
 }
 
 #[test]

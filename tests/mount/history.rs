@@ -193,7 +193,8 @@ fn a_flood_is_counted_and_pushes_out_neither_records_nor_events_nor_the_log() {
     assert_eq!([of_event("create"), of_event("delete")], [4500, 4500]);
     assert!(s.report("history").len() < 100 << 10);
     assert!(s.report("events").contains("the clock is trusted"));
-    s.sh("grep -q 'the clock is trusted' store/bookiefs.log; grep -q 'too many to log' store/bookiefs.log");
+    s.await_logged("the clock is trusted");
+    s.await_logged("too many to log");
 }
 
 #[test]

@@ -9,7 +9,7 @@ fn a_repair_that_is_killed_at_any_step_can_be_run_again_to_the_same_end() {
     s.sh("head -c 600k /dev/urandom > m/rotten; seq 50000 > m/intact; echo checkpoint > m/.bookie/control
           echo only in the journal >> m/intact; sync m/intact");
     s.kill_daemon();
-    s.sh("flock store rm store/journal/COOKIE
+    s.sh("rm store/journal/COOKIE
           printf rot | dd of=store/ledgers/0000000001.log bs=1 seek=200000 conv=notrunc; mv store damaged");
     let repair_and_list = || {
         s.sh("bookiefs check store --repair > /dev/null || test $? = 1; bookiefs check store > /dev/null

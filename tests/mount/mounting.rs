@@ -37,9 +37,9 @@ fn mounting_over_files_is_warned_of() {
     let s = scratch!();
     assert_eq!(s.sh("mkdir -p m/lost+found; bookiefs mount store m 2>&1; bookiefs unmount m 2>&1"), "");
     let said = s.sh("touch m/old.log; bookiefs mount store m 2>&1");
-    for text in [said, s.sh("cat store/bookiefs.log")] {
-        assert!(text.contains("/m is not empty, and the mount hides what is in it"), "{text}");
-    }
+    let warning = "/m is not empty, and the mount hides what is in it";
+    assert!(said.contains(warning), "{said}");
+    s.await_logged(warning);
 }
 
 #[test]

@@ -38,9 +38,10 @@ fn a_rule_with_the_mount_points_path_is_warned_of_after_a_reload() {
     assert_eq!(mount_with(&s, &(rule("audit/") + &rule("*.log") + &rule("nginx/error.log"))), "");
     std::fs::write(s.path("config.toml"), rule(&format!("{}/m/audit/*.log", s.dir.display()))).unwrap();
     s.control("reload");
-    s.kill_worker();
     let advice = "patterns start at the root of the mount; write \"/audit/*.log\"";
-    for text in [s.report("status"), s.report("events"), s.sh("cat store/bookiefs.log")] {
+    s.await_logged(advice);
+    s.kill_worker();
+    for text in [s.report("status"), s.report("events")] {
         assert!(text.contains(advice), "{text}");
     }
 }

@@ -37,7 +37,7 @@ fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
     cluster().sh("$DEV stop bookie3");
     await_bookies(&s, "down", 1);
     load.await_progress();
-    assert!(s.sh("cat store/bookiefs.log").contains(" replaces 127.0.0.1:"), "no ensemble was changed");
+    s.await_logged(" replaces 127.0.0.1:");
     for nodes in [ALL_BOOKIES, "zookeeper"] {
         cluster().sh(&format!("$DEV stop {nodes}; $DEV start {nodes}"));
         await_bookies(&s, "writable", 4);
@@ -93,7 +93,7 @@ fn when_the_worker_dies_in_an_outage_calls_fail_after_a_while_and_then_work_agai
     for command in ["status", "events", "restart"] {
         s.fails(&format!("bookiefs {command} m"), "cannot open the volume: ZooKeeper at");
     }
-    assert!(s.sh("cat store/bookiefs.log").contains("replacing the worker: ZooKeeper"));
+    s.await_logged("replacing the worker: ZooKeeper");
 
     signal("CONT", "zookeeper");
     wait_for("a sync to work", || held.sync_data().is_ok());
@@ -147,7 +147,7 @@ fn a_restart_that_an_outage_overtakes_loses_nothing_and_ends_writable() {
     signal("STOP", ALL_BOOKIES);
     kill(worker, Signal::SIGCONT).unwrap();
     wait_for("the old worker to give up", || kill(worker, None).is_err());
-    assert!(s.sh("cat store/bookiefs.log").contains("was not closed cleanly"));
+    s.await_logged("was not closed cleanly");
 
     signal("CONT", ALL_BOOKIES);
     s.await_state("writable");
