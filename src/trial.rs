@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// The usual length of a window. It must hold several pieces of work.
 const WINDOW: Duration = Duration::from_millis(5);
+/// A window that lasts this many times its length has had a break in the work, so its rate says nothing.
+const LONGEST_OVERRUN: u32 = 10;
 /// The most windows between two trials. It bounds both their cost and the time to notice a change.
 const MAX_INTERVAL: u32 = 24;
 /// A tactic costs CPU time or latency, so it has to gain this much.
@@ -63,6 +65,7 @@ impl Trial {
         let rate = std::mem::take(&mut self.work) as f64 / elapsed.as_secs_f64();
         self.window_began = now;
         match self.rate_to_beat.take() {
+            _ if elapsed > self.window * LONGEST_OVERRUN => {}
             Some(usual_rate) => self.compare(usual_rate, rate),
             None => {
                 self.windows_since_trial += 1;
@@ -100,6 +103,18 @@ mod tests {
             trial.count(work as u64, *now);
         }
         f64::from(windows_on) / f64::from(windows)
+    }
+
+    #[test]
+    fn a_break_in_the_work_does_not_make_a_tactic_look_good() {
+        let mut now = Instant::now();
+        let mut trial = Trial::new(now);
+        now += Duration::from_secs(60);
+        for _ in 0..100 {
+            trial.count(1000, now);
+            now += WINDOW;
+            assert_eq!(trial.gain, 0.0);
+        }
     }
 
     #[test]

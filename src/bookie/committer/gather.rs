@@ -73,6 +73,7 @@ impl Gather {
         }
     }
 
+    /// The wait for half is tried and used only while the wait for most is off.
     fn pause_for_crowd(&mut self, answered: usize, writers: usize, now: Instant) -> Pause {
         self.waiting_for_most.count(answered as u64, now);
         if self.waiting_for_most.is_on() {
@@ -130,14 +131,15 @@ mod tests {
         let mut gather = Gather::default();
         let mut now = Instant::now();
         let mut shared_syncs = 0;
+        let (crowd, most) = (100, 90);
         for _ in 0..1000 {
-            if matches!(gather.take_pause(), Pause::Sleep { until_waiters: 57, .. }) {
+            if gather.take_pause() == (Pause::Sleep { until_waiters: most, at_most: LONGEST_WAIT_FOR_MOST }) {
                 shared_syncs += 1;
                 now += time_to_come_back + sync;
-                gather.note_sync(57, 7, now);
+                gather.note_sync(most, crowd - most, now);
             } else {
                 now += sync;
-                gather.note_sync(32, 32, now);
+                gather.note_sync(crowd / 2, crowd / 2, now);
             }
         }
         assert!(shared_syncs > 800, "{shared_syncs}");
