@@ -2,6 +2,6 @@
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 
-# The ring rolls each log long before it is this large, so the kubelet never renames, compresses or prunes one.
+# No log gets this large, whatever the quota of its ring, so the kubelet never renames, compresses or prunes one.
 # A negative size would turn rotation off too, but with it the removal of dead containers' logs.
 containerLogMaxSize: 1Ti

@@ -31,8 +31,13 @@ add_service "$here/kubelet.service"
 # The containers ignore SIGTERM, and would hold up each shutdown.
 printf '[Manager]\nDefaultTimeoutStopSec=10\n' >"$root/etc/systemd/system.conf"
 
-# The probe runs the first commands of the manual's page on the package's files.
-awk '/^    / { print; found = 1; next } found { exit }' docs/kubernetes.md >"$root/probe/commands"
+# commands_under HEADING
+# The probe runs the commands that the manual's page gives.
+commands_under() {
+    awk -v heading="$1" '$0 == heading { is_below = 1 } is_below && /^    / { print; found = 1; next } found { exit }' docs/kubernetes.md
+}
+commands_under '# A Kubernetes node' >"$root/probe/set-up"
+commands_under '## Going back' >"$root/probe/go-back"
 
 # The store gets a disk that is smaller than the flood.
 mkfs.ext4 -q "$root/store.img" 64M >/dev/null
