@@ -131,6 +131,11 @@ struct Volume {
 
 impl Drop for Volume {
     fn drop(&mut self) {
+        if self.breaks_cluster && std::thread::panicking() {
+            let logs =
+                shell("tail -n 15 $BOOKIEFS_CLUSTER_DIR/bookie?.log").envs(cluster().variables()).output();
+            eprintln!("{}", String::from_utf8_lossy(&logs.map(|logs| logs.stdout).unwrap_or_default()));
+        }
         if self.breaks_cluster {
             let resume = "kill -CONT $(pgrep -f -- \"-Dnode=$BOOKIEFS_CLUSTER_DIR/\")";
             cluster().sh(&format!("rm -f $DISK/filler; {resume}; $DEV stop autorecovery; $DEV up"));

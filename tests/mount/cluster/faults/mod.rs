@@ -3,6 +3,8 @@
 mod tools;
 mod writers;
 
+use nix::unistd::Pid;
+
 use super::{cluster, on_a_volume};
 use crate::fixture::*;
 
@@ -16,6 +18,13 @@ fn new_scratch() -> Option<Scratch> {
 fn signal(signal: &str, nodes: &str) {
     cluster()
         .sh(&format!("for node in {nodes}; do kill -{signal} $(<$BOOKIEFS_CLUSTER_DIR/$node.pid); done"));
+}
+
+/// Lets stopped bookies go on. One whose ZooKeeper session has expired meanwhile sometimes exits, and counts on a
+/// service manager. The process that is returned plays that part.
+fn resume(s: &Scratch, bookies: &str) -> Pid {
+    signal("CONT", bookies);
+    s.spawn(&format!("while sleep 1; do $DEV start {bookies} || :; done"))
 }
 
 fn await_bookies(s: &Scratch, state: &str, count: usize) {

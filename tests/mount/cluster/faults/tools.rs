@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use super::{ALL_BOOKIES, signal};
+use super::{ALL_BOOKIES, resume, signal};
 use crate::cluster::{cluster, ledgers};
 use crate::fixture::*;
 
@@ -44,7 +44,7 @@ fn a_check_that_is_killed_does_not_make_a_stale_spool_current() {
     let check = s.spawn("exec bookiefs check store");
     wait_for("the claim", || s.sh("bookiefs volume list $CLUSTER").contains(&s.sh("echo $D/store since")));
     assert_eq!(s.finish(check, Some(Signal::SIGKILL)), None);
-    signal("CONT", ALL_BOOKIES);
+    resume(&s, ALL_BOOKIES);
 
     s.mount("");
     assert_eq!(s.sh("grep -rq stranded store/spool/set-aside; cat m/log"), "confirmed\nnew");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 
-use super::{ALL_BOOKIES, await_bookies, signal};
+use super::{ALL_BOOKIES, await_bookies, resume, signal};
 use crate::cluster::load::{BUSY, Load, assert_has};
 use crate::cluster::{cluster, kill_with_worker, ledgers};
 use crate::fixture::*;
@@ -31,8 +31,9 @@ fn writers_do_not_notice_bookies_and_zookeeper_dying_and_stalling() {
         load.await_progress();
         await_bookies(&s, "down", 1);
         load.await_progress();
-        signal("CONT", bookie);
+        let manager = resume(&s, bookie);
         await_bookies(&s, "writable", 4);
+        s.finish(manager, Some(Signal::SIGKILL));
     }
     cluster().sh("$DEV stop bookie3");
     await_bookies(&s, "down", 1);
@@ -69,7 +70,7 @@ fn with_too_few_bookies_writes_fail_after_a_while_and_then_resume() {
     s.fails("bookiefs restart m", "needs 3 bookies");
     s.fails("cat m/cold", "Input/output error");
     s.fails("bookiefs mount other m2 -o $ON,takeover", "needs 3 bookies, and 0 can be reached");
-    signal("CONT", ALL_BOOKIES);
+    resume(&s, ALL_BOOKIES);
     s.await_state("writable");
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     assert_eq!(s.sh("cmp cold m/cold; cat m/held"), "taken");
@@ -149,7 +150,7 @@ fn a_restart_that_an_outage_overtakes_loses_nothing_and_ends_writable() {
     wait_for("the old worker to give up", || kill(worker, None).is_err());
     s.await_logged("was not closed cleanly");
 
-    signal("CONT", ALL_BOOKIES);
+    resume(&s, ALL_BOOKIES);
     s.await_state("writable");
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     s.kill_daemon();
@@ -165,7 +166,7 @@ fn a_worker_that_waits_for_the_cluster_is_not_taken_for_hung() {
     let writer = s.spawn("echo second >> m/log; sync m/log; touch synced");
     std::thread::sleep(std::time::Duration::from_secs(5));
     let was_held_up = !s.path("synced").exists();
-    signal("CONT", ALL_BOOKIES);
+    resume(&s, ALL_BOOKIES);
     assert_eq!((was_held_up, s.finish(writer, None), s.metric("worker_deaths_total")), (true, Some(0), 0.0));
 }
 
@@ -233,7 +234,7 @@ fn a_takeover_that_dies_between_its_claim_and_its_recovery_loses_nothing() {
         s.spawn("exec bookiefs mount store1 m1 -o $ON,takeover,ensemble=1 --foreground 2> /dev/null");
     wait_for("the claim", || s.sh("bookiefs volume list $CLUSTER").contains("/store1 "));
     kill_with_worker(&s, usurper);
-    signal("CONT", "bookie1 bookie2 bookie3");
+    resume(&s, "bookie1 bookie2 bookie3");
     s.sh("bookiefs mount store2 m2 -o $ON,takeover,ensemble=3,write-quorum=3,ack-quorum=2");
     assert_has(&s, "m2", &load.await_refusal());
 }
