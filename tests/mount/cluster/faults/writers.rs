@@ -100,6 +100,10 @@ fn when_the_worker_dies_in_an_outage_calls_fail_after_a_while_and_then_work_agai
     wait_for("a sync to work", || held.sync_data().is_ok());
     held.write_all(b"taken\n").and_then(|()| held.sync_data()).unwrap();
     wait_for("the file that was closed meanwhile to go", || !s.report("ledgers").contains("unlinked"));
+    // A follower has no spool, so it shows that the lines have reached the cluster.
+    s.sh("bookiefs mount follower f -o $ON,ro");
+    wait_for("the follower", || s.run("cat f/held").stdout == b"spooled\ntaken\n");
+    s.sh("bookiefs unmount f");
 
     drop(held);
     let worker = s.pid("worker");
