@@ -79,18 +79,17 @@ zookeeper_port() {
     echo $((port + 10 * (${n:-1} - 1)))
 }
 
-# zookeeper_hosts SEPARATOR
 zookeeper_hosts() {
     local node hosts=() IFS=$' \n'
     for node in $(zookeepers); do
         hosts+=("127.0.0.1:$(zookeeper_port "$node")")
     done
-    IFS=$1
+    IFS=';'
     echo "${hosts[*]}"
 }
 
 address() {
-    echo "zk://$(zookeeper_hosts ';')/ledgers"
+    echo "zk://$(zookeeper_hosts)/ledgers"
 }
 
 # jvm_for USER sets the array `command`.
@@ -130,7 +129,7 @@ configure() {
         cat >"$dir/bookie$n.conf" <<END
 ${BOOKIEFS_CLUSTER_CONF:-}
 $(if is_secure; then secure_bookie_settings; fi)
-metadataServiceUri=zk+hierarchical://$(zookeeper_hosts ';')/ledgers
+metadataServiceUri=zk+hierarchical://$(zookeeper_hosts)/ledgers
 bookiePort=$((port + n))
 allowLoopback=true
 advertisedAddress=127.0.0.1
