@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 
 use crate::error::Result;
-use crate::medium::{Segment, checksum, u32_at};
+use crate::medium::{Segment, checksum, checksums_match, u32_at};
 
 const MAGIC: &[u8; 4] = b"\xb0CAT";
 const HEADER: usize = 20;
@@ -57,7 +57,7 @@ impl Frames<'_> {
             return Ok(None);
         }
         let changes = self.file.read(start, len.into())?;
-        if crc != checksum(self.number as u32, &[&header[8..], &changes]) {
+        if !checksums_match(crc, checksum(self.number as u32, &[&header[8..], &changes])) {
             return Ok(None);
         }
         let kind = [FrameKind::Snapshot, FrameKind::Edit].into_iter().find(|known| *known as u32 == kind);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{BLOCK_SIZE, Block, Span};
 use crate::config::{Compression, MAX_ENTRY};
 use crate::ids::LogId;
-use crate::medium::{checksum, encode, u32_at};
+use crate::medium::{checksum, checksums_match, encode, u32_at};
 
 pub const BLOCK_MAGIC: &[u8; 4] = b"\xb0BLK";
 const TABLE_MAGIC: &[u8; 4] = b"\xb0TBL";
@@ -134,7 +134,9 @@ pub fn block_len(prefix: &[u8]) -> Option<usize> {
 
 /// The head and the stored data of a block that is intact.
 fn split_block(log: LogId, bytes: &[u8]) -> Option<(Head<'_>, &[u8])> {
-    if block_len(bytes)? != bytes.len() || u32_at(bytes, 4)? != checksum(salt(log), &[&bytes[8..]]) {
+    if block_len(bytes)? != bytes.len()
+        || !checksums_match(u32_at(bytes, 4)?, checksum(salt(log), &[&bytes[8..]]))
+    {
         return None;
     }
     postcard::take_from_bytes(&bytes[BLOCK_PREFIX..]).ok()
@@ -187,7 +189,7 @@ impl Trailer {
 /// `bytes` runs from the start of the table to the end of the trailer.
 pub fn decode_table(log: LogId, bytes: &[u8]) -> Option<Vec<Row>> {
     let (body, crc) = bytes.split_last_chunk()?;
-    if u32::from_le_bytes(*crc) != checksum(salt(log), &[body]) {
+    if !checksums_match(u32::from_le_bytes(*crc), checksum(salt(log), &[body])) {
         return None;
     }
     postcard::from_bytes(body).ok()

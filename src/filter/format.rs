@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::terms::{Sieve, Term};
 use crate::entry_log::Span;
-use crate::medium::{checksum, encode};
+use crate::medium::{checksum, checksums_match, encode};
 
 /// The checksum, and the longest [`Head`].
 const HEAD_ROOM: usize = 24;
@@ -35,9 +35,9 @@ pub struct Filter<'a> {
 }
 
 /// A filter passes its checksum only for the very block that it was made of, whatever becomes of the store.
-fn checksum_for(block: &Span, bytes: &[u8]) -> [u8; 4] {
+fn checksum_for(block: &Span, bytes: &[u8]) -> u32 {
     let identity = [block.ledger.0, block.offset, block.bytes.into(), block.last_time].map(u64::to_le_bytes);
-    checksum(0, &[identity.as_flattened(), bytes]).to_le_bytes()
+    checksum(0, &[identity.as_flattened(), bytes])
 }
 
 /// The bytes and the masks that stand for `term`.
@@ -53,7 +53,7 @@ fn assemble(block: &Span, head: &Head, bits: &[u8]) -> Vec<u8> {
     let mut body = Vec::new();
     encode(head, &mut body);
     body.extend(bits);
-    [&checksum_for(block, &body)[..], &body].concat()
+    [&checksum_for(block, &body).to_le_bytes()[..], &body].concat()
 }
 
 impl Filter<'_> {
@@ -80,7 +80,8 @@ impl Filter<'_> {
         let (sum, body) = slot.split_first_chunk()?;
         let (head, rest) = postcard::take_from_bytes::<Head>(body).ok()?;
         let (bits, unused) = rest.split_at_checked(head.bytes as usize)?;
-        let is_sound = *sum == checksum_for(block, &body[..body.len() - unused.len()])
+        let computed = checksum_for(block, &body[..body.len() - unused.len()]);
+        let is_sound = checksums_match(u32::from_le_bytes(*sum), computed)
             && head.starts_before >= head.ends_before
             && (head.probes == 0 || !bits.is_empty());
         if !is_sound {

@@ -2,7 +2,8 @@
 //!
 //! Whatever the bytes, a decoder must not panic, hang, or allocate by a length that it has not
 //! checked. Beyond that each target asserts what a wrong decoder would get wrong. Random bytes never
-//! pass a checksum, so the targets also add one, or use the bytes as content for the real encoder.
+//! pass a checksum, so the targets decode them with checksums ignored. They then use the bytes as
+//! content for the real encoder, and check with checksums in force that damage is refused.
 
 mod history;
 mod requests;

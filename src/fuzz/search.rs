@@ -10,13 +10,16 @@ use crate::filter::Filter;
 use crate::filter::terms::terms_of;
 use crate::fs::stream::bulk::Frame;
 use crate::ids::LedgerId;
+use crate::medium::ignoring_checksums;
 
 /// A filter keeps to its room, has all the terms of its text, and passes only intact and for its own block.
 pub fn filter(bytes: &[u8]) {
     let block = Span { offset: 1000, bytes: bytes.len() as u32, ..Span::default() };
-    if let Some(filter) = Filter::decode(&block, bytes) {
-        filter.rules_out(&vec![vec![1]]);
-    }
+    ignoring_checksums(|| {
+        if let Some(filter) = Filter::decode(&block, bytes) {
+            filter.rules_out(&vec![vec![1]]);
+        }
+    });
     let Some(terms) = terms_of(bytes) else { return };
     let mut rng = rng_for(bytes);
     let room = rng.u64(32..300);

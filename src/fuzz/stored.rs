@@ -19,7 +19,7 @@ use crate::index::{self, BlockAddress};
 use crate::journal::format::{Head, Kind as RecordKind, SegmentHeader};
 use crate::journal::{self, JournalSegment};
 use crate::medium::sim::Sim;
-use crate::medium::{Cookie, Kind, Medium, Segment, checksum, encode};
+use crate::medium::{Cookie, Kind, Medium, Segment, checksum, encode, ignoring_checksums};
 
 /// Each need with its number in rows and its word in lists. Both are on-disk format.
 const NEEDS: [(Need, u8, &str); 3] =
@@ -95,8 +95,10 @@ fn replay(disk: &Disk) -> crate::error::Result<Replay> {
 /// only if no later record says that it was synced. Salvage finds every other record.
 pub fn journal(bytes: &[u8]) {
     let raw = Disk::holding(Kind::Journal, bytes);
-    let _ = JournalSegment::salvage(&raw.sim, 1);
-    let _ = replay(&raw);
+    ignoring_checksums(|| {
+        let _ = JournalSegment::salvage(&raw.sim, 1);
+        let _ = replay(&raw);
+    });
 
     let mut rng = rng_for(bytes);
     let salt = rng.u32(..);
@@ -135,11 +137,13 @@ pub fn journal(bytes: &[u8]) {
 pub fn entry_log(bytes: &[u8]) {
     let reader = entry_log::LogReader { log: LogId(1), file: Disk::holding(Kind::EntryLog, bytes).file };
     let len = bytes.len() as u64;
-    for rows in [reader.rows(0, len), reader.salvage_rows(0, len)].into_iter().flatten() {
-        for row in rows {
-            let _ = reader.block(&row);
+    ignoring_checksums(|| {
+        for rows in [reader.rows(0, len), reader.salvage_rows(0, len)].into_iter().flatten() {
+            for row in rows {
+                let _ = reader.block(&row);
+            }
         }
-    }
+    });
     check_block_sizes(bytes);
     check_log_round_trip(bytes);
 }
@@ -224,9 +228,11 @@ fn check_log_round_trip(bytes: &[u8]) {
 
 pub fn catalog(bytes: &[u8]) {
     let raw = Disk::holding(Kind::Catalog, bytes);
-    let _ = CatalogFile::load(&raw.sim);
-    let _ = CatalogFile::salvage(&raw.sim, Kind::Catalog.id(1), drop);
-    let _ = crate::fs::Image::decode(bytes);
+    ignoring_checksums(|| {
+        let _ = CatalogFile::load(&raw.sim);
+        let _ = CatalogFile::salvage(&raw.sim, Kind::Catalog.id(1), drop);
+        let _ = crate::fs::Image::decode(bytes);
+    });
     check_changes(bytes);
     check_frame_round_trip(bytes);
 }

@@ -18,7 +18,7 @@ use self::sled_tree::SledTree;
 pub use self::sled_tree::{catches_panic, distrust, was_closed_intact};
 use crate::entry_log::Row;
 use crate::ids::{LedgerId, LogId};
-use crate::medium::{checksum, encode};
+use crate::medium::{checksum, checksums_match, encode};
 
 /// Two big-endian numbers: a ledger and the offset at which a block ends, or [`MARKERS`] and a log.
 type Key = [u8; 16];
@@ -191,7 +191,7 @@ impl Index {
 /// The second half of the key, and the value.
 pub fn decode<T: DeserializeOwned>(key: &[u8], value: &[u8]) -> Option<(u64, T)> {
     let (body, crc) = value.split_last_chunk()?;
-    if checksum(0, &[key, body]).to_le_bytes() != *crc {
+    if !checksums_match(u32::from_le_bytes(*crc), checksum(0, &[key, body])) {
         return None;
     }
     Some((u64::from_be_bytes(*key.last_chunk()?), postcard::from_bytes(body).ok()?))

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_ENTRY;
 use crate::ids::{EntryId, LedgerId, Seq, Time};
-use crate::medium::{JOURNAL_HEADER_SIZE, checksum, encode, u32_at};
+use crate::medium::{JOURNAL_HEADER_SIZE, checksum, checksums_match, encode, u32_at};
 
 const MAGIC: &[u8; 8] = b"BKFSJRN1";
 /// The checksum and the length that start a record.
@@ -34,7 +34,7 @@ impl SegmentHeader {
 
     pub fn decode(bytes: &[u8]) -> Option<SegmentHeader> {
         let body = bytes.get(..Self::SIZE - 4)?;
-        if u32_at(bytes, body.len())? != checksum(0, &[body]) {
+        if !checksums_match(u32_at(bytes, body.len())?, checksum(0, &[body])) {
             return None;
         }
         let header: SegmentHeader = postcard::from_bytes(body.strip_prefix(MAGIC)?).ok()?;
@@ -121,7 +121,8 @@ impl<'a> Record<'a> {
     }
 
     pub fn is_intact(salt: u32, bytes: &[u8]) -> bool {
-        Record::len(bytes) == Some(bytes.len()) && u32_at(bytes, 0) == Some(checksum(salt, &[&bytes[4..]]))
+        Record::len(bytes) == Some(bytes.len())
+            && u32_at(bytes, 0).is_some_and(|stored| checksums_match(stored, checksum(salt, &[&bytes[4..]])))
     }
 
     /// Splits a record that [`Record::is_intact`] has passed.

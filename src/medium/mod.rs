@@ -1,6 +1,7 @@
 //! Append-only segments: the one way in which the journal, the entry logs and the catalog reach storage.
 
 mod backup_dir;
+mod checksum;
 mod cookie;
 mod in_place;
 mod layout;
@@ -29,6 +30,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use backup_dir::BackupDir;
+#[cfg(any(test, fuzzing))]
+pub use checksum::ignoring_checksums;
+pub use checksum::{checksum, checksums_match};
 #[cfg(any(test, fuzzing))]
 pub use cookie::Cookie;
 pub use in_place::{Backing, InPlaceDir};
@@ -355,15 +359,6 @@ pub enum Advice {
     WillSync,
     /// The next read must see what the device holds, not what a cache remembers.
     Uncache,
-}
-
-/// The checksum of every stored record. The salt keeps what a recycled segment held from passing.
-pub fn checksum(salt: u32, parts: &[&[u8]]) -> u32 {
-    if cfg!(fuzzing) {
-        // Or the fuzzer would never get past one.
-        return 0;
-    }
-    parts.iter().fold(salt, |crc, part| crc32c::crc32c_append(crc, part))
 }
 
 /// The little-endian `u32` at `at`, if `bytes` goes that far.
