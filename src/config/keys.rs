@@ -18,14 +18,14 @@ const GIB: u64 = 1024 * MIB;
 /// The upper limit of a size that needs none. It leaves room to add sizes without overflow.
 const MAX_SIZE: u64 = 1 << 62;
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
-/// A value of these that is no path may be the secret itself, so no message repeats it.
-const FILES_OF_SECRETS: [&str; 2] = ["tls-key", "zk-credentials"];
 
 /// One setting, which is a field of `T`.
 #[derive(Debug)]
 pub struct Key<T> {
     pub name: &'static str,
     pub scope: Scope,
+    /// A value that is no path may then be the secret itself, so no message repeats it.
+    is_path_of_secret: bool,
     set: fn(&mut T, &str) -> Result<(), String>,
     get: fn(&T) -> String,
 }
@@ -57,6 +57,7 @@ macro_rules! key {
         Key {
             name: $name,
             scope: Scope::$scope,
+            is_path_of_secret: false,
             set: |target, text| {
                 target.$($field).+ = $parse(text)?;
                 Ok(())
@@ -111,8 +112,8 @@ pub const KEYS: &[Key<Settings>] = &[
     key!(Mount, "cluster-timeout", cluster_timeout, at_least_a_second, show_time),
     key!(Mount, "tls-ca", security.tls_ca or "none", path, show_path),
     key!(Mount, "tls-cert", security.tls_cert or "none", path, show_path),
-    key!(Mount, "tls-key", security.tls_key or "none", path, show_path),
-    key!(Mount, "zk-credentials", security.zk_credentials or "none", path, show_path),
+    path_of_secret(key!(Mount, "tls-key", security.tls_key or "none", path, show_path)),
+    path_of_secret(key!(Mount, "zk-credentials", security.zk_credentials or "none", path, show_path)),
 ];
 
 pub const PATH_KEYS: &[PathKey] = &[
@@ -131,6 +132,10 @@ pub const PATH_KEYS: &[PathKey] = &[
     key!(Group, "quota", quota or "none", |text| size(text, KIB, MAX_SIZE), show_size),
     key!(Group, "over-quota", over_quota, OverQuota::parse, show),
 ];
+
+const fn path_of_secret(key: Key<Settings>) -> Key<Settings> {
+    Key { is_path_of_secret: true, ..key }
+}
 
 fn count(text: &str) -> Result<u64, String> {
     text.replace('_', "").parse().map_err(|_| "is not a count; write a whole number such as 100000".into())
@@ -164,7 +169,7 @@ fn find<T>(keys: &'static [Key<T>], name: &str) -> Option<&'static Key<T>> {
 impl<T> Key<T> {
     pub fn apply(&self, target: &mut T, value: &str) -> Result<(), String> {
         (self.set)(target, value.trim()).map_err(|why| {
-            if FILES_OF_SECRETS.contains(&self.name) {
+            if self.is_path_of_secret {
                 format!("{} takes the absolute path of a file, and never the secret itself", self.name)
             } else {
                 format!("{}={value:?} {why}", self.name)

@@ -31,6 +31,14 @@ fn values_read_as_people_write_them() {
 }
 
 #[test]
+fn a_secret_that_is_given_in_place_of_its_path_is_not_repeated() {
+    for key in ["tls-key", "zk-credentials"] {
+        let refusal = from_options(&format!("{key}=writer:hunter2")).unwrap_err().to_string();
+        assert!(refusal.contains("never the secret itself") && !refusal.contains("hunter2"), "{refusal}");
+    }
+}
+
+#[test]
 fn a_bad_setting_is_refused_by_name_with_the_way_out() {
     for (options, expected) in [
         ("capacty=1G", "the nearest is capacity"),
