@@ -64,16 +64,18 @@ impl Trial {
         }
         let rate = std::mem::take(&mut self.work) as f64 / elapsed.as_secs_f64();
         self.window_began = now;
-        match self.rate_to_beat.take() {
-            _ if elapsed > self.window * LONGEST_OVERRUN => {}
-            Some(usual_rate) => self.compare(usual_rate, rate),
-            None => {
-                self.windows_since_trial += 1;
-                if self.windows_since_trial >= self.interval {
-                    self.windows_since_trial = 0;
-                    self.rate_to_beat = Some(rate);
-                }
-            }
+        let rate_to_beat = self.rate_to_beat.take();
+        if elapsed > self.window * LONGEST_OVERRUN {
+            return;
+        }
+        if let Some(usual_rate) = rate_to_beat {
+            self.compare(usual_rate, rate);
+            return;
+        }
+        self.windows_since_trial += 1;
+        if self.windows_since_trial >= self.interval {
+            self.windows_since_trial = 0;
+            self.rate_to_beat = Some(rate);
         }
     }
 

@@ -135,14 +135,16 @@ impl Bookies {
         let mut refusal = None;
         let mut others = 0;
         for bookie in self.all() {
-            let health = bookie.health.lock();
-            match health.refusal() {
-                Some(why) => refusal = Some(ClusterError::Refused(why.into())),
-                None if health.listed != State::Down => others += 1,
-                None => {}
+            if let Some(why) = bookie.refusal() {
+                refusal = Some(why);
+            } else if bookie.health.lock().listed != State::Down {
+                others += 1;
             }
         }
-        refusal.filter(|_| others < needed).map_or(Ok(()), Err)
+        match refusal {
+            Some(why) if others < needed => Err(ClusterError::Refused(why)),
+            _ => Ok(()),
+        }
     }
 
     /// The bookies that are up, the best first and otherwise at random.

@@ -37,10 +37,8 @@ pub struct Bulletin {
 
 pub(super) struct BulletinFile(File);
 
-/// The device's number is not enough: a new mount can get it while the last one's supervisor is still closing its store.
 fn name(mount: &Mount) -> String {
-    let store = crc32c::crc32c(mount.store.as_os_str().as_encoded_bytes());
-    format!("bookiefs-bulletin-{}-{store:08x}", mount.device)
+    format!("bookiefs-bulletin-{}", mount.daemon_id())
 }
 
 impl BulletinFile {

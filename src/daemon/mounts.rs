@@ -201,8 +201,15 @@ impl Mount {
         }
     }
 
+    /// It is the same for all mounts that one daemon serves. The device's number is not enough, as a
+    /// new mount can get it while the last one's supervisor is still closing its store.
+    pub(super) fn daemon_id(&self) -> String {
+        let store = crc32c::crc32c(self.store.as_os_str().as_encoded_bytes());
+        format!("{}-{store:08x}", self.device)
+    }
+
     fn shares_daemon_with(&self, other: &Mount) -> bool {
-        self.device == other.device && self.store == other.store
+        self.daemon_id() == other.daemon_id()
     }
 
     /// Whether `file` is in the tree that this mount shows.

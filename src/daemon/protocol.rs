@@ -80,8 +80,8 @@ pub enum News {
     Unmount(Option<String>),
     /// The worker is about to exit for this reason.
     Fatal(String),
-    /// It has waited for `cluster-timeout` in vain. This comes after `Fatal`, which has the cause.
-    OutOfReach,
+    /// The worker has waited for `cluster-timeout` in vain, for this reason.
+    OutOfReach(String),
     /// The store is closed, or could not be for this reason.
     Closed(Option<String>),
     /// The operator who is mounting should hear of this. It comes before `Ready`.

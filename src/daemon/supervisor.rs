@@ -384,7 +384,7 @@ impl Supervisor {
             }
             News::Failure(failure) => self.plan.failure = Some(failure),
             News::Unmount(error) => self.unmount(worker, error),
-            News::OutOfReach => self.plan.outage = worker.error.clone(),
+            News::OutOfReach(cause) => self.plan.outage = Some(cause),
             News::Fatal(error) => worker.error = Some(error),
             News::Closed(error) => {
                 worker.has_closed = true;

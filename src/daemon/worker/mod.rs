@@ -47,7 +47,7 @@ pub fn run() -> Result<()> {
         uplink.send(News::Fatal(format!("{error:#}")));
         let may_pass = store::is_out_of_reach(&error);
         if may_pass {
-            uplink.send(News::OutOfReach);
+            uplink.send(News::OutOfReach(format!("{error:#}")));
         }
         crate::logging::flush();
         std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
