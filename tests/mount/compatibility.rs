@@ -6,7 +6,7 @@ const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores");
 
 /// One for each format, of a `store` or a `volume`.
 pub fn archives(kind: &str) -> impl Iterator<Item = String> {
-    [1].into_iter().map(move |format| format!("{STORES}/{kind}-{format}.tar.gz"))
+    [1, 2].into_iter().map(move |format| format!("{STORES}/{kind}-{format}.tar.gz"))
 }
 
 /// For an archive that has been unpacked.
@@ -14,10 +14,12 @@ pub fn assert_opens_whole(s: &Scratch, options: &str) {
     let expected = s.sh("cat expected");
     let describe = format!("{STORES}/describe.sh");
     s.sh(&format!("bookiefs check store -o \"{options}\"; bookiefs export store out -o \"{options}\""));
+    // The archives grow older than a history is kept by default.
+    let options = &format!("{options},history-max-age=100y");
     for more in ["ro", "", "compression=lz4"] {
         s.mount(&format!("{options},{more}"));
         assert_eq!(s.sh(&describe), expected);
-        s.sh("diff -r --no-dereference -x .bookie -x 'fifo*' out m");
+        s.sh("diff -r --no-dereference -x .bookie -x 'fifo*' -x 'special-*' out m");
         s.sh("bookiefs grep -hr live m | sort | cmp - <(grep -ahr live out | sort); bookiefs read m > /dev/null");
         s.unmount();
     }
@@ -33,7 +35,7 @@ pub fn assert_opens_whole(s: &Scratch, options: &str) {
 #[test]
 fn a_store_of_each_released_format_opens_whole() {
     for archive in archives("store") {
-        let s = scratch!("root");
+        let s = scratch!("root", "jq", "getfattr");
         s.sh(&format!("tar xf {archive}"));
         assert_opens_whole(&s, "");
     }

@@ -8,7 +8,8 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 export CLUSTER=${2:-} VOLUME=kept
 options=journal-size=4MiB,entry-log-size=1MiB,on-truncate=retire,log-file=/dev/null${CLUSTER:+,cluster=$CLUSTER,volume=$VOLUME}
-cd "$(mktemp -d)"
+work=$(mktemp -d)
+cd "$work"
 
 # One of everything, under names that end in $1.
 fill() {
@@ -24,7 +25,70 @@ fill() {
     echo "retired $1" >>rotated && : >rotated && echo "live $1" >>rotated
 }
 
-bookiefs mount store m -o "$options"
+# A use of each feature, in a directory whose name ends in $1.
+use_features() {
+    mkdir -p "features$1/limited"
+    cd "features$1"
+
+    echo early >stepped
+    set_clock -2h
+    echo earlier >>stepped
+    set_clock +0
+
+    echo first >log
+    mv log moved
+    echo second >log
+    touch -a -d 2001-01-01 moved
+    setfattr -n user.note -v kept moved
+    setfacl -m u:12:r moved
+    setfacl -d -m g:34:rx limited
+
+    for line in one two three; do
+        echo "$line is a line that fills a part" >>rolling
+    done
+    bookiefs read rolling --by-name --cursor shipper >/dev/null
+    echo unread >>rolling
+
+    { head -c 100000 /dev/zero >limited/full || :; } 2>&1 | grep -q 'quota exceeded'
+    mknod special-char c 1 3
+    mknod special-block b 7 0
+
+    # On a volume, the content of such a file stays on the host.
+    touch in-place
+    if [[ ! $CLUSTER ]]; then
+        echo before >in-place
+        echo after >in-place
+    fi
+}
+
+set_clock() {
+    echo "$1" >"$work/offset.new" && mv "$work/offset.new" "$work/offset"
+}
+
+mount_store() {
+    LD_PRELOAD=$(faketime -m now printenv LD_PRELOAD) FAKETIME_TIMESTAMP_FILE=$work/offset FAKETIME_NO_CACHE=1 \
+        FAKETIME_DONT_FAKE_MONOTONIC=1 bookiefs mount store m -o "$options" --config config.toml
+}
+
+cat >config.toml <<'END'
+rule = [
+    { path = "*/rolling", roll-size = 20, roll-to = "beside" },
+    { path = "*/limited/", quota = "64KiB" },
+    { path = "unlinked", quota = "64KiB" },
+    { path = "*/in-place", in-place = true },
+]
+END
+set_clock +0
+
+if [[ ! $CLUSTER ]]; then
+    mkdir m
+    echo adopted >m/adopted
+    bookiefs adopt m --store store --no-boot -o "$options" >/dev/null
+    bookiefs unmount m
+fi
+
+mount_store
+(cd m && use_features -checkpointed)
 for codec in zstd lz4 none; do
     echo "set compression $codec" >m/.bookie/control
     (cd m && fill "-$codec")
@@ -35,11 +99,21 @@ bookiefs read m/rotated --cursor reader --no-ack >/dev/null && bookiefs ack m/ro
 bookiefs unmount m
 
 # The rest is only in the journal, as after a crash.
-bookiefs mount store m -o "$options"
+mount_store
 (cd m && fill -journal)
-sync m
+(cd m && use_features -journal)
+bookiefs attest m >receipt
 "$here/describe.sh" >expected
+
+# This file is deleted and still open at the crash.
+touch -r m described
+exec 3>m/unlinked
+echo open >&3
+rm m/unlinked
+touch -m -r described m
+sync m
 grep -oP '_pid": \K\d+' m/.bookie/status.json | tac | xargs kill -KILL
+exec 3>&-
 bookiefs unmount m
 flock store bookiefs --version >made-by
 
@@ -54,5 +128,6 @@ if [[ $CLUSTER ]]; then
     bookiefs volume destroy "$CLUSTER" "$VOLUME"
     kept=(nodes ledgers)
 fi
-tar --numeric-owner -czf "$here/$1" made-by expected "${kept[@]}"
-rm -r "$PWD"
+# This format keeps the whole of an in-place file's mtime.
+tar --format=posix --numeric-owner -czf "$here/$1" made-by expected receipt "${kept[@]}"
+rm -r "$work"

@@ -150,7 +150,7 @@ fn mistakes_are_named_and_leave_nothing_behind() {
 #[test]
 fn a_volume_of_each_released_format_opens_whole() {
     for archive in compatibility::archives("volume") {
-        let s = scratch!("root");
+        let s = scratch!("root", "jq", "getfattr");
         s.sh(&format!("bookiefs volume destroy $CLUSTER $VOLUME; rm -r store; tar xf {archive}"));
         s.sh("$DEV java $PEER restore . >&2");
         compatibility::assert_opens_whole(&s, "$ON");
