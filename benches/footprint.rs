@@ -137,9 +137,10 @@ pub fn replay(base: &Path) {
     let text = log_text(1, 4096);
     peer.bookiefs("unmount");
     fs::remove_dir_all(&peer.store).unwrap();
-    peer.mount("journal-size=1GiB,write-cache=2GiB,checkpoint-interval=1h");
+    // The write cache holds no more than fits in an entry log.
+    peer.mount("journal-size=1GiB,write-cache=2GiB,entry-log-size=1GiB,checkpoint-interval=1h");
     reads::fill(&peer.dir.join("log"), &text, 320 * MIB);
-    assert_eq!(peer.status()["bytes"]["live"], 0);
+    assert_eq!(peer.status()["bytes"]["live"], 0, "a checkpoint has shortened the replay");
     for pid in peer.pids() {
         nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), nix::sys::signal::SIGKILL).unwrap();
     }
