@@ -205,3 +205,23 @@ fn a_request_that_makes_the_worker_panic_fails_alone() {
     assert_eq!(s.sh("cat m/log"), "xxxx");
     assert!(s.report("events").contains("made the last worker panic"));
 }
+
+/// A new worker has not yet used most of its buffer for requests. `src/allocator.rs` says why that matters.
+#[test]
+fn a_large_write_completes_if_a_new_worker_is_killed_while_it_takes_the_request() {
+    let s = scratch!();
+    let kills = s.rounds(120);
+    s.mount("journal-size=4MiB");
+    let mut log = fs::File::options().create(true).append(true).open(s.path("m/log")).unwrap();
+    let entry = vec![b'x'; 1 << 20];
+    for round in 0..kills {
+        let worker = s.pid("worker");
+        std::thread::scope(|scope| {
+            scope.spawn(|| log.write_all(&entry).unwrap());
+            std::thread::sleep(Duration::from_micros(600 * round / kills));
+            kill(worker, Signal::SIGKILL).unwrap();
+        });
+        wait_for("a new worker", || s.pid("worker") != worker);
+    }
+    assert_eq!(log.metadata().unwrap().len(), kills * entry.len() as u64);
+}

@@ -1,0 +1,48 @@
+//! The system's allocator, except that zeroed memory has its first pages mapped before it is handed out.
+//!
+//! The kernel copies FUSE requests and replies straight to and from the worker's memory. If it meets an
+//! unmapped page there while the worker is being killed, it fails the call with EIO, and never sends it to the
+//! next worker. fuser allocates its buffer for requests itself, so only the allocator can map that in time.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+const SMALLEST_PAGE: usize = 4096;
+/// The largest FUSE message is a write of 1 MiB, with its headers.
+const MAPPED_BYTES: usize = (1 << 20) + SMALLEST_PAGE;
+
+pub struct Prefaulting;
+
+// SAFETY: All memory comes from `System` and goes back to it, with the caller's own layouts.
+unsafe impl GlobalAlloc for Prefaulting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: The caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: The caller keeps the same contract.
+        unsafe { System.dealloc(memory, layout) }
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: The caller keeps the same contract.
+        unsafe { System.realloc(memory, layout, new_size) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: The caller keeps the same contract.
+        let memory = unsafe { System.alloc_zeroed(layout) };
+        if memory.is_null() {
+            return memory;
+        }
+        // The memory need not start at a page's start, so the steps can miss the page of its last byte.
+        let last = layout.size().min(MAPPED_BYTES) - 1;
+        for offset in (0..last).step_by(SMALLEST_PAGE).chain([last]) {
+            // SAFETY: The offset is within the allocation, which nobody else has yet.
+            unsafe { memory.add(offset).write_volatile(0) };
+        }
+        memory
+    }
+}
