@@ -209,7 +209,7 @@ impl Mount {
     }
 
     fn shares_daemon_with(&self, other: &Mount) -> bool {
-        self.daemon_id() == other.daemon_id()
+        self.device == other.device && self.store == other.store
     }
 
     /// Whether `file` is in the tree that this mount shows.
