@@ -135,9 +135,10 @@ impl Bookies {
         let mut refusal = None;
         let mut others = 0;
         for bookie in self.all() {
-            if let Some(why) = bookie.refusal() {
-                refusal = Some(why);
-            } else if bookie.health.lock().listed != State::Down {
+            let health = bookie.health.lock();
+            if let Some(why) = health.refusal() {
+                refusal = Some(why.to_owned());
+            } else if health.listed != State::Down {
                 others += 1;
             }
         }
