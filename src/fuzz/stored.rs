@@ -318,7 +318,9 @@ pub fn features(bytes: &[u8]) {
 pub fn index(bytes: &[u8]) {
     let Some((key, body)) = bytes.split_at_checked(16) else { return };
     let decode = index::decode::<BlockAddress>;
-    let _ = decode(key, body);
+    ignoring_checksums(|| {
+        let _ = decode(key, body);
+    });
 
     let value = [body, &checksum(0, &[key, body]).to_le_bytes()].concat();
     let offset = u64::from_be_bytes(key[8..].try_into().unwrap());

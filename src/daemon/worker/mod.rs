@@ -44,10 +44,11 @@ pub fn run() -> Result<()> {
         _ => bail!("`worker` is started by `bookiefs mount`, not by hand"),
     };
     if let Err(error) = outcome {
-        uplink.send(News::Fatal(format!("{error:#}")));
+        let cause = format!("{error:#}");
+        uplink.send(News::Fatal(cause.clone()));
         let may_pass = store::is_out_of_reach(&error);
         if may_pass {
-            uplink.send(News::OutOfReach(format!("{error:#}")));
+            uplink.send(News::OutOfReach(cause));
         }
         crate::logging::flush();
         std::process::exit(if may_pass { protocol::TRY_AGAIN } else { 1 });
