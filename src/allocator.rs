@@ -3,13 +3,16 @@
 //! The kernel copies FUSE requests and replies straight to and from the worker's memory. If it meets an
 //! unmapped page there while the worker is being killed, it fails the call with EIO, and never sends it to the
 //! next worker. fuser allocates its buffer for requests itself, so only the allocator can map that in time.
+//!
+//! Zeroed memory is the only kind that can be read before it is written. So this covers `vec![0; n]`, which
+//! is how fuser makes that buffer, and how replies with holes in them are made.
 
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
 const SMALLEST_PAGE: usize = 4096;
-/// The largest FUSE message is a write of 1 MiB, with its headers.
+/// The largest FUSE message is a write of `config::MAX_ENTRY` bytes, with its headers.
 const MAPPED_BYTES: usize = (1 << 20) + SMALLEST_PAGE;
 
 pub struct Prefaulting;
@@ -37,7 +40,7 @@ unsafe impl GlobalAlloc for Prefaulting {
         if memory.is_null() {
             return memory;
         }
-        // The memory need not start at a page's start, so the steps can miss the page of its last byte.
+        // No allocation is empty. One may start within a page, so the steps can miss its last byte's page.
         let last = layout.size().min(MAPPED_BYTES) - 1;
         for offset in (0..last).step_by(SMALLEST_PAGE).chain([last]) {
             // SAFETY: The offset is within the allocation, which nobody else has yet.

@@ -3,7 +3,7 @@
 use super::Settings;
 use crate::text::{KIB, MIB};
 
-/// The most that the kernel sends in one write request.
+/// The most that the kernel sends in one write request. `allocator.rs`, in the binary, repeats it.
 pub const MAX_ENTRY: u64 = MIB;
 /// Holds the largest entry with room to spare.
 pub const MIN_JOURNAL_SEGMENT: u64 = MAX_ENTRY + 256 * KIB;

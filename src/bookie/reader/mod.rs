@@ -11,7 +11,7 @@ mod entries;
 mod read_ahead;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use self::cache::ReadCache;
 pub use self::entries::Target;
@@ -33,7 +33,8 @@ use crate::medium::Advice;
 
 /// How often a block is looked for again because checkpoints or compactions have changed the logs.
 const MAX_RETRIES: u32 = 8;
-static ZEROS: [u8; MAX_ENTRY as usize / 16] = [0; _];
+/// Replies are copied straight from here, so it is on the heap, where `allocator.rs` maps it beforehand.
+static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; MAX_ENTRY as usize / 16]);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ReadPolicy {
