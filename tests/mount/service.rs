@@ -1,7 +1,7 @@
 //! Supervision: workers that die, upgrades, and unmounting.
 
 use std::fs;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -224,4 +224,16 @@ fn a_large_write_completes_if_a_new_worker_is_killed_while_it_takes_the_request(
         wait_for("a new worker", || s.pid("worker") != worker);
     }
     assert_eq!(log.metadata().unwrap().len(), kills * entry.len() as u64);
+}
+
+#[test]
+fn a_report_is_never_pieced_together_from_two_workers() {
+    let s = scratch!();
+    s.mount("");
+    let open_report = || fs::File::open(s.path("m/.bookie/status")).unwrap();
+    let (mut begun, mut unread) = (open_report(), open_report());
+    begun.read_exact(&mut [0; 10]).unwrap();
+    s.kill_worker();
+    assert_eq!(begun.read(&mut [0; 10]).unwrap_err().kind(), std::io::ErrorKind::StaleNetworkFileHandle);
+    unread.read_exact(&mut [0; 10]).unwrap();
 }
