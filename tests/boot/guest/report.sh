@@ -4,7 +4,8 @@ set -Eeuo pipefail
 # The host's command line has no such word, so a probe that is started there ends here.
 boot=$(grep -oP 'bookiefs-probe=\K[0-9]+' /proc/cmdline)
 exec >"/probe/report-$boot" 2>&1
-trap 'echo "FAILED in line $LINENO: $BASH_COMMAND"; explain' ERR
+# This goes to stderr, so that it reaches the report from within a command substitution too.
+trap '{ echo "FAILED in line $LINENO: $BASH_COMMAND"; explain; } >&2' ERR
 
 passed() { echo "ok: $*"; }
 is_bookiefs() { [[ $(findmnt --noheadings --output FSTYPE --mountpoint "$1" || :) == fuse.bookiefs ]]; }
