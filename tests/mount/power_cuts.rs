@@ -59,6 +59,8 @@ fn every_synced_line_outlasts_a_power_cut_and_none_is_torn() {
                 writers.map(|writer| writer.join().unwrap())
             });
             wait_for("the disk to be free", || s.run("umount disk").status.success());
+            // Another test's mount namespace may still have it, and mounting would then bring back the dead filesystem.
+            wait_for("the loop device to go", || s.sh("losetup --associated disk.img").is_empty());
             s.sh("mount -o loop disk.img disk");
         }
         assert!(compacted > 0.0 && synced.iter().all(|count| *count > 0), "{compacted} {synced:?}");
