@@ -79,6 +79,8 @@ mod tests {
 
     #[test]
     fn an_array_of_words_is_left_unmapped() {
+        // With huge pages, the header that malloc writes would map the start of the array too.
+        nix::sys::prctl::set_thp_disable(true).unwrap();
         let words = vec![0u64; FRESH_BYTES / 8];
         assert!(!is_mapped(&words[MAPPED_BYTES / 8 / 2]));
     }
