@@ -45,6 +45,7 @@ mod locks;
 mod logging;
 mod long_path;
 mod mount_table;
+mod pacer;
 mod process;
 mod progress;
 mod sparse;

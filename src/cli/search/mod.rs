@@ -43,11 +43,12 @@ use self::track::Track;
 use super::{bulk, pipe};
 use crate::entry_log::BLOCK_SIZE;
 use crate::ids::Time;
+use crate::pacer::Pacer;
 use crate::text::MIB;
 
 /// The kernel has no `poll` for a tree, so a follower lists it again after this long.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-/// It pauses so many times as long as the listing took, if that is longer.
+/// It pauses so many times as long as a listing takes, if that is longer.
 const PAUSE_PER_LISTING: u32 = 10;
 /// Pieces are made so small that one for each source fits in this, down to a block.
 const ROOM_FOR_PIECES: u64 = 64 * MIB;
@@ -118,13 +119,14 @@ impl Search {
     pub fn run(&self, sink: &mut impl Sink, console: &mut Console) -> Result<()> {
         let mut places = Places::default();
         let mut copies = Copies::default();
+        let mut pacer = Pacer::new(PAUSE_PER_LISTING);
         let mut is_first_round = true;
         loop {
             let may_get_more = self.follow && !self.scope.is_empty();
             let is_last_round = !may_get_more || Time::now().millis() > *self.query.times.end();
             let began = Instant::now();
             let listed = self.scope.list(console);
-            let pause = SHORTEST_PAUSE.max(PAUSE_PER_LISTING * began.elapsed());
+            let pause = SHORTEST_PAUSE.max(pacer.pause_after(began.elapsed()));
             let sources = copies.leave_out(&listed, &self.query);
             if is_first_round {
                 unpack::warn_of_files_left_out(&sources, &self.query, console);

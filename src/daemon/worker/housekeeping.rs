@@ -8,12 +8,13 @@ use crate::daemon::notifier;
 use crate::events::Kind;
 use crate::fs::Fs;
 use crate::ids::Time;
+use crate::pacer::Pacer;
 use crate::sys;
 use crate::threads::spawn;
 
 /// By then the kernel has long resent whatever the last worker left unanswered.
 const RESENDS_DONE: Duration = Duration::from_secs(60);
-/// Counting the parts of all logs takes one part in so many of the time, at most.
+/// Counting the parts of all logs takes about one part in so many of the time.
 const COUNTING_PACE: u32 = 50;
 const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -59,6 +60,7 @@ fn keep_house(fs: &Fs) {
     let started = Instant::now();
     let mut last_expiry = Instant::now();
     let mut next_count = Instant::now();
+    let mut counting = Pacer::new(COUNTING_PACE);
     let mut last_work = 0;
     let mut was_busy = false;
     loop {
@@ -75,7 +77,7 @@ fn keep_house(fs: &Fs) {
         let began = Instant::now();
         if began >= next_count {
             let _ = fs.until_done(|| fs.delete_surplus(Time::now()));
-            next_count = began + began.elapsed() * COUNTING_PACE;
+            next_count = began + counting.pause_after(began.elapsed());
         }
         let _ = fs.until_done(|| fs.clean(Time::now()));
         if started.elapsed() > RESENDS_DONE {
