@@ -1,6 +1,6 @@
 //! A search finds each line once, whatever logrotate makes of its log, and however late a follower is.
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::fixture::*;
@@ -59,6 +59,53 @@ fn a_follower_goes_on_in_the_file_that_was_made_of_its_log() {
         expect(9);
         s.finish(follower, Some(Signal::SIGTERM));
     }
+}
+
+/// Starts `bookiefs grep -h .` with `arguments`, and stops it after so many `requests` of its first listing.
+fn grep_stopped_in_listing(s: &Scratch, arguments: &str, requests: u32) -> Pid {
+    let stop = format!("-P $D/m -e trace=ioctl -e inject=ioctl:signal=STOP:when={requests}");
+    let search = s.spawn(&format!("exec strace -o trace {stop} bookiefs grep -h . {arguments} > found"));
+    wait_for("the search to stop", || s.sh("cat trace || :").contains("stopped by SIGSTOP"));
+    search
+}
+
+#[test]
+fn rotations_in_the_middle_of_a_listing_neither_repeat_a_line_nor_skip_one() {
+    let s = scratch!("logrotate", "strace");
+    let rotate = mount(&s, "on-truncate=retire,on-delete=retire", "copytruncate compress delaycompress");
+    s.sh("echo 1 >> m/log");
+    // It has listed the directory, and has yet to list the former paths.
+    let search = grep_stopped_in_listing(&s, "m", 1);
+    s.sh(&format!("{rotate}; for line in 2 3 4; do echo $line >> m/log; rotate; done"));
+    killpg(search, Signal::SIGCONT).unwrap();
+    assert_eq!(s.finish(search, None), Some(0));
+    assert_eq!(s.sh("xargs < found"), "1 2 3 4");
+}
+
+#[test]
+fn a_copy_that_is_longer_than_its_log_was_when_it_was_listed_is_still_left_out() {
+    let s = scratch!("strace");
+    s.mount("");
+    s.sh("echo 1 >> m/log");
+    // It has listed all of the first path, and nothing of the second.
+    let search = grep_stopped_in_listing(&s, "m/log m/log.1", 2);
+    s.sh("echo 2 >> m/log; cp m/log m/log.1");
+    killpg(search, Signal::SIGCONT).unwrap();
+    assert_eq!(s.finish(search, None), Some(0));
+    assert_eq!(s.sh("xargs < found"), "1");
+}
+
+#[test]
+fn a_copy_is_read_if_its_log_is_deleted_once_it_has_been_listed() {
+    let s = scratch!("strace");
+    s.mount("");
+    s.sh("echo 1 >> m/log");
+    let search = grep_stopped_in_listing(&s, "m/log m/log.1 2> said", 2);
+    s.sh("echo 2 >> m/log; cp m/log m/log.1; rm m/log");
+    killpg(search, Signal::SIGCONT).unwrap();
+    assert_eq!(s.finish(search, None), Some(2));
+    assert_eq!(s.sh("xargs < found"), "1 2");
+    s.sh("grep 'm/log: it was deleted' said");
 }
 
 #[test]

@@ -25,7 +25,12 @@ pub struct Copies {
 }
 
 impl Copies {
-    pub fn leave_out(&mut self, sources: &[Arc<Source>], query: &Query) -> Vec<Arc<Source>> {
+    pub fn leave_out(
+        &mut self,
+        sources: &[Arc<Source>],
+        query: &Query,
+        is_last_round: bool,
+    ) -> Vec<Arc<Source>> {
         let known = std::mem::take(&mut self.verdicts);
         let mut plain_by_log: HashMap<&Path, Vec<&Source>> = HashMap::new();
         for source in sources.iter().filter(|source| source.packing == Packing::Plain) {
@@ -34,9 +39,10 @@ impl Copies {
         let mut is_copy_of = |suspect: &Source, original: &Source| {
             let pair = (suspect.key(), suspect.extent.size, original.key());
             let verdict = known.get(&pair).copied().unwrap_or_else(|| {
-                // The rotator may have deleted either since it was listed. The next round then sorts it out.
+                // The rotator may have deleted either since it was listed. If it was the original, the next round
+                // goes on in the copy. With no next round, the copy is all that is left to read.
                 starts_alike(suspect, original)
-                    .unwrap_or_else(|_| original.is_deleted() || suspect.is_deleted())
+                    .unwrap_or_else(|_| suspect.is_deleted() || original.is_deleted() && !is_last_round)
             });
             self.verdicts.insert(pair, verdict);
             verdict
@@ -67,11 +73,15 @@ fn may_be_made_from(suspect: &Source, original: &Source) -> bool {
             Standing::Former => original.extent.retired.is_some_and(|retired| made <= retired),
             Standing::OnlyRotated => false,
         };
-    let fits = is_packed || suspect.extent.size <= original.extent.size;
-    original.extent.id < suspect.extent.id && fits && (was_packed || was_there_then)
+    original.extent.id < suspect.extent.id && (was_packed || was_there_then)
 }
 
 fn starts_alike(suspect: &Source, original: &Source) -> Result<bool> {
+    // A listing is not of one instant: the original may have grown after it was listed, and before it was copied.
+    let original = &original.with_present_size()?;
+    if suspect.packing == Packing::Plain && suspect.extent.size > original.extent.size {
+        return Ok(false);
+    }
     let start = |source| -> Result<Vec<u8>> {
         let mut start = Vec::new();
         unpack::text_of(source)?.take(COMPARED).read_to_end(&mut start)?;

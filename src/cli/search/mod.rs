@@ -127,7 +127,7 @@ impl Search {
             let began = Instant::now();
             let listed = self.scope.list(console);
             let pause = SHORTEST_PAUSE.max(pacer.pause_after(began.elapsed()));
-            let sources = copies.leave_out(&listed, &self.query);
+            let sources = copies.leave_out(&listed, &self.query, is_last_round);
             if is_first_round {
                 unpack::warn_of_files_left_out(&sources, &self.query, console);
                 if let Some(count) = self.last_lines {

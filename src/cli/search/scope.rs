@@ -234,6 +234,8 @@ impl<'a> Listing<'a> {
         let merged = match self.named.remove(&key) {
             None => new,
             Some(known) => Named {
+                // It may have grown since it was first found. Its old size would leave a gap before the next ledger.
+                extent,
                 standing: known.standing.max(standing),
                 is_included: known.is_included || is_included,
                 ..if is_there_now && !known.is_there_now { new } else { known }

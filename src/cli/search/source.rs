@@ -17,6 +17,7 @@ use crate::ids::{EntryId, LedgerId, Time};
 /// A ledger, and the device of its mount. Of two lines with the same time, that of the lower key comes first.
 pub type Key = (LedgerId, u64);
 
+#[derive(Clone)]
 pub struct Source {
     /// The path through which it was found.
     pub log: Arc<Log>,
@@ -95,6 +96,12 @@ impl Source {
         let [since, until] = [*times.start(), *times.end()].map(Time::from_millis);
         let (bytes, _) = bulk::locate(&self.log, self.extent.id, EntryId(0), since, until)?;
         Ok(bytes.start.min(self.extent.size)..bytes.end.min(self.extent.size))
+    }
+
+    pub fn with_present_size(&self) -> Result<Source> {
+        // The entries of all times end where the ledger does.
+        let (all, _) = bulk::locate(&self.log, self.extent.id, EntryId(0), Time(0), Time(i64::MAX))?;
+        Ok(Source { extent: Extent { size: all.end, ..self.extent }, ..self.clone() })
     }
 
     pub fn open(&self) -> Result<BlockFile> {
