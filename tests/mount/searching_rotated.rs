@@ -61,12 +61,15 @@ fn a_follower_goes_on_in_the_file_that_was_made_of_its_log() {
     }
 }
 
-/// Starts `bookiefs grep -h .` with `arguments`, and stops it after so many `requests` of its first listing.
-fn grep_stopped_in_listing(s: &Scratch, arguments: &str, requests: u32) -> Pid {
+/// Runs `bookiefs grep -h .` with `arguments`, and returns its exit code. After so many `requests` of its listing,
+/// it stands still while the script `meanwhile` runs.
+fn grep_stopped_in_listing(s: &Scratch, arguments: &str, requests: u32, meanwhile: &str) -> Option<i32> {
     let stop = format!("-P $D/m -e trace=ioctl -e inject=ioctl:signal=STOP:when={requests}");
     let search = s.spawn(&format!("exec strace -o trace {stop} bookiefs grep -h . {arguments} > found"));
     wait_for("the search to stop", || s.sh("cat trace || :").contains("stopped by SIGSTOP"));
-    search
+    s.sh(meanwhile);
+    killpg(search, Signal::SIGCONT).unwrap();
+    s.finish(search, None)
 }
 
 #[test]
@@ -74,11 +77,9 @@ fn rotations_in_the_middle_of_a_listing_neither_repeat_a_line_nor_skip_one() {
     let s = scratch!("logrotate", "strace");
     let rotate = mount(&s, "on-truncate=retire,on-delete=retire", "copytruncate compress delaycompress");
     s.sh("echo 1 >> m/log");
-    // It has listed the directory, and has yet to list the former paths.
-    let search = grep_stopped_in_listing(&s, "m", 1);
-    s.sh(&format!("{rotate}; for line in 2 3 4; do echo $line >> m/log; rotate; done"));
-    killpg(search, Signal::SIGCONT).unwrap();
-    assert_eq!(s.finish(search, None), Some(0));
+    let meanwhile = format!("{rotate}; for line in 2 3 4; do echo $line >> m/log; rotate; done");
+    // It stops when it has listed the directory, and has yet to list the former paths.
+    assert_eq!(grep_stopped_in_listing(&s, "m", 1, &meanwhile), Some(0));
     assert_eq!(s.sh("xargs < found"), "1 2 3 4");
 }
 
@@ -87,11 +88,9 @@ fn a_copy_that_is_longer_than_its_log_was_when_it_was_listed_is_still_left_out()
     let s = scratch!("strace");
     s.mount("");
     s.sh("echo 1 >> m/log");
-    // It has listed all of the first path, and nothing of the second.
-    let search = grep_stopped_in_listing(&s, "m/log m/log.1", 2);
-    s.sh("echo 2 >> m/log; cp m/log m/log.1");
-    killpg(search, Signal::SIGCONT).unwrap();
-    assert_eq!(s.finish(search, None), Some(0));
+    let meanwhile = "echo 2 >> m/log; cp m/log m/log.1";
+    // It stops when it has listed all of the first path, and nothing of the second.
+    assert_eq!(grep_stopped_in_listing(&s, "m/log m/log.1", 2, meanwhile), Some(0));
     assert_eq!(s.sh("xargs < found"), "1");
 }
 
@@ -100,10 +99,8 @@ fn a_copy_is_read_if_its_log_is_deleted_once_it_has_been_listed() {
     let s = scratch!("strace");
     s.mount("");
     s.sh("echo 1 >> m/log");
-    let search = grep_stopped_in_listing(&s, "m/log m/log.1 2> said", 2);
-    s.sh("echo 2 >> m/log; cp m/log m/log.1; rm m/log");
-    killpg(search, Signal::SIGCONT).unwrap();
-    assert_eq!(s.finish(search, None), Some(2));
+    let meanwhile = "echo 2 >> m/log; cp m/log m/log.1; rm m/log";
+    assert_eq!(grep_stopped_in_listing(&s, "m/log m/log.1 2> said", 2, meanwhile), Some(2));
     assert_eq!(s.sh("xargs < found"), "1 2");
     s.sh("grep 'm/log: it was deleted' said");
 }
